@@ -1,0 +1,21 @@
+# One node, for cases that need a kubelet but no workers.
+kind: Cluster
+apiVersion: kind.x-k8s.io/v1alpha4
+nodes:
+  - role: control-plane
+kubeadmConfigPatches:
+  # A throwaway cluster needs neither durable writes nor a choice of leader.
+  - |
+    kind: ClusterConfiguration
+    etcd:
+      local:
+        extraArgs:
+          unsafe-no-fsync: "true"
+    controllerManager:
+      extraArgs:
+        leader-elect: "false"
+        kube-api-qps: "200"
+        kube-api-burst: "400"
+    scheduler:
+      extraArgs:
+        leader-elect: "false"

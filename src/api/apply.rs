@@ -1,0 +1,100 @@
+//! Creating objects, and removing exactly those that were created.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use http::StatusCode;
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions},
+    client::Body,
+    core::{Request, Status},
+};
+use serde_json::Value;
+
+use super::{Patience, Server, Wait};
+use crate::manifest::{Mismatch, describe};
+
+/// An object that did not exist before it was applied.
+pub(crate) struct Created {
+    api: Api<DynamicObject>,
+    pub kind: String,
+    name: String,
+    uid: Option<String>,
+}
+
+impl Server {
+    /// The API that serves `object`, in its own namespace or else in `namespace`.
+    pub async fn api_of_object(
+        &self,
+        object: &Value,
+        namespace: &str,
+        patience: Duration,
+    ) -> Result<Api<DynamicObject>> {
+        let text = |key| object[key].as_str().with_context(|| format!("the object has no `{key}`"));
+        let namespace = object["metadata"]["namespace"].as_str().unwrap_or(namespace);
+        self.api_of(text("apiVersion")?, text("kind")?, namespace, patience).await
+    }
+
+    /// Creates or updates an object. The server refuses fields that it does not know, if it can.
+    pub async fn apply(
+        &self,
+        api: &Api<DynamicObject>,
+        object: &Value,
+    ) -> Result<(DynamicObject, Option<Created>)> {
+        let (stored, is_new) =
+            self.store(api, object).await.with_context(|| format!("cannot apply {}", describe(object)))?;
+        let kind = object["kind"].as_str().unwrap_or_default().to_owned();
+        let created =
+            is_new.then(|| Created { api: api.clone(), kind, name: stored.name_any(), uid: stored.uid() });
+        Ok((stored, created))
+    }
+
+    async fn store(&self, api: &Api<DynamicObject>, object: &Value) -> Result<(DynamicObject, bool)> {
+        let requests = Request::new(api.resource_url());
+        let mut create = requests.create(&PostParams::default(), serde_json::to_vec(object)?)?;
+        *create.uri_mut() = format!("{}?fieldValidation=Strict", api.resource_url()).parse()?;
+        let Some(name) = object["metadata"]["name"].as_str() else {
+            return Ok((self.client.request(create).await?, true));
+        };
+
+        // Sent by hand, because only the status code tells a creation from an update.
+        let params = PatchParams::apply("kind-e2e").force().validation_strict();
+        let reply =
+            self.client.send(requests.patch(name, &params, &Patch::Apply(object))?.map(Body::from)).await?;
+        let (code, body) = (reply.status(), reply.into_body().collect_bytes().await?);
+        if code.is_success() {
+            return Ok((serde_json::from_slice(&body)?, code == StatusCode::CREATED));
+        }
+        // Before 1.16 there is no server-side apply. Some of those servers look the object up first.
+        let lacks_apply = code == StatusCode::UNSUPPORTED_MEDIA_TYPE || self.version.number().minor < 16;
+        if !lacks_apply {
+            let plain = |_| Status::failure(&String::from_utf8_lossy(&body), "").with_code(code.as_u16());
+            return Err(kube::Error::Api(serde_json::from_slice(&body).unwrap_or_else(plain).boxed()).into());
+        }
+        match self.client.request(create).await {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => {
+                Ok((api.patch(name, &PatchParams::default(), &Patch::Merge(object)).await?, false))
+            }
+            created => Ok((created?, true)),
+        }
+    }
+}
+
+impl Created {
+    /// Asks for the deletion. Another object that has taken the name since is left alone.
+    pub async fn delete(&self) -> Result<()> {
+        let preconditions = Preconditions { uid: self.uid.clone(), resource_version: None };
+        match self.api.delete(&self.name, &DeleteParams::background().preconditions(preconditions)).await {
+            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
+            deleted => {
+                deleted.map(drop).with_context(|| format!("cannot delete {} {}", self.kind, self.name))
+            }
+        }
+    }
+
+    pub async fn gone(&self, patience: &Patience) -> Result<()> {
+        let wait = Wait::new(self.api.clone(), &self.kind, &self.name, patience.clone());
+        wait.until_absent(|object| Mismatch::unless(object.uid() != self.uid, "it is still there")).await
+    }
+}

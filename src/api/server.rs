@@ -1,0 +1,56 @@
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Node;
+use kube::{
+    Api, Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+
+use super::{conditions, discovery::Discovery};
+use crate::{tools::crypto_provider, version::ServerVersion};
+
+/// A connection to one API server.
+#[derive(Clone)]
+pub(crate) struct Server {
+    pub client: Client,
+    pub version: ServerVersion,
+    pub(super) discovery: Arc<Discovery>,
+}
+
+impl Server {
+    pub async fn connect(kubeconfig: &Kubeconfig) -> Result<Self> {
+        let client = client_for(kubeconfig).await?;
+        let request = client.request(http::Request::get("/version").body(Vec::new())?);
+        let reply = async { anyhow::Ok(tokio::time::timeout(Duration::from_secs(20), request).await??) };
+        let address = kubeconfig.clusters.first().and_then(|named| named.cluster.as_ref()?.server.as_deref());
+        let reply = reply.await.with_context(|| {
+            format!("the API server at {} does not answer; is it running?", address.unwrap_or_default())
+        })?;
+        Ok(Self { version: ServerVersion::from_reply(&reply)?, discovery: Arc::default(), client })
+    }
+
+    pub async fn workers(&self) -> Result<Vec<Node>> {
+        let nodes = Api::<Node>::all(self.client.clone()).list(&Default::default()).await;
+        Ok(nodes.context("cannot list the nodes")?.into_iter().filter(is_worker).collect())
+    }
+}
+
+/// A client from this kubeconfig alone: no ambient file and no in-cluster variable counts.
+pub(crate) async fn client_for(kubeconfig: &Kubeconfig) -> Result<Client> {
+    // Fails only if the user's own code has installed a provider, which serves as well.
+    let _ = crypto_provider().install_default();
+    let mut config =
+        Config::from_custom_kubeconfig(kubeconfig.clone(), &KubeConfigOptions::default()).await?;
+    if matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]")) {
+        config.proxy_url = None;
+    }
+    Ok(Client::try_from(config)?)
+}
+
+/// Whether an ordinary pod can land on the node.
+fn is_worker(node: &Node) -> bool {
+    let spec = node.spec.clone().unwrap_or_default();
+    let repels = spec.taints.iter().flatten().any(|taint| taint.effect != "PreferNoSchedule");
+    !repels && spec.unschedulable != Some(true) && conditions::ready()(node).is_ok()
+}

@@ -1,0 +1,82 @@
+//! Objects and events in a few lines, for failure messages.
+
+use std::fmt::Write;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Event;
+use kube::{Api, Client, ResourceExt, api::ListParams};
+use serde_json::Value;
+
+use super::object::Watchable;
+
+const MAX_LINES: usize = 8;
+
+/// A line for each object, each after a line break.
+pub(super) fn last_seen<K: Watchable>(objects: &[K]) -> String {
+    let mut text = String::new();
+    for object in objects.iter().take(MAX_LINES) {
+        let facts = facts(&serde_json::to_value(object).unwrap_or_default());
+        let facts = if facts.is_empty() { "no status".to_owned() } else { facts.join(", ") };
+        let _ = write!(text, "\nlast seen: {}: {facts}", object.name_any());
+    }
+    if objects.len() > MAX_LINES {
+        let _ = write!(text, "\nand {} more", objects.len() - MAX_LINES);
+    }
+    text
+}
+
+fn facts(object: &Value) -> Vec<String> {
+    let (metadata, status) = (&object["metadata"], &object["status"]);
+    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
+    let mut facts = Vec::new();
+    if metadata["deletionTimestamp"].is_string() {
+        facts.push("terminating".to_owned());
+        facts.extend(
+            items(&metadata["finalizers"]).iter().map(|name| format!("held by the finalizer {name}")),
+        );
+    }
+    facts.extend(object["spec"]["nodeName"].as_str().map(|node| format!("on {node}")));
+    for (key, value) in status.as_object().into_iter().flatten() {
+        if !(value.is_object() || value.is_array() || key.ends_with("Time") || key == "qosClass") {
+            facts.push(format!("{key}={}", words(&[value])));
+        }
+    }
+    for condition in items(&status["conditions"]) {
+        if condition["type"] == "Ready" || condition["message"].is_string() {
+            let why = words(&[&condition["status"], &condition["reason"], &condition["message"]]);
+            facts.push(format!("{}={why}", words(&[&condition["type"]])));
+        }
+    }
+    for container in items(&status["containerStatuses"]) {
+        let waiting = &container["state"]["waiting"];
+        if waiting.is_object() {
+            facts.push(words(&[&container["name"], &waiting["reason"], &waiting["message"]]));
+        }
+    }
+    facts
+}
+
+fn words(values: &[&Value]) -> String {
+    let present = values.iter().filter(|value| !value.is_null());
+    present
+        .map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+/// The latest Warning events of a namespace, oldest first.
+pub(crate) async fn warnings(client: &Client, namespace: &str) -> Result<Vec<String>> {
+    let api = Api::<Event>::namespaced(client.clone(), namespace);
+    let mut events = api.list(&ListParams::default().fields("type=Warning")).await?.items;
+    events.sort_by_key(|event| event.last_timestamp.clone().or(event.creation_timestamp()));
+    let latest = events.split_off(events.len().saturating_sub(MAX_LINES));
+    let line = |event: Event| {
+        let about = event.involved_object;
+        [about.kind, about.name, event.reason, event.message]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    Ok(latest.into_iter().map(line).collect())
+}

@@ -1,0 +1,168 @@
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::{StreamExt, stream::BoxStream};
+use kube::{
+    Api, ResourceExt,
+    api::ListParams,
+    runtime::watcher::{self, Event},
+};
+
+use super::object::Watchable;
+
+/// Short, so that a connection that has gone silent is soon replaced.
+const WATCH_SECONDS: u32 = 15;
+
+type Events<K> = BoxStream<'static, watcher::Result<Event<K>>>;
+
+/// Some objects as they are now, kept current by a list and a watch.
+pub(super) struct Watch<K> {
+    api: Api<K>,
+    selector: ListParams,
+    events: Events<K>,
+    listing: Vec<K>,
+    /// In name order.
+    pub objects: Vec<K>,
+    pub has_listed: bool,
+    /// The latest error, if nothing has arrived since.
+    pub trouble: Option<String>,
+}
+
+impl<K: Watchable> Watch<K> {
+    pub fn new(api: Api<K>, selector: ListParams) -> Self {
+        let events = events(&api, &selector);
+        Self {
+            api,
+            selector,
+            events,
+            listing: Vec::new(),
+            objects: Vec::new(),
+            has_listed: false,
+            trouble: None,
+        }
+    }
+
+    /// Waits for the next change, and returns the object's new or last version. `None` is a new list.
+    pub async fn next(&mut self) -> Result<Option<K>> {
+        loop {
+            let event = match self.events.next().await.context("the watch ended")? {
+                Ok(event) => event,
+                // 1.9 gives no version to watch from when the name asked for does not exist.
+                Err(watcher::Error::NoResourceVersion) => {
+                    self.events = events_sifted_here(&self.api, &self.selector);
+                    self.trouble = Some("the list has no resourceVersion".to_owned());
+                    tokio::time::sleep(Duration::from_millis(20)).await;
+                    continue;
+                }
+                Err(error) if self.is_final(&error) => bail!("{error}"),
+                Err(error) => {
+                    self.trouble = Some(error.to_string());
+                    tokio::time::sleep(Duration::from_millis(200)).await;
+                    continue;
+                }
+            };
+            let changed = match event {
+                Event::Init => {
+                    self.listing.clear();
+                    continue;
+                }
+                Event::InitApply(object) => {
+                    self.listing.push(object);
+                    continue;
+                }
+                Event::InitDone => {
+                    self.objects = std::mem::take(&mut self.listing);
+                    self.objects.sort_by_key(key);
+                    self.has_listed = true;
+                    None
+                }
+                Event::Apply(object) => {
+                    match self.objects.binary_search_by_key(&key(&object), key) {
+                        Ok(at) => self.objects[at] = object.clone(),
+                        Err(at) => self.objects.insert(at, object.clone()),
+                    }
+                    Some(object)
+                }
+                Event::Delete(object) => {
+                    self.objects.retain(|other| key(other) != key(&object));
+                    Some(object)
+                }
+            };
+            self.trouble = None;
+            return Ok(changed);
+        }
+    }
+
+    /// Like `next`, for checks of every version: a new list would hide the versions before it.
+    pub async fn next_without_gap(&mut self) -> Result<K> {
+        self.next().await?.context("the watch expired, so some changes were not seen")
+    }
+
+    /// Shows `inspect` every change up to the present, which a fresh list defines.
+    pub async fn catch_up(&mut self, mut inspect: impl FnMut(&K, &[K]) -> Result<()>) -> Result<()> {
+        let present = self.api.list(&self.selector).await?.items;
+        let versions: BTreeMap<_, _> =
+            present.iter().map(|object| (object.uid(), object.resource_version())).collect();
+        let is_present = |object: &K| versions.get(&object.uid()) == Some(&object.resource_version());
+        let mut awaited: HashSet<_> = present.iter().chain(&self.objects).map(K::uid).collect();
+        for object in self.objects.iter().filter(|object| is_present(object)) {
+            awaited.remove(&object.uid());
+        }
+        while !awaited.is_empty() {
+            let object = self.next_without_gap().await?;
+            inspect(&object, &self.objects)?;
+            if is_present(&object) || self.objects.iter().all(|other| other.uid() != object.uid()) {
+                awaited.remove(&object.uid());
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn list_once(&mut self) -> Result<()> {
+        if !self.has_listed {
+            ensure!(self.next().await?.is_none(), "a change arrived before the list");
+        }
+        Ok(())
+    }
+
+    /// A refusal ends a wait at once, except after a list: a restarting server briefly refuses all.
+    fn is_final(&self, error: &watcher::Error) -> bool {
+        match error {
+            watcher::Error::InitialListFailed(kube::Error::Api(status)) => {
+                !self.has_listed && (400..500).contains(&status.code) && !matches!(status.code, 410 | 429)
+            }
+            watcher::Error::InitialListFailed(kube::Error::SerdeError(_)) => true,
+            _ => false,
+        }
+    }
+}
+
+fn events<K: Watchable>(api: &Api<K>, selector: &ListParams) -> Events<K> {
+    let config = watcher::Config {
+        label_selector: selector.label_selector.clone(),
+        field_selector: selector.field_selector.clone(),
+        timeout: Some(WATCH_SECONDS),
+        ..watcher::Config::default()
+    };
+    watcher::watcher(api.clone(), config).boxed()
+}
+
+/// The same events, with a selection by name made here and not by the server.
+fn events_sifted_here<K: Watchable>(api: &Api<K>, selector: &ListParams) -> Events<K> {
+    let by_name = selector.field_selector.clone();
+    let is_wanted = move |event: &watcher::Result<Event<K>>| match (event, &by_name) {
+        (Ok(Event::InitApply(object) | Event::Apply(object) | Event::Delete(object)), Some(by_name)) => {
+            *by_name == format!("metadata.name={}", object.name_any())
+        }
+        _ => true,
+    };
+    let all = events(api, &ListParams { field_selector: None, ..selector.clone() });
+    all.filter(move |event| std::future::ready(is_wanted(event))).boxed()
+}
+
+fn key<K: Watchable>(object: &K) -> (Option<String>, String) {
+    (object.namespace(), object.name_any())
+}

@@ -1,0 +1,132 @@
+//! The life of a context: its namespace, and undoing what its case did.
+
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use anyhow::{Context as _, Error, Result, anyhow};
+use futures::FutureExt;
+use k8s_openapi::api::core::v1::{Namespace, Pod, ServiceAccount};
+use kube::{Api, ResourceExt, api::DeleteParams};
+use serde_json::json;
+use tokio::time::{Instant, timeout};
+
+use super::{Context, Stage};
+use crate::{
+    api::{self, Patience, Wait, WaitAll},
+    event::CaseLog,
+    manifest::Mismatch,
+};
+
+impl Context {
+    pub(crate) async fn open(stage: &Arc<Stage>, case: &str, log: &CaseLog) -> Result<Self> {
+        let own_name = case.rsplit("::").next().unwrap_or(case);
+        let slug: String = own_name.to_lowercase().replace(['_', '.'], "-").chars().take(24).collect();
+        let metadata = json!({
+            "generateName": format!("e2e-{}-", slug.trim_matches('-')),
+            "labels": {"app.kubernetes.io/managed-by": "kind-e2e"},
+            "annotations": {"kind-e2e.local/case": case},
+        });
+        let namespace: Namespace = serde_json::from_value(json!({"metadata": metadata}))?;
+        let (api, params) = (Api::all(stage.cluster.server.client.clone()), Default::default());
+        let created =
+            async { anyhow::Ok(timeout(stage.wait_timeout, api.create(&params, &namespace)).await??) };
+        let name = created.await.context("cannot create the case's namespace")?.name_any();
+        log.write(format_args!("namespace {name}"));
+        Ok(Self { stage: stage.clone(), namespace: name.into(), log: log.clone(), debts: Arc::default() })
+    }
+
+    /// A pod is refused until its ServiceAccount exists and, before 1.24, has a token.
+    pub(crate) async fn accepts_pods(&self) -> Result<()> {
+        let needs_token = self.server_version().number().minor < 24;
+        let usable = |account: &ServiceAccount| {
+            Mismatch::unless(!needs_token || account.secrets.is_some(), "it has no token")
+        };
+        let patience = Patience::unlogged(self.stage.wait_timeout.max(Duration::from_secs(30)));
+        Wait::new(self.api(), "ServiceAccount", "default", patience).until(usable).await.map(drop)
+    }
+
+    /// What may explain a failure. It is gathered before the clean-up destroys it.
+    pub(crate) async fn diagnostics(&self, with_operator: bool) -> String {
+        let gather = async {
+            let warnings =
+                api::warnings(&self.server().client, &self.namespace).await.unwrap_or_default().join("\n");
+            let operator = match self.stage.operator.as_ref().filter(|_| with_operator) {
+                Some(operator) => operator.log_tail().await,
+                None => String::new(),
+            };
+            let sections = [("Warning events", warnings), ("The operator's last lines", operator)];
+            let filled = sections.into_iter().filter(|(_, text)| !text.trim().is_empty());
+            filled.map(|(title, text)| format!("\n{title}:\n{}\n", text.trim_end())).collect()
+        };
+        timeout(Duration::from_secs(10), gather).await.unwrap_or_default()
+    }
+
+    /// Runs the case's clean-ups, deletes its objects in reverse, and waits until its pods are gone.
+    ///
+    /// It goes on after an error. `freed` is called when only the namespace's removal is left.
+    pub(crate) async fn close(&self, freed: impl FnOnce()) -> Vec<Error> {
+        // A wait's own timeout may be short on purpose. A namespace takes over five seconds to go.
+        let limit = self.stage.wait_timeout.max(Duration::from_secs(30));
+        let mut errors = self.run_clean_ups(limit).await;
+
+        let deadline = Instant::now() + limit;
+        let remaining = || {
+            Patience::unlogged(Duration::from_secs(deadline.duration_since(Instant::now()).as_secs().max(1)))
+        };
+        let objects = std::mem::take(&mut self.debts.lock().unwrap().objects);
+        let mut volumes = Vec::new();
+        for object in objects.iter().rev() {
+            match bounded(object.delete()).await {
+                Err(error) => errors.push(error),
+                // These stay for as long as something uses them, which may be an earlier object.
+                Ok(()) if object.kind.starts_with("PersistentVolume") => volumes.push(object),
+                Ok(()) => errors.extend(object.gone(&remaining()).await.err()),
+            }
+        }
+        errors.extend(bounded(self.start_emptying()).await.err());
+        if errors.is_empty() {
+            errors.extend(WaitAll::new(self.api::<Pod>(), "Pod", "", remaining()).gone().await.err());
+        }
+        freed();
+
+        if errors.is_empty() {
+            let namespace =
+                Wait::new(self.api::<Namespace>(), "Namespace", &self.namespace, Patience::unlogged(limit));
+            errors.extend(namespace.gone().await.err());
+            for volume in volumes {
+                errors.extend(volume.gone(&remaining()).await.err());
+            }
+        }
+        errors
+    }
+
+    async fn run_clean_ups(&self, limit: Duration) -> Vec<Error> {
+        let mut errors = Vec::new();
+        let next = || self.debts.lock().unwrap().clean_ups.pop();
+        while let Some(clean_up) = next() {
+            errors.extend(match timeout(limit * 2, AssertUnwindSafe(clean_up).catch_unwind()).await {
+                Ok(Ok(result)) => result.err(),
+                Ok(Err(_)) => Some(anyhow!("a deferred clean-up panicked")),
+                Err(_) => Some(anyhow!(
+                    "a deferred clean-up did not end within {}",
+                    humantime::format_duration(limit * 2)
+                )),
+            });
+        }
+        errors
+    }
+
+    /// The namespace's controller would get to the pods only after five seconds.
+    async fn start_emptying(&self) -> Result<()> {
+        match self.api::<Namespace>().delete(&self.namespace, &DeleteParams::default()).await {
+            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
+            deleted => drop(deleted.context("cannot delete the namespace")?),
+        }
+        let deleted =
+            self.api::<Pod>().delete_collection(&DeleteParams::default(), &Default::default()).await;
+        deleted.map(drop).context("cannot delete the pods")
+    }
+}
+
+async fn bounded(request: impl Future<Output = Result<()>>) -> Result<()> {
+    timeout(Duration::from_secs(20), request).await.context("the server did not answer a deletion")?
+}

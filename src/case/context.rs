@@ -1,0 +1,273 @@
+use std::{
+    fmt::Display,
+    path::Path,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::{Context as _, Result, ensure};
+use futures::{FutureExt, future::BoxFuture};
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, DynamicObject, Patch, PatchParams},
+};
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
+
+use super::Stage;
+use crate::{
+    api::{self, Created, Object, Patience, PodHandle, Server, Wait, WaitAll, conditions::ready},
+    event::CaseLog,
+    manifest::{self, Mismatch},
+    version::ServerVersion,
+};
+
+/// A case's way to the cluster. It is cheap to clone.
+///
+/// Every case has a namespace of its own, where names are looked up and objects go by default.
+/// However the case ends, its clean-ups run, the objects that it created are deleted in reverse
+/// order, and then its namespace is.
+#[derive(Clone)]
+pub struct Context {
+    pub(super) stage: Arc<Stage>,
+    pub(super) namespace: Arc<str>,
+    pub(super) log: CaseLog,
+    pub(super) debts: Arc<Mutex<Debts>>,
+}
+
+/// What the clean-up has to undo, oldest first.
+#[derive(Default)]
+pub(super) struct Debts {
+    pub clean_ups: Vec<BoxFuture<'static, Result<()>>>,
+    pub objects: Vec<Created>,
+}
+
+/// The cluster.
+impl Context {
+    /// The case's namespace.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// A name for a cluster-wide object that no other case uses.
+    pub fn unique_name(&self, prefix: &str) -> String {
+        format!("{prefix}-{}", self.namespace)
+    }
+
+    /// A client with full rights, for anything that the helpers do not cover.
+    pub fn client(&self) -> Client {
+        self.server().client.clone()
+    }
+
+    /// The API of a kind, in the case's namespace if the kind has namespaces.
+    pub fn api<K: Object>(&self) -> Api<K> {
+        api::api_for(&self.server().client, &self.namespace)
+    }
+
+    /// The version that the server reports.
+    pub fn server_version(&self) -> &ServerVersion {
+        &self.server().version
+    }
+
+    /// The nodes that are ready and take ordinary pods.
+    pub async fn workers(&self) -> Result<Vec<Node>> {
+        self.server().workers().await
+    }
+
+    /// Adds a line to the case's output. Unlike `println!`, it is captured and reported.
+    pub fn log(&self, message: impl Display) {
+        self.log.write(message);
+    }
+
+    /// Runs `clean_up` when the case ends, before its objects are deleted. The last one added runs first.
+    pub fn defer(&self, clean_up: impl Future<Output = Result<()>> + Send + 'static) {
+        self.debts.lock().unwrap().clean_ups.push(clean_up.boxed());
+    }
+
+    /// Kills the operator, and returns once it is dead. It is ready again before the next case starts.
+    ///
+    /// The case must be marked `needs_operator` and `alone`.
+    pub async fn kill_operator(&self) -> Result<()> {
+        let operator = self
+            .stage
+            .operator
+            .as_ref()
+            .context("the operator is not deployed; mark the case `needs_operator()`")?;
+        self.log("kill the operator");
+        let stage = self.stage.clone();
+        self.defer(async move { stage.operator.as_ref().expect("checked above").ready().await });
+        operator.kill(&self.patience()).await
+    }
+}
+
+/// Changing objects.
+impl Context {
+    /// Creates or updates an object, typed or written with `json!`, and returns it as stored.
+    pub async fn apply(&self, object: &(impl Serialize + Sync)) -> Result<DynamicObject> {
+        let object = serde_json::to_value(object)?;
+        self.log(format_args!("apply {}", manifest::describe(&object)));
+        let api = self.api_of(&object).await?;
+        self.check_reach(&api)?;
+        let (stored, created) = self.server().apply(&api, &object).await?;
+        self.debts.lock().unwrap().objects.extend(created);
+        Ok(stored)
+    }
+
+    /// Applies the objects in a YAML or JSON text, in order.
+    pub async fn apply_yaml(&self, text: &str) -> Result<Vec<DynamicObject>> {
+        self.apply_each(manifest::objects(text).context("in the YAML text")?).await
+    }
+
+    /// Applies the objects in a file or a folder. The path is relative to e2e.toml.
+    pub async fn apply_file(&self, path: impl AsRef<Path>) -> Result<Vec<DynamicObject>> {
+        self.apply_each(self.stage.project.read_objects(path)?).await
+    }
+
+    /// Changes an object with a JSON merge patch: maps merge, lists are replaced, `null` removes.
+    pub async fn patch<K: Object>(&self, name: &str, patch: Value) -> Result<K> {
+        self.patch_in(self.api(), &K::kind(&()), name, patch).await
+    }
+
+    /// Like [`patch`](Self::patch), for an object that `apply` returned.
+    pub async fn patch_object(&self, object: &DynamicObject, patch: Value) -> Result<DynamicObject> {
+        let (api, kind) = self.locate(object).await?;
+        self.patch_in(api, &kind, &object.name_any(), patch).await
+    }
+
+    /// Asks for an object's deletion. [`Wait::gone`] waits for it.
+    pub async fn delete<K: Object>(&self, name: &str) -> Result<()> {
+        self.delete_in(self.api::<K>(), &K::kind(&()), name).await
+    }
+
+    /// Like [`delete`](Self::delete), for an object that `apply` returned.
+    pub async fn delete_object(&self, object: &DynamicObject) -> Result<()> {
+        let (api, kind) = self.locate(object).await?;
+        self.delete_in(api, &kind, &object.name_any()).await
+    }
+}
+
+/// Waiting.
+impl Context {
+    /// Waits for one object, by watching it.
+    pub fn wait<K: Object>(&self, name: &str) -> Wait<K> {
+        Wait::new(self.api(), &K::kind(&()), name, self.patience())
+    }
+
+    /// Like [`wait`](Self::wait), for an object that `apply` returned. It needs no Rust type.
+    pub async fn wait_object(&self, object: &DynamicObject) -> Result<Wait<DynamicObject>> {
+        let (api, kind) = self.locate(object).await?;
+        Ok(Wait::new(api, &kind, &object.name_any(), self.patience()))
+    }
+
+    /// Waits for the objects that a label selector, such as `"app=db"`, matches.
+    pub fn wait_all<K: Object>(&self, labels: &str) -> WaitAll<K> {
+        WaitAll::new(self.api(), &K::kind(&()), labels, self.patience())
+    }
+
+    /// Repeats `attempt` while it fails with a [`Mismatch`], for at most `limit`.
+    ///
+    /// This polls. It is for what cannot be watched, such as the result of a command.
+    pub async fn eventually<T, F>(&self, limit: Duration, mut attempt: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let deadline = Instant::now() + limit;
+        let mut last = anyhow::anyhow!("the first attempt did not end");
+        while let Ok(result) = timeout_at(deadline, attempt()).await {
+            match result {
+                Err(error) if error.is::<Mismatch>() => last = error,
+                result => return result,
+            }
+            if timeout_at(deadline, tokio::time::sleep(Duration::from_millis(250))).await.is_err() {
+                break;
+            }
+        }
+        Err(last.context(format!("gave up after {}", humantime::format_duration(limit))))
+    }
+}
+
+/// Pods.
+impl Context {
+    /// A pod to run commands in, read the log of, or forward a port to.
+    pub fn pod(&self, name: &str) -> PodHandle {
+        PodHandle::new(self.api(), name, self.probe_image(), self.patience())
+    }
+
+    /// A BusyBox image that this cluster's nodes can run.
+    pub fn probe_image(&self) -> &str {
+        &self.stage.cluster.probe_image
+    }
+
+    /// Starts an idle BusyBox pod, on `node` if one is given, and waits until it is ready.
+    pub async fn start_probe(&self, name: &str, node: Option<&str>) -> Result<PodHandle> {
+        let mut pod = api::probe_pod(name, self.probe_image());
+        if let Some(node) = node {
+            pod["spec"]["nodeName"] = json!(node);
+        }
+        self.apply(&pod).await?;
+        self.wait::<Pod>(name).until(ready()).await?;
+        Ok(self.pod(name))
+    }
+}
+
+impl Context {
+    pub(super) fn server(&self) -> &Server {
+        &self.stage.cluster.server
+    }
+
+    pub(super) fn patience(&self) -> Patience {
+        Patience { limit: self.stage.wait_timeout, log: self.log.clone() }
+    }
+
+    /// On an existing cluster, a case that forgot `cluster_wide()` must not get further than one that has it.
+    fn check_reach<K: kube::Resource>(&self, api: &Api<K>) -> Result<()> {
+        ensure!(
+            self.stage.may_disrupt || api.namespace() == Some(&self.namespace),
+            "{} is outside the case's namespace; mark the case `cluster_wide()`, and pass --allow-disruption",
+            api.resource_url()
+        );
+        Ok(())
+    }
+
+    async fn api_of(&self, object: &Value) -> Result<Api<DynamicObject>> {
+        self.server().api_of_object(object, &self.namespace, self.stage.wait_timeout).await
+    }
+
+    async fn locate(&self, object: &DynamicObject) -> Result<(Api<DynamicObject>, String)> {
+        let kind = object.types.as_ref().map(|types| types.kind.clone()).unwrap_or_default();
+        Ok((self.api_of(&serde_json::to_value(object)?).await?, kind))
+    }
+
+    async fn apply_each(&self, objects: Vec<Value>) -> Result<Vec<DynamicObject>> {
+        let mut stored = Vec::new();
+        for object in &objects {
+            stored.push(self.apply(object).await?);
+        }
+        Ok(stored)
+    }
+
+    async fn patch_in<K: api::Watchable>(
+        &self,
+        api: Api<K>,
+        kind: &str,
+        name: &str,
+        patch: Value,
+    ) -> Result<K> {
+        self.log(format_args!("patch {kind} {name}"));
+        self.check_reach(&api)?;
+        let patched =
+            api.patch(name, &PatchParams::default().validation_strict(), &Patch::Merge(patch)).await;
+        patched.with_context(|| format!("cannot patch {kind} {name}"))
+    }
+
+    async fn delete_in<K: api::Watchable>(&self, api: Api<K>, kind: &str, name: &str) -> Result<()> {
+        self.log(format_args!("delete {kind} {name}"));
+        self.check_reach(&api)?;
+        api.delete(name, &DeleteParams::background())
+            .await
+            .map(drop)
+            .with_context(|| format!("cannot delete {kind} {name}"))
+    }
+}

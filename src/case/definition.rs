@@ -1,0 +1,137 @@
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use futures::{FutureExt, future::BoxFuture};
+
+use super::{Context, gates::Gates};
+use crate::version::VersionRange;
+
+pub(crate) type Body = Arc<dyn Fn(Context) -> BoxFuture<'static, Result<()>> + Send + Sync>;
+
+pub(super) fn boxed<F>(body: impl Fn(Context) -> F + Send + Sync + 'static) -> Body
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    Arc::new(move |cx| body(cx).boxed())
+}
+
+/// One test: an async function, and the gates that say where it can run.
+///
+/// A `needs_*` gate says that the case cannot run. `broken_on` says that it would run and fail.
+#[must_use]
+pub struct Case {
+    pub(crate) name: String,
+    pub(crate) body: Body,
+    pub(crate) gates: Gates,
+    pub(crate) locks: BTreeSet<String>,
+    pub(crate) alone: bool,
+    pub(crate) slow: bool,
+    pub(crate) timeout: Option<Duration>,
+    /// Reported when the run is planned, so that building a case stays infallible.
+    pub(crate) mistakes: Vec<anyhow::Error>,
+}
+
+impl Case {
+    /// A case that passes if `body` returns `Ok`. Its full name is `suite::name`.
+    pub fn new<F>(name: &str, body: impl Fn(Context) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        Self {
+            name: name.to_owned(),
+            body: boxed(body),
+            gates: Gates::default(),
+            locks: BTreeSet::new(),
+            alone: false,
+            slow: false,
+            timeout: None,
+            mistakes: Vec::new(),
+        }
+    }
+
+    /// Skips unless the server's version is in `range`, such as `">=1.25"` or `"1.9 || >=1.12, <1.14.7"`.
+    ///
+    /// A comma means "and", and `||` means "or". A version without a patch stands for all its patches.
+    pub fn needs_version(mut self, range: &str) -> Self {
+        let range = self.parse(range);
+        self.gates.versions.extend(range);
+        self
+    }
+
+    /// Skips on the versions in `range`, where the upstream `bug` would fail the case.
+    ///
+    /// `--audit-gates` tests this claim. Mark the check that the bug breaks with [`symptom`](crate::symptom).
+    pub fn broken_on(mut self, range: &str, bug: &str) -> Self {
+        let range = self.parse(range);
+        self.gates.bugs.extend(range.map(|range| (range, bug.to_owned())));
+        self
+    }
+
+    /// Skips unless the server serves this kind, as in `needs_api("batch/v1", "CronJob")`.
+    ///
+    /// It is checked before the operator is deployed. For the operator's CRDs use `needs_operator`.
+    pub fn needs_api(mut self, api_version: &str, kind: &str) -> Self {
+        self.gates.apis.push((api_version.to_owned(), kind.to_owned()));
+        self
+    }
+
+    /// Skips where pods do not really run, as on the provider `bare`.
+    pub fn needs_kubelet(self) -> Self {
+        self.needs_workers(1)
+    }
+
+    /// Skips unless this many real nodes are ready and take ordinary pods.
+    pub fn needs_workers(mut self, count: usize) -> Self {
+        self.gates.workers = self.gates.workers.max(count);
+        self
+    }
+
+    /// Has the operator of e2e.toml deployed first. Skips if there is none.
+    pub fn needs_operator(mut self) -> Self {
+        self.gates.operator = true;
+        self
+    }
+
+    /// Skips everywhere, because of something that only the suite can tell, as in
+    /// `skip("e2e.toml names no bucket")`.
+    pub fn skip(mut self, reason: &str) -> Self {
+        self.gates.skips.push(reason.to_owned());
+        self
+    }
+
+    /// Declares that the case disrupts nodes or changes state outside its namespace.
+    ///
+    /// On an existing cluster it then skips, unless the user passes `--allow-disruption`.
+    pub fn cluster_wide(mut self) -> Self {
+        self.gates.cluster_wide = true;
+        self
+    }
+
+    /// Keeps cases with the same lock apart. It is held until the case's pods are gone.
+    pub fn lock(mut self, name: &str) -> Self {
+        self.locks.insert(name.to_owned());
+        self
+    }
+
+    /// Runs with no other case beside it.
+    pub fn alone(mut self) -> Self {
+        self.alone = true;
+        self
+    }
+
+    /// Runs only with `--include-ignored` or `--ignored`.
+    pub fn slow(mut self) -> Self {
+        self.slow = true;
+        self
+    }
+
+    /// Replaces the run's deadline for this case. Queueing and clean-up do not count against it.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.timeout = Some(limit);
+        self
+    }
+
+    fn parse(&mut self, range: &str) -> Option<VersionRange> {
+        range.parse().map_err(|mistake| self.mistakes.push(mistake)).ok()
+    }
+}

@@ -1,0 +1,160 @@
+//! Whether a case runs on a server.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use crate::{
+    cluster::Cluster,
+    config::{Provider, Settings},
+    version::{ServerVersion, VersionRange},
+};
+
+#[derive(Default)]
+pub(crate) struct Gates {
+    pub versions: Vec<VersionRange>,
+    pub bugs: Vec<(VersionRange, String)>,
+    pub apis: Vec<(String, String)>,
+    pub workers: usize,
+    pub operator: bool,
+    pub cluster_wide: bool,
+    pub skips: Vec<String>,
+}
+
+/// What gates need to know of a cluster. All of it comes from the server, not from what was asked for.
+pub(crate) struct Facts {
+    version: ServerVersion,
+    served: BTreeSet<(String, String)>,
+    /// `None` where there is no kubelet at all.
+    workers: Option<usize>,
+    no_operator: Option<&'static str>,
+    may_disrupt: bool,
+    audit: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Verdict {
+    Run,
+    /// Run, and expect the symptom of this bug.
+    Audit(String),
+    Skip {
+        reason: String,
+        unaudited: bool,
+    },
+}
+
+impl Facts {
+    pub async fn gather(cluster: &Cluster, settings: &Settings, gates: &[&Gates]) -> Result<Self> {
+        let (server, is_bare) = (&cluster.server, cluster.provider == Provider::Bare);
+        let mut served = BTreeSet::new();
+        for api in gates.iter().flat_map(|gates| &gates.apis).collect::<BTreeSet<_>>() {
+            if server.serves(&api.0, &api.1).await? {
+                served.insert(api.clone());
+            }
+        }
+        // A user of an existing cluster may have no right to list nodes.
+        let counts_workers = !is_bare && gates.iter().any(|gates| gates.workers > 0);
+        Ok(Self {
+            version: server.version.clone(),
+            served,
+            workers: if counts_workers { Some(server.workers().await?.len()) } else { None },
+            no_operator: match &settings.operator {
+                None => Some("needs an operator, and e2e.toml has no [operator]"),
+                Some(operator) if is_bare && operator.local.is_none() => {
+                    Some("needs an operator, which on `bare` takes [operator.local] in e2e.toml")
+                }
+                Some(_) => None,
+            },
+            may_disrupt: settings.may_disrupt(cluster.provider),
+            audit: settings.audit_gates,
+        })
+    }
+}
+
+impl Gates {
+    pub fn verdict(&self, facts: &Facts) -> Verdict {
+        let mut unmet = self.unmet_needs(facts);
+        let covering = self.bugs.iter().filter(|(range, _)| range.contains(facts.version.number()));
+        let bugs: Vec<_> = covering.map(|(range, bug)| format!("broken on {range}: {bug}")).collect();
+        if unmet.is_empty() && bugs.is_empty() {
+            return Verdict::Run;
+        }
+        if unmet.is_empty() && facts.audit {
+            return Verdict::Audit(bugs.join("; "));
+        }
+        let unaudited = facts.audit && !bugs.is_empty();
+        unmet.extend(bugs);
+        unmet.push(format!("the server is {}", facts.version));
+        unmet.extend(unaudited.then(|| "not audited".to_owned()));
+        Verdict::Skip { reason: unmet.join("; "), unaudited }
+    }
+
+    fn unmet_needs(&self, facts: &Facts) -> Vec<String> {
+        let mut unmet = self.skips.clone();
+        let outside = self.versions.iter().filter(|range| !range.contains(facts.version.number()));
+        unmet.extend(outside.map(|range| format!("needs Kubernetes {range}")));
+        let unserved = self.apis.iter().filter(|api| !facts.served.contains(api));
+        unmet.extend(unserved.map(|(api_version, kind)| format!("needs the API {kind} in {api_version}")));
+        match facts.workers {
+            None if self.workers > 0 => unmet.push("needs a kubelet, and `bare` has none".to_owned()),
+            Some(ready) if ready < self.workers => {
+                unmet.push(format!("needs {} workers, and the cluster has {ready}", self.workers));
+            }
+            _ => {}
+        }
+        unmet.extend(facts.no_operator.filter(|_| self.operator).map(str::to_owned));
+        if self.cluster_wide && !facts.may_disrupt {
+            unmet.push(
+                "changes cluster-wide state, which on an existing cluster takes --allow-disruption"
+                    .to_owned(),
+            );
+        }
+        unmet
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::case::Case;
+
+    fn facts(version: &str, audit: bool) -> Facts {
+        let version = ServerVersion::from_reply(&json!({"gitVersion": version})).unwrap();
+        Facts {
+            version,
+            served: BTreeSet::new(),
+            workers: Some(1),
+            no_operator: None,
+            may_disrupt: true,
+            audit,
+        }
+    }
+
+    fn broken() -> Case {
+        Case::new("case", |_| async { Ok(()) }).broken_on("<1.15.4", "a bug")
+    }
+
+    #[test]
+    fn a_skip_gives_every_reason_and_the_version_seen() {
+        let case = broken().needs_version(">=1.20").needs_api("a/v1", "A").needs_workers(3);
+        let reason = "needs Kubernetes >=1.20; needs the API A in a/v1; needs 3 workers, and the cluster has 1; \
+            broken on <1.15.4: a bug; the server is v1.15.0-gke.1";
+        let skip = |reason: &str, unaudited| Verdict::Skip { reason: reason.to_owned(), unaudited };
+        assert_eq!(case.gates.verdict(&facts("v1.15.0-gke.1", false)), skip(reason, false));
+        assert_eq!(
+            case.gates.verdict(&facts("v1.15.0-gke.1", true)),
+            skip(&format!("{reason}; not audited"), true)
+        );
+    }
+
+    #[test]
+    fn an_audit_runs_only_what_the_gate_would_skip_as_an_audit() {
+        assert_eq!(
+            broken().gates.verdict(&facts("v1.15.3", true)),
+            Verdict::Audit("broken on <1.15.4: a bug".into())
+        );
+        assert_eq!(broken().gates.verdict(&facts("v1.15.4", true)), Verdict::Run);
+    }
+}

@@ -1,0 +1,151 @@
+//! Nodes that are only objects, for testing the controllers without a kubelet.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context as _, Result};
+use k8s_openapi::{
+    api::core::v1::{Node, Pod},
+    apimachinery::pkg::apis::meta::v1::Time,
+    jiff::Timestamp,
+};
+use kube::{
+    Api,
+    api::{DeleteParams, ListParams, Patch, PatchParams},
+};
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Context;
+use crate::manifest::Mismatch;
+
+const TAINT: &str = "kind-e2e.local/simulated";
+
+/// A Node with no machine behind it. The case controls its status and its heartbeat.
+///
+/// Pods can be scheduled to it, but never start. A taint keeps other cases' pods away, so a pod that
+/// is to land here needs [`toleration`](Self::toleration). The node goes when the case ends.
+#[derive(Clone)]
+pub struct SimulatedNode {
+    cx: Context,
+    name: String,
+    /// Held while a status is sent, so that an older heartbeat cannot overtake a change.
+    pulse: Arc<Mutex<Pulse>>,
+}
+
+struct Pulse {
+    ready: bool,
+    since: Time,
+    beating: bool,
+}
+
+impl Context {
+    /// Registers a ready node with 4 CPUs and 8 GiB, and starts its heartbeat.
+    ///
+    /// Take `name` from [`unique_name`](Self::unique_name), and mark the case `cluster_wide`.
+    pub async fn simulate_node(&self, name: &str) -> Result<SimulatedNode> {
+        let taken = self.api::<Node>().get_opt(name).await?.is_some();
+        anyhow::ensure!(!taken, "a Node named {name} exists already; name simulated ones with `unique_name`");
+        self.apply(&json!({
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}},
+            "spec": {"taints": [{"key": TAINT, "value": self.namespace(), "effect": "NoSchedule"}]},
+        }))
+        .await?;
+        let pulse = Pulse { ready: true, since: Time(Timestamp::now()), beating: true };
+        let node =
+            SimulatedNode { cx: self.clone(), name: name.to_owned(), pulse: Arc::new(Mutex::new(pulse)) };
+        let heart = AbortOnDropHandle::new(tokio::spawn(node.clone().beat()));
+        let leaving = node.clone();
+        self.defer(async move {
+            let removed = leaving.remove().await;
+            drop(heart);
+            removed
+        });
+
+        let resources = json!({"cpu": "4", "memory": "8Gi", "pods": "110"});
+        node.patch_status(json!({"capacity": resources, "allocatable": resources})).await?;
+        node.report(&*node.pulse.lock().await).await?;
+        let has_only_our_taint = |node: &Node| {
+            let mut taints = node.spec.iter().flat_map(|spec| &spec.taints).flatten();
+            taints
+                .find(|taint| taint.key != TAINT)
+                .map_or(Ok(()), |taint| Err(Mismatch::new(format!("tainted {}", taint.key))))
+        };
+        self.wait::<Node>(name).until(has_only_our_taint).await?;
+        Ok(node)
+    }
+}
+
+impl SimulatedNode {
+    /// The Node's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The toleration with which a pod can be scheduled to this case's simulated nodes.
+    pub fn toleration(&self) -> Value {
+        json!({"key": TAINT, "value": self.cx.namespace(), "effect": "NoSchedule"})
+    }
+
+    /// Reports the `Ready` condition as true or false from now on. It restarts a stopped heartbeat.
+    pub async fn set_ready(&self, ready: bool) -> Result<()> {
+        self.cx.log(format_args!("Node {} reports Ready={ready}", self.name));
+        let mut pulse = self.pulse.lock().await;
+        *pulse = Pulse { ready, since: Time(Timestamp::now()), beating: true };
+        self.report(&pulse).await
+    }
+
+    /// Goes silent, as an unreachable node does.
+    pub async fn stop_heartbeat(&self) {
+        self.cx.log(format_args!("Node {} goes silent", self.name));
+        self.pulse.lock().await.beating = false;
+    }
+
+    /// Merges `status` into the Node's status. Conditions merge by their type.
+    pub async fn patch_status(&self, status: Value) -> Result<()> {
+        let (api, patch) = (self.cx.api::<Node>(), Patch::Strategic(json!({"status": status})));
+        let patched = api.patch_status(&self.name, &PatchParams::default(), &patch).await;
+        patched.map(drop).with_context(|| format!("cannot set the status of Node {}", self.name))
+    }
+
+    async fn beat(self) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let pulse = self.pulse.lock().await;
+            if pulse.beating
+                && let Err(error) = self.report(&pulse).await
+            {
+                self.cx.log(format_args!("a heartbeat was lost: {error:#}"));
+            }
+        }
+    }
+
+    async fn report(&self, pulse: &Pulse) -> Result<()> {
+        let (status, reason) =
+            if pulse.ready { ("True", "KubeletReady") } else { ("False", "KubeletNotReady") };
+        let ready = json!({
+            "type": "Ready",
+            "status": status,
+            "reason": reason,
+            "message": "simulated",
+            "lastHeartbeatTime": Time(Timestamp::now()),
+            "lastTransitionTime": pulse.since,
+        });
+        self.patch_status(json!({"conditions": [ready]})).await
+    }
+
+    /// No kubelet will ever confirm that the node's pods have stopped, so they are deleted outright.
+    async fn remove(&self) -> Result<()> {
+        self.pulse.lock().await.beating = false;
+        let at_once = DeleteParams::default().grace_period(0);
+        match self.cx.api::<Node>().delete(&self.name, &at_once).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => {}
+            deleted => drop(deleted?),
+        }
+        let on_this_node = ListParams::default().fields(&format!("spec.nodeName={}", self.name));
+        let pods: Api<Pod> = self.cx.api();
+        Ok(pods.delete_collection(&at_once, &on_this_node).await.map(drop)?)
+    }
+}

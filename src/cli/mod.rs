@@ -1,0 +1,121 @@
+//! The two entry points: a test binary, and the `kind-e2e` command.
+
+mod exec;
+
+use std::{ffi::OsString, io::Write, path::PathBuf, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+
+use crate::{
+    case::Suite,
+    cluster,
+    config::{Project, Provider, RunArgs},
+    report::{self, Report},
+    run::{self, Exit},
+};
+
+/// End-to-end tests for a Kubernetes operator
+#[derive(Parser)]
+#[command(args_override_self = true)]
+struct TestBinary {
+    #[command(flatten)]
+    args: RunArgs,
+}
+
+/// End-to-end tests for Kubernetes operators
+#[derive(Parser)]
+#[command(name = "kind-e2e", version, args_override_self = true)]
+struct CommandLine {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Provision a cluster, deploy the operator, run the suites and clean up
+    Run(Box<RunArgs>),
+    /// Run a command against the kept cluster
+    Exec {
+        #[command(flatten)]
+        project: ProjectArg,
+        /// Which cluster is meant, if both a kind and a bare one are kept [default: kind]
+        #[arg(long, env = "E2E_PROVIDER", value_name = "NAME")]
+        provider: Option<Provider>,
+        /// The program and its arguments
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Remove the kept cluster and what killed runs left, and stop a private engine
+    Down {
+        #[command(flatten)]
+        project: ProjectArg,
+        /// Remove the kept clusters of other projects too
+        #[arg(long)]
+        all: bool,
+    },
+    /// Merge the reports of shards and versions, and print their grid
+    Report {
+        /// The artifacts folders of the runs
+        #[arg(required = true, value_name = "DIR")]
+        dirs: Vec<PathBuf>,
+        /// Write the merged reports here
+        #[arg(long, value_name = "DIR")]
+        artifacts: Option<PathBuf>,
+        /// Exit with 101 if every case was skipped on some version
+        #[arg(long)]
+        fail_if_all_skipped: bool,
+    },
+}
+
+#[derive(clap::Args)]
+struct ProjectArg {
+    /// The settings file whose folder the cluster belongs to [default: the current folder]
+    #[arg(long, env = "E2E_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+/// The `main` of a test binary with `harness = false`. It takes the arguments of `kind-e2e run`.
+///
+/// Return its value from your own `main`: it is the exit code, and the clean-up is over by then.
+#[must_use = "return this from `main`, or a failed run exits with 0"]
+pub fn main(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
+    run::run(TestBinary::parse().args, suites.into_iter().collect()).into()
+}
+
+/// The `main` of the `kind-e2e` command, with `suites` as what `run` runs.
+#[must_use = "return this from `main`, or a failed run exits with 0"]
+pub fn command(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
+    match CommandLine::parse().command {
+        Command::Run(args) => run::run(*args, suites.into_iter().collect()),
+        Command::Exec { project, provider, command } => {
+            in_project(&project, async |project| exec::exec(project.dir(), provider, &command).await)
+        }
+        Command::Down { project, all } => in_project(&project, async |project| {
+            cluster::down((!all).then_some(project.dir())).await.map(|()| Exit::Success)
+        }),
+        Command::Report { dirs, artifacts, fail_if_all_skipped } => {
+            merge(dirs, artifacts, fail_if_all_skipped)
+        }
+    }
+    .into()
+}
+
+fn in_project(arg: &ProjectArg, work: impl AsyncFnOnce(Project) -> anyhow::Result<Exit>) -> Exit {
+    match Project::open(arg.config.as_deref()) {
+        Ok(project) => run::block_on(work(project)),
+        Err(error) => Exit::BadInput.because(&error),
+    }
+}
+
+fn merge(dirs: Vec<PathBuf>, artifacts: Option<PathBuf>, fail_if_all_skipped: bool) -> Exit {
+    let reports = dirs.into_iter().map(|dir| Report::read(&dir).map(|report| (dir, report)));
+    let merged = match reports.collect::<Result<_, _>>().and_then(report::merge) {
+        Ok(merged) => merged,
+        Err(error) => return Exit::BadInput.because(&error),
+    };
+    let _ = write!(std::io::stdout(), "{}", merged.grid());
+    match artifacts.map_or(Ok(()), |dir| merged.write(&dir)) {
+        Ok(()) => Exit::of(&merged, fail_if_all_skipped),
+        Err(error) => Exit::Environment.because(&error),
+    }
+}

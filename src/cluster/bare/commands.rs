@@ -1,0 +1,115 @@
+//! The command lines of the control plane, for every version from 1.9 on.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use semver::Version;
+
+use super::pki::KUBECONFIG;
+use crate::tools::{Cmd, Program};
+
+/// The default admission plugins of later versions, as far as 1.9 has them.
+const ADMISSION_1_9: &str = "NamespaceLifecycle,LimitRanger,ServiceAccount,DefaultStorageClass,\
+    DefaultTolerationSeconds,MutatingAdmissionWebhook,ValidatingAdmissionWebhook,ResourceQuota";
+
+pub(super) struct Ports {
+    pub etcd: u16,
+    pub etcd_peer: u16,
+    pub api: u16,
+}
+
+pub(super) struct Programs {
+    pub version: Version,
+    etcd: PathBuf,
+    api_server: PathBuf,
+    controller_manager: PathBuf,
+    scheduler: PathBuf,
+}
+
+impl Programs {
+    pub async fn locate(version: Version) -> Result<Self> {
+        Ok(Self {
+            api_server: Program::kubernetes("kube-apiserver", &version).locate().await?,
+            controller_manager: Program::kubernetes("kube-controller-manager", &version).locate().await?,
+            scheduler: Program::kubernetes("kube-scheduler", &version).locate().await?,
+            etcd: Program::etcd().locate().await?,
+            version,
+        })
+    }
+
+    pub fn etcd(&self, dir: &Path, ports: &Ports) -> Cmd {
+        let (client, peer) = (url(ports.etcd), url(ports.etcd_peer));
+        let mut command = Cmd::new(&self.etcd)
+            .dir(dir)
+            .args(["--unsafe-no-fsync", "--logger=zap", "--log-level=warn"])
+            // A lone member still waits out one election.
+            .args(["--heartbeat-interval=20", "--election-timeout=100"])
+            .flag("data-dir", format!("etcd-{}", ports.etcd))
+            .flag("listen-client-urls", &client)
+            .flag("advertise-client-urls", &client)
+            .flag("listen-peer-urls", &peer)
+            .flag("initial-advertise-peer-urls", &peer)
+            .flag("initial-cluster", format!("default={peer}"));
+        for side in ["", "peer-"] {
+            let tls =
+                ["cert-file=server.crt", "key-file=server.key", "trusted-ca-file=ca.crt", "client-cert-auth"];
+            command = command.args(tls.map(|flag| format!("--{side}{flag}")));
+        }
+        command
+    }
+
+    pub fn api_server(&self, dir: &Path, ports: &Ports) -> Cmd {
+        let command = Cmd::new(&self.api_server)
+            .dir(dir)
+            .flag("etcd-servers", url(ports.etcd))
+            .args(["--etcd-cafile=ca.crt", "--etcd-certfile=admin.crt", "--etcd-keyfile=admin.key"])
+            .flag("secure-port", ports.api.to_string())
+            .args([
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                "--endpoint-reconciler-type=none",
+            ])
+            .args(["--cert-dir=.", "--tls-cert-file=server.crt", "--tls-private-key-file=server.key"])
+            .args(["--client-ca-file=ca.crt", "--authorization-mode=RBAC", "--allow-privileged"])
+            .arg("--service-account-key-file=tokens.pub")
+            // There is no Service network. A call to a webhook's Service must not leave the machine.
+            .arg("--service-cluster-ip-range=127.96.0.0/16");
+        match self.version.minor {
+            ..10 => command.arg("--insecure-port=0").flag("admission-control", ADMISSION_1_9),
+            10..20 => command.arg("--insecure-port=0"),
+            20.. => command
+                .flag("service-account-issuer", url(ports.api))
+                .arg("--service-account-signing-key-file=tokens.key"),
+        }
+    }
+
+    pub fn controller_manager(&self, dir: &Path) -> Cmd {
+        self.client_of_the_api(&self.controller_manager, dir, 12)
+            .args(["--service-account-private-key-file=tokens.key", "--root-ca-file=ca.crt"])
+            .args([
+                "--cluster-signing-cert-file=",
+                "--cluster-signing-key-file=",
+                "--flex-volume-plugin-dir=flex",
+            ])
+            .args(["--kube-api-qps=500", "--kube-api-burst=1000"])
+    }
+
+    pub fn scheduler(&self, dir: &Path) -> Cmd {
+        self.client_of_the_api(&self.scheduler, dir, 13)
+    }
+
+    /// Turns off the fixed ports, which would keep a second cluster from starting.
+    fn client_of_the_api(&self, program: &Path, dir: &Path, first_with_secure_port: u64) -> Cmd {
+        let minor = self.version.minor;
+        Cmd::new(program)
+            .dir(dir)
+            .flag("kubeconfig", KUBECONFIG)
+            .arg("--leader-elect=false")
+            .args((minor >= first_with_secure_port).then_some("--secure-port=0"))
+            .args((minor < 24).then_some(["--port=0", "--address=127.0.0.1"]).into_iter().flatten())
+    }
+}
+
+fn url(port: u16) -> String {
+    format!("https://127.0.0.1:{port}")
+}

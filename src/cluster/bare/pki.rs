@@ -1,0 +1,63 @@
+//! One throwaway certificate authority for each cluster.
+
+use std::{fs::File, io::Write, os::unix::fs::OpenOptionsExt, path::Path};
+
+use anyhow::Result;
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, ExtendedKeyUsagePurpose,
+    IsCa, KeyPair, KeyUsagePurpose,
+};
+use serde_json::json;
+
+pub(super) const KUBECONFIG: &str = "admin.kubeconfig";
+
+/// Writes `ca.crt`, the pairs `server.*` and `admin.*`, `tokens.key`, `tokens.pub` and a kubeconfig.
+pub(super) fn generate(dir: &Path, api_port: u16) -> Result<()> {
+    let write = |name: &str, text: String| {
+        let mut file =
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(dir.join(name))?;
+        file.write_all(text.as_bytes())
+    };
+
+    let mut authority = subject("kind-e2e", &[])?;
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    authority.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+    write("ca.crt", authority.pem())?;
+
+    let mut server = subject("server", &["127.0.0.1", "localhost"])?;
+    // etcd also presents its certificate as a client, to itself.
+    server.extended_key_usages =
+        vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+    let mut admin = subject("admin", &[])?;
+    admin.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+    admin.distinguished_name.push(DnType::OrganizationName, "system:masters");
+    for (name, params) in [("server", server), ("admin", admin)] {
+        let key = KeyPair::generate()?;
+        write(&format!("{name}.crt"), params.signed_by(&key, &authority)?.pem())?;
+        write(&format!("{name}.key"), key.serialize_pem())?;
+    }
+
+    let tokens = KeyPair::generate()?;
+    write("tokens.key", tokens.serialize_pem())?;
+    write("tokens.pub", tokens.public_key_pem())?;
+
+    let cluster = json!({"server": format!("https://127.0.0.1:{api_port}"), "certificate-authority": dir.join("ca.crt")});
+    let user = json!({"client-certificate": dir.join("admin.crt"), "client-key": dir.join("admin.key")});
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "bare", "cluster": cluster}],
+        "users": [{"name": "admin", "user": user}],
+        "contexts": [{"name": "bare", "context": {"cluster": "bare", "user": "admin"}}],
+        "current-context": "bare",
+    });
+    Ok(write(KUBECONFIG, kubeconfig.to_string())?)
+}
+
+fn subject(name: &str, hosts: &[&str]) -> Result<CertificateParams> {
+    let mut params = CertificateParams::new(hosts.iter().map(|host| (*host).to_owned()).collect::<Vec<_>>())?;
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, name);
+    Ok(params)
+}

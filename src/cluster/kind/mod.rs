@@ -1,0 +1,117 @@
+//! Clusters made by the real `kind` program.
+
+mod engine;
+mod node_image;
+mod nodes;
+mod private_engine;
+mod ready;
+#[cfg(target_os = "linux")]
+mod relay;
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result};
+use kube::config::Kubeconfig;
+use serde_json::json;
+
+pub(crate) use self::nodes::Nodes;
+pub(super) use self::{engine::Engine, private_engine::stop_if_idle as stop_idle_engine};
+use super::{Cluster, slot::Slot};
+use crate::{
+    config::{Provider, Shape},
+    event::progress,
+    tools::{Cmd, Env, PINS, Program, cache},
+    version::WantedVersion,
+};
+
+const KUBECONFIG: &str = "kind.kubeconfig";
+const CONFIG: &str = "kind.json";
+
+pub(super) struct Recipe {
+    engine: Engine,
+    kind: Cmd,
+    image: Option<String>,
+    shape: Shape,
+}
+
+impl Recipe {
+    pub async fn prepare(engine: Engine, wanted: WantedVersion, shape: &Shape) -> Result<Self> {
+        let mut shape = shape.clone();
+        let image = match engine {
+            _ if shape.has_images => None,
+            Engine::Docker => Some(PINS.published_node_image(wanted)?),
+            Engine::Private => {
+                let mut patches =
+                    shape.config["kubeadmConfigPatches"].as_array().cloned().unwrap_or_default();
+                patches.push(json!(node_image::KUBEADM_PATCH));
+                shape.config["kubeadmConfigPatches"] = json!(patches);
+                Some(node_image::ensure(wanted).await?)
+            }
+        };
+        let env = match engine {
+            Engine::Docker => Env::default(),
+            // kind would hand proxy settings on to nodes that cannot reach the proxy.
+            Engine::Private => private_engine::without_proxies(&engine.start().await?),
+        };
+        Ok(Self { engine, kind: kind(&env).await?, image, shape })
+    }
+
+    pub fn fingerprint(&self) -> String {
+        cache::fingerprint([self.image.clone().unwrap_or_default(), self.shape.config.to_string()])
+    }
+
+    pub async fn create(&self, slot: &Slot) -> Result<Cluster> {
+        std::fs::write(slot.dir.join(CONFIG), self.shape.config.to_string())?;
+        let create = on_cluster(self.kind.clone().args(["create", "cluster"]), slot)
+            .flag("config", slot.dir.join(CONFIG))
+            .args(self.image.iter().map(|image| format!("--image={image}")))
+            .timeout(Duration::from_mins(15));
+        let image =
+            self.image.as_ref().and_then(|image| image.split('@').next()).unwrap_or("the configured images");
+        progress::step(format!("Creating the kind cluster {} from {image}", slot.name), create.run()).await?;
+
+        let cluster = connect(self.engine, slot).await?;
+        if self.shape.has_pod_network {
+            progress::step("Waiting for the nodes and cluster DNS", ready::wait(&cluster)).await?;
+        }
+        Ok(cluster)
+    }
+}
+
+pub(super) async fn connect(engine: Engine, slot: &Slot) -> Result<Cluster> {
+    let mut kubeconfig = Kubeconfig::read_from(slot.dir.join(KUBECONFIG))?;
+    if engine == Engine::Private {
+        let named = kubeconfig.clusters.first_mut().and_then(|named| named.cluster.as_mut()?.server.as_mut());
+        let address = named.context("kind's kubeconfig names no server")?;
+        *address = private_engine::expose(address)?;
+    }
+    let mut cluster = Cluster::connect(Provider::Kind, &kubeconfig, &slot.dir).await?;
+    if engine == Engine::Private {
+        node_image::PROBE_IMAGE.clone_into(&mut cluster.probe_image);
+    }
+    cluster.nodes = Some(Nodes::new(slot, engine.start().await?));
+    Ok(cluster)
+}
+
+pub(super) async fn delete(engine: Engine, slot: &Slot) -> Result<()> {
+    if was_begun(&slot.dir) {
+        let delete = on_cluster(kind(&engine.start().await?).await?.args(["delete", "cluster"]), slot);
+        // A kind that was killed leaves its lock on the kubeconfig behind.
+        let _ = std::fs::remove_file(slot.dir.join(format!("{KUBECONFIG}.lock")));
+        delete.timeout(Duration::from_mins(3)).run().await?;
+    }
+    Ok(())
+}
+
+fn was_begun(dir: &Path) -> bool {
+    dir.join(CONFIG).exists()
+}
+
+async fn kind(engine: &Env) -> Result<Cmd> {
+    let env = engine.clone().set("KIND_EXPERIMENTAL_PROVIDER", "docker");
+    Ok(Cmd::new(Program::kind().locate().await?).env(&env))
+}
+
+fn on_cluster(command: Cmd, slot: &Slot) -> Cmd {
+    command.flag("name", &slot.name).flag("kubeconfig", slot.dir.join(KUBECONFIG))
+}

@@ -1,0 +1,67 @@
+//! Node images built from packages, for an engine that reaches no registry.
+
+use anyhow::{Context, Result};
+use semver::Version;
+
+use super::private_engine;
+use crate::{
+    event::progress,
+    tools::{Cmd, PINS, Program, cache, scripts},
+    version::WantedVersion,
+};
+
+/// Before 1.24 kind uses another cgroup driver than the image's containerd does.
+const OLDEST: Version = Version::new(1, 24, 0);
+const PROGRAMS: [&str; 7] = [
+    "kubeadm",
+    "kubelet",
+    "kube-proxy",
+    "kubectl",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+];
+
+pub(super) const PROBE_IMAGE: &str = "kind-e2e.local/probe:1";
+/// Told of the image's etcd 3.5, kubeadm passes no flags that only 3.6 knows.
+pub(super) const KUBEADM_PATCH: &str = "kind: ClusterConfiguration\netcd: {local: {imageTag: 3.5.16-0}}\n";
+
+/// The tag of the image for a version. It is built if the engine has none from today's inputs.
+pub(super) async fn ensure(wanted: WantedVersion) -> Result<String> {
+    let version = PINS.release(wanted, &OLDEST)?;
+    let inputs =
+        cache::fingerprint([scripts::fingerprint(&["debian.sh", "node-image"]), PINS.coredns.to_string()]);
+    let tag = format!("kind-e2e.local/node:v{version}-{inputs}");
+    let engine = private_engine::start().await?;
+    let docker = || Cmd::new("docker").env(&engine);
+
+    let _building = cache::lock("node-image").await?;
+    let of_this_version = format!("--filter=reference=kind-e2e.local/node:v{version}-*");
+    let built =
+        docker().args(["images", "--format={{.Repository}}:{{.Tag}}", &of_this_version]).run().await?;
+    if built.lines().any(|other| other == tag) {
+        return Ok(tag);
+    }
+
+    let mut programs = Vec::new();
+    for name in PROGRAMS {
+        let located = Program::kubernetes(name, &version).locate().await;
+        programs.push(located.with_context(|| PINS.no_release(wanted, &OLDEST))?);
+    }
+    programs.push(Program::coredns().locate().await?);
+    let rootfs = format!("rootfs-{}", scripts::fingerprint(&["debian.sh", "node-image/rootfs.sh"]));
+    let rootfs = cache::entry(&rootfs, |dir| async {
+        let label = "Building a Debian 13 root file system (installs mmdebstrap if it is missing)";
+        progress::step(label, scripts::command("node-image/rootfs.sh").await?.arg(dir).run()).await.map(drop)
+    });
+    let build =
+        scripts::command("node-image/build.sh").await?.env(&engine).args([&tag, &version.to_string()]);
+    let build = build.arg(rootfs.await?).args(programs);
+    progress::step(format!("Building the node image for {version}"), build.run()).await?;
+
+    // Images from older inputs only take up room. One that a kept cluster uses refuses to go.
+    for outdated in built.lines() {
+        let _ = docker().args(["rmi", outdated]).run().await;
+    }
+    Ok(tag)
+}

@@ -1,0 +1,55 @@
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::{
+    cluster::slot::Slot,
+    event::progress,
+    tools::{Cmd, Env, cache},
+};
+
+/// The containers that are a kind cluster's nodes.
+#[derive(Clone)]
+pub(crate) struct Nodes {
+    cluster: String,
+    dir: PathBuf,
+    engine: Env,
+}
+
+impl Nodes {
+    pub(super) fn new(slot: &Slot, engine: Env) -> Self {
+        Self { cluster: slot.name.clone(), dir: slot.dir.clone(), engine }
+    }
+
+    /// The environment in which `docker` and `kind` reach these nodes.
+    pub fn env(&self) -> Env {
+        self.engine.clone().set("KIND_CLUSTER_NAME", &self.cluster)
+    }
+
+    /// Copies an image from the engine to every node, unless they have this build. Returns its id.
+    pub async fn load_image(&self, image: &str) -> Result<String> {
+        let inspected = self.docker().args(["image", "inspect", "--format={{.Id}}", "--", image]).run().await;
+        let id = inspected
+            .with_context(|| format!("the engine has no image {image}; its `build` must tag it so"))?;
+        let loaded = self.dir.join(format!("image-{}", cache::fingerprint([image])));
+        if std::fs::read_to_string(&loaded).ok().as_ref() != Some(&id) {
+            let load = async {
+                let archive = tempfile::NamedTempFile::new_in(&self.dir)?;
+                self.docker().arg("save").flag("output", archive.path()).args(["--", image]).run().await?;
+                let kind = super::kind(&self.engine).await?;
+                kind.args(["load", "image-archive"])
+                    .flag("name", &self.cluster)
+                    .arg(archive.path())
+                    .run()
+                    .await
+            };
+            progress::step(format!("Loading {image} into the nodes"), load).await?;
+            std::fs::write(loaded, &id)?;
+        }
+        Ok(id.trim().to_owned())
+    }
+
+    fn docker(&self) -> Cmd {
+        Cmd::new("docker").env(&self.engine)
+    }
+}

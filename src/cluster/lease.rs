@@ -1,0 +1,127 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use super::{
+    Cluster, bare, kept, kind,
+    slot::{Record, Slot},
+};
+use crate::{
+    config::{Provider, Target},
+    event::progress,
+    tools::PINS,
+};
+
+/// One run's claim on one cluster.
+pub(crate) struct Lease {
+    project: PathBuf,
+    slot: Option<Slot>,
+    /// The slot holds a kept cluster that this run has not changed yet.
+    untouched: bool,
+}
+
+impl Lease {
+    pub fn new(project: &Path) -> Self {
+        Self { project: project.to_owned(), slot: None, untouched: false }
+    }
+
+    /// Provides the cluster. With `reuse`, the project's kept cluster serves if it fits.
+    pub async fn start(&mut self, target: &Target, reuse: bool) -> Result<Cluster> {
+        kept::remove_leftovers().await;
+        let wanted = target.version().unwrap_or(PINS.default_kubernetes);
+        let cluster = match target {
+            Target::Existing { kubeconfig } => {
+                let slot = self.take_slot(Provider::Existing, None, false).await?;
+                return Cluster::connect(Provider::Existing, kubeconfig, &slot.dir).await;
+            }
+            Target::Bare { .. } => {
+                let recipe = bare::Recipe::prepare(wanted).await?;
+                self.take_slot(Provider::Bare, None, reuse).await?;
+                self.reuse_or(recipe.fingerprint(), async |slot| recipe.create(slot).await).await?
+            }
+            Target::Kind { shape, engine, .. } => {
+                let engine = kind::Engine::choose(*engine).await?;
+                // Taken first, because the slot is what keeps a private engine running.
+                self.take_slot(Provider::Kind, Some(engine), reuse).await?;
+                let recipe = kind::Recipe::prepare(engine, wanted, shape).await?;
+                self.reuse_or(recipe.fingerprint(), async |slot| recipe.create(slot).await).await?
+            }
+        };
+        Ok(cluster)
+    }
+
+    /// Removes the cluster, or with `keep` leaves it for the next run if it did start.
+    pub async fn release(self, keep: bool) -> Result<()> {
+        let Some(mut slot) = self.slot else { return Ok(()) };
+        if self.untouched || (keep && !slot.record.fingerprint.is_empty()) {
+            slot.record.kept = true;
+            progress::note(
+                "The cluster stays. Reach it with `kind-e2e exec -- kubectl …`; remove it with `kind-e2e down`.",
+            );
+            return slot.save();
+        }
+        if slot.record.provider == Provider::Existing {
+            return slot.destroy().await;
+        }
+        let had_engine = slot.record.engine.is_some();
+        progress::step("Removing the cluster", async {
+            slot.destroy().await?;
+            if had_engine { kind::stop_idle_engine().await.map(drop) } else { Ok(()) }
+        })
+        .await
+    }
+
+    async fn take_slot(
+        &mut self,
+        provider: Provider,
+        engine: Option<kind::Engine>,
+        reuse: bool,
+    ) -> Result<&Slot> {
+        let is_ours = |record: &Record| {
+            reuse
+                && record.kept
+                && record.project == self.project
+                && (record.provider, record.engine) == (provider, engine)
+        };
+        let kept = Slot::claim(is_ours).await?.into_iter().find(Slot::is_held);
+        self.untouched = kept.is_some();
+        let slot = match kept {
+            Some(slot) => slot,
+            None => {
+                let project = self.project.clone();
+                Slot::create(Record { project, provider, engine, fingerprint: String::new(), kept: false })
+                    .await?
+            }
+        };
+        Ok(self.slot.insert(slot))
+    }
+
+    async fn reuse_or(
+        &mut self,
+        fingerprint: String,
+        create: impl AsyncFnOnce(&Slot) -> Result<Cluster>,
+    ) -> Result<Cluster> {
+        let slot = self.slot.as_mut().expect("`start` took a slot");
+        if std::mem::take(&mut self.untouched) {
+            slot.record.kept = false;
+            slot.save()?;
+            let reused = async {
+                ensure!(slot.record.fingerprint == fingerprint, "its version or shape has changed");
+                kept::connect(slot).await
+            };
+            match reused.await {
+                Ok(cluster) => {
+                    progress::note(format_args!("Using the kept cluster {}", slot.name));
+                    return Ok(cluster);
+                }
+                Err(why) => {
+                    progress::step(format!("Removing the kept cluster ({why})"), slot.empty()).await?
+                }
+            }
+        }
+        let cluster = create(slot).await?;
+        slot.record.fingerprint = fingerprint;
+        slot.save()?;
+        Ok(cluster)
+    }
+}

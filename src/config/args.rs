@@ -1,0 +1,127 @@
+use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
+
+use clap::{Args, ValueEnum, builder::BoolishValueParser};
+use libtest_mimic::{ColorSetting, FormatSetting};
+use serde::{Deserialize, Serialize};
+
+use super::{Shard, file::parse_time};
+use crate::version::WantedVersion;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Provider {
+    /// A kind cluster on a container engine
+    Kind,
+    /// A control plane of local processes, with no kubelet
+    Bare,
+    /// The cluster that --kubeconfig names
+    Existing,
+}
+
+impl Provider {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Kind => "kind",
+            Self::Bare => "bare",
+            Self::Existing => "existing",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum EngineChoice {
+    /// Your Docker if it answers, and else a private one
+    Auto,
+    /// Your Docker, with kind's published node images
+    Docker,
+    /// A private Docker with no route out, and a node image built from packages
+    Private,
+}
+
+/// Which cases to run, and how to print them: the options that libtest has.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Selection and output")]
+pub(crate) struct Selection {
+    /// Run the cases whose name contains any of these
+    #[arg(value_name = "FILTER")]
+    pub filters: Vec<String>,
+    /// Match filters and --skip against whole names
+    #[arg(long)]
+    pub exact: bool,
+    /// Leave out the cases whose name contains this (repeatable)
+    #[arg(long, value_name = "FILTER")]
+    pub skip: Vec<String>,
+    /// List the selected cases and start nothing
+    #[arg(long)]
+    pub list: bool,
+    /// Run only the slow cases
+    #[arg(long, conflicts_with = "include_ignored")]
+    pub ignored: bool,
+    /// Run the slow cases too
+    #[arg(long)]
+    pub include_ignored: bool,
+    /// Run one of N stable parts of the selection
+    #[arg(long, env = "E2E_SHARD", value_name = "I/N")]
+    pub shard: Option<Shard>,
+    /// How many cases run at once [default: 8]
+    #[arg(long, env = "E2E_TEST_THREADS", value_name = "N")]
+    pub test_threads: Option<NonZeroUsize>,
+    /// Print what cases log as it happens
+    #[arg(long, alias = "no-capture")]
+    pub nocapture: bool,
+    /// The style of the output
+    #[arg(long, value_name = "STYLE")]
+    pub format: Option<FormatSetting>,
+    /// The same as --format terse
+    #[arg(long, short, conflicts_with = "format")]
+    pub quiet: bool,
+    /// When to colour the output
+    #[arg(long, value_name = "WHEN")]
+    pub color: Option<ColorSetting>,
+}
+
+#[derive(Args, Clone, Debug)]
+pub(crate) struct RunArgs {
+    /// The settings file [default: e2e.toml, if it exists]
+    #[arg(long, env = "E2E_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Where the cluster comes from [default: kind]
+    #[arg(long, env = "E2E_PROVIDER", value_name = "NAME")]
+    pub provider: Option<Provider>,
+    /// The Kubernetes versions to run on, one after another
+    #[arg(long, env = "E2E_K8S", value_name = "VERSION[,VERSION…]", value_delimiter = ',')]
+    pub k8s: Vec<WantedVersion>,
+    /// The shape of the kind cluster [default: one control plane, three workers]
+    #[arg(long, env = "E2E_KIND_CONFIG", value_name = "FILE")]
+    pub kind_config: Option<PathBuf>,
+    /// The container engine for kind [default: auto]
+    #[arg(long, env = "E2E_ENGINE", value_name = "NAME")]
+    pub engine: Option<EngineChoice>,
+    /// Run on the existing cluster in this file
+    #[arg(long, env = "E2E_KUBECONFIG", value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The context in --kubeconfig [default: its current one]
+    #[arg(long, env = "E2E_CONTEXT", value_name = "NAME")]
+    pub context: Option<String>,
+    /// On an existing cluster, run the cases that change cluster-wide state too
+    #[arg(long, env = "E2E_ALLOW_DISRUPTION", value_parser = BoolishValueParser::new())]
+    pub allow_disruption: bool,
+    /// Leave the cluster for the next run
+    #[arg(long, env = "E2E_KEEP", value_parser = BoolishValueParser::new())]
+    pub keep: bool,
+    /// Run the cases that `broken_on` would skip, and check that they do fail
+    #[arg(long, env = "E2E_AUDIT_GATES", value_parser = BoolishValueParser::new())]
+    pub audit_gates: bool,
+    /// Exit with 101 if every selected case is skipped on some version
+    #[arg(long, env = "E2E_FAIL_IF_ALL_SKIPPED", value_parser = BoolishValueParser::new())]
+    pub fail_if_all_skipped: bool,
+    /// Where the reports go [default: target/e2e]
+    #[arg(long, env = "E2E_ARTIFACTS", value_name = "DIR")]
+    pub artifacts: Option<PathBuf>,
+    /// The deadline of a case that sets none of its own [default: 5m]
+    #[arg(long, env = "E2E_TIMEOUT", value_name = "TIME", value_parser = parse_time)]
+    pub timeout: Option<Duration>,
+    #[command(flatten)]
+    pub selection: Selection,
+}

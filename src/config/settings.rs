@@ -1,0 +1,144 @@
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use kube::config::Kubeconfig;
+
+use super::{EngineChoice, OperatorSettings, Project, Provider, RunArgs, Selection, Shape, file::Root};
+use crate::version::WantedVersion;
+
+/// One cluster to run on. Without a version, the pinned default is meant.
+#[derive(Clone)]
+pub(crate) enum Target {
+    Kind { version: Option<WantedVersion>, shape: Shape, engine: EngineChoice },
+    Bare { version: Option<WantedVersion> },
+    Existing { kubeconfig: Box<Kubeconfig> },
+}
+
+impl Target {
+    pub fn provider(&self) -> Provider {
+        match self {
+            Self::Kind { .. } => Provider::Kind,
+            Self::Bare { .. } => Provider::Bare,
+            Self::Existing { .. } => Provider::Existing,
+        }
+    }
+
+    pub fn version(&self) -> Option<WantedVersion> {
+        match self {
+            Self::Kind { version, .. } | Self::Bare { version } => *version,
+            Self::Existing { .. } => None,
+        }
+    }
+}
+
+pub(crate) struct Settings {
+    pub project: Arc<Project>,
+    pub selection: Selection,
+    pub targets: Vec<Target>,
+    pub operator: Option<OperatorSettings>,
+    pub artifacts: PathBuf,
+    pub case_timeout: Duration,
+    pub wait_timeout: Duration,
+    pub probe_image: Option<String>,
+    allow_disruption: bool,
+    pub keep: bool,
+    pub audit_gates: bool,
+    pub fail_if_all_skipped: bool,
+}
+
+impl Settings {
+    /// A flag beats a variable (clap has merged those two), which beats the file.
+    pub fn load(args: RunArgs) -> Result<Self> {
+        let project = Project::open(args.config.as_deref())?;
+        let root = project.file.root()?;
+        let targets = targets(&args, &root, &project)?;
+        ensure!(!args.keep || targets.len() == 1, "--keep keeps one cluster; pick one version with --k8s");
+        let in_project = |path: Option<PathBuf>| project.dir().join(path.unwrap_or("target/e2e".into()));
+        Ok(Self {
+            selection: args.selection,
+            targets,
+            operator: root.operator.map(|table| table.load(&project)).transpose()?,
+            artifacts: args.artifacts.unwrap_or_else(|| in_project(root.artifacts)),
+            case_timeout: args.timeout.or(root.timeout.map(|time| time.0)).unwrap_or(Duration::from_mins(5)),
+            wait_timeout: root.wait_timeout.map_or(Duration::from_mins(2), |time| time.0),
+            probe_image: root.probe_image,
+            allow_disruption: args.allow_disruption,
+            keep: args.keep,
+            audit_gates: args.audit_gates,
+            fail_if_all_skipped: args.fail_if_all_skipped,
+            project: Arc::new(project),
+        })
+    }
+
+    /// A cluster that the runner made is the runner's to break.
+    pub fn may_disrupt(&self, provider: Provider) -> bool {
+        provider != Provider::Existing || self.allow_disruption
+    }
+}
+
+fn targets(args: &RunArgs, root: &Root, project: &Project) -> Result<Vec<Target>> {
+    let implied = args.kubeconfig.as_ref().map(|_| Provider::Existing);
+    let provider = args.provider.or(implied).or(root.provider).unwrap_or(Provider::Kind);
+    // The file may hold settings for any provider, but a flag that would do nothing is a mistake.
+    for (flag, given, applies) in [
+        ("--kubeconfig", args.kubeconfig.is_some(), provider == Provider::Existing),
+        ("--context", args.context.is_some(), provider == Provider::Existing),
+        ("--k8s", !args.k8s.is_empty(), provider != Provider::Existing),
+        ("--keep", args.keep, provider != Provider::Existing),
+        ("--kind-config", args.kind_config.is_some(), provider == Provider::Kind),
+    ] {
+        ensure!(
+            applies || !given,
+            "{flag} does not apply to the provider `{}`; drop one of the two",
+            provider.name()
+        );
+    }
+
+    let listed = if args.k8s.is_empty() { &root.k8s.0 } else { &args.k8s };
+    if let Some((_, twice)) = listed.iter().enumerate().find(|(at, version)| listed[..*at].contains(version))
+    {
+        bail!("the version {twice} is listed twice; list it once");
+    }
+    let mut versions: Vec<_> = listed.iter().copied().map(Some).collect();
+    if versions.is_empty() {
+        versions.push(None);
+    }
+
+    Ok(match provider {
+        Provider::Bare => versions.into_iter().map(|version| Target::Bare { version }).collect(),
+        Provider::Existing => vec![Target::Existing { kubeconfig: Box::new(named_cluster(args)?) }],
+        Provider::Kind => {
+            let from_file = root.kind_config.as_ref().map(|path| project.dir().join(path));
+            let shape = Shape::load(args.kind_config.clone().or(from_file).as_deref())?;
+            ensure!(
+                !shape.has_images || listed.is_empty(),
+                "the kind configuration names node images, which fix the version; remove them or drop k8s"
+            );
+            let engine = args.engine.or(root.engine).unwrap_or(EngineChoice::Auto);
+            versions
+                .into_iter()
+                .map(|version| Target::Kind { version, shape: shape.clone(), engine })
+                .collect()
+        }
+    })
+}
+
+/// The user's kubeconfig, cut down to one context so that no child can reach another cluster.
+fn named_cluster(args: &RunArgs) -> Result<Kubeconfig> {
+    let path = args.kubeconfig.as_ref().context(
+        "the provider `existing` needs --kubeconfig FILE; KUBECONFIG and ~/.kube/config are never used",
+    )?;
+    let mut file = Kubeconfig::read_from(std::path::absolute(path)?)
+        .with_context(|| format!("cannot read the kubeconfig {}", path.display()))?;
+    let names: Vec<_> = file.contexts.iter().map(|context| context.name.clone()).collect();
+    file.current_context = args.context.clone().or(file.current_context);
+    file.contexts.retain(|context| Some(&context.name) == file.current_context.as_ref());
+    let Some(context) = file.contexts.first().and_then(|named| named.context.clone()) else {
+        let wanted =
+            file.current_context.map_or("current context".to_owned(), |name| format!("context {name:?}"));
+        bail!("{} has no {wanted}; pass --context with one of {names:?}", path.display());
+    };
+    file.clusters.retain(|cluster| cluster.name == context.cluster);
+    file.auth_infos.retain(|user| Some(&user.name) == context.user.as_ref());
+    Ok(file)
+}

@@ -1,0 +1,53 @@
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
+
+use crate::manifest;
+
+const DEFAULT: &str = include_str!("../../kind-configs/three-workers.yaml");
+
+/// A kind configuration file. kind itself checks the keys that the runner does not read.
+#[derive(Clone)]
+pub(crate) struct Shape {
+    pub config: Value,
+    /// Every node names its own image, so the runner picks none.
+    pub has_images: bool,
+    /// Without kind's pod network, nodes stay unready until something else installs one.
+    pub has_pod_network: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct KnownKeys {
+    kind: String,
+    nodes: Vec<Node>,
+    networking: Value,
+    #[serde(rename = "kubeadmConfigPatches")]
+    _patches: Vec<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Node {
+    image: Option<String>,
+}
+
+impl Shape {
+    pub fn load(path: Option<&Path>) -> Result<Self> {
+        let Some(path) = path else { return Self::parse(DEFAULT) };
+        Self::parse(&manifest::read_text(path)?).with_context(|| format!("in {}", path.display()))
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let Ok([config]) = <[Value; 1]>::try_from(manifest::documents(text)?) else {
+            bail!("a kind configuration is exactly one YAML document");
+        };
+        let known = KnownKeys::deserialize(&config)?;
+        ensure!(known.kind == "Cluster", "a kind configuration has `kind: Cluster`");
+        let images = known.nodes.iter().filter(|node| node.image.is_some()).count();
+        ensure!(images == 0 || images == known.nodes.len(), "give every node an `image`, or none");
+        let has_pod_network = known.networking["disableDefaultCNI"] != true;
+        Ok(Self { config, has_images: images > 0, has_pod_network })
+    }
+}

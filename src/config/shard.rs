@@ -1,0 +1,62 @@
+use std::{fmt, str::FromStr};
+
+use anyhow::{Context, Error, Result};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+/// Part `index` of `total`, counted from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Shard {
+    pub index: u32,
+    pub total: u32,
+}
+
+impl Shard {
+    /// Depends on the name alone, so adding a case moves no other.
+    pub fn holds(self, case: &str) -> bool {
+        let hash = Sha256::digest(case);
+        u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]]) % self.total == self.index - 1
+    }
+}
+
+impl FromStr for Shard {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        text.split_once('/')
+            .and_then(|(index, total)| Some(Self { index: index.parse().ok()?, total: total.parse().ok()? }))
+            .filter(|shard| (1..=shard.total).contains(&shard.index))
+            .context("write I/N with I from 1 to N, like 2/3")
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.index, self.total)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_case_is_in_exactly_one_shard() {
+        for total in 1..8 {
+            for case in (0..200).map(|n| format!("suite::case_{n}")) {
+                assert_eq!((1..=total).filter(|&index| Shard { index, total }.holds(&case)).count(), 1);
+            }
+        }
+    }
+
+    #[test]
+    fn the_split_is_the_same_in_every_release() {
+        // SHA-256 of "abc" starts with ba7816bf, which is 3128432319.
+        assert!(Shard { index: 320, total: 1000 }.holds("abc"));
+    }
+
+    #[test]
+    fn shards_count_from_one() {
+        assert!(["0/2", "3/2", "1/0", "1", "a/b"].iter().all(|text| text.parse::<Shard>().is_err()));
+    }
+}

@@ -1,0 +1,38 @@
+//! Long steps on standard error: a spinner on a terminal, plain lines anywhere else.
+
+use std::{
+    fmt::Display,
+    io::Write,
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+
+static SPINNERS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Prints a line above any spinners.
+pub(crate) fn note(message: impl Display) {
+    // A closed pipe must not end the run before its clean-up.
+    let _ = SPINNERS.suspend(|| writeln!(std::io::stderr(), "{message}"));
+}
+
+/// Shows `label` while `work` runs, and then how long it took.
+pub(crate) async fn step<T>(label: impl Display, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let label = label.to_string();
+    let started = Instant::now();
+    let spinner = SPINNERS.add(ProgressBar::new_spinner()).with_message(label.clone());
+    if SPINNERS.is_hidden() {
+        note(format_args!("{label} ..."));
+    } else {
+        let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})");
+        spinner.set_style(style.expect("the template is fixed"));
+        spinner.enable_steady_tick(Duration::from_millis(100));
+    }
+    let result = work.await;
+    spinner.finish_and_clear();
+    let verdict = if result.is_ok() { "done" } else { "failed" };
+    note(format_args!("{label}: {verdict} in {:.1}s", started.elapsed().as_secs_f64()));
+    result
+}

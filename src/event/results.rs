@@ -1,0 +1,83 @@
+//! These types are stored in report.json. Fields may be added, with a default, and never changed.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Outcome {
+    Passed,
+    Failed,
+    Skipped,
+    GateConfirmed,
+    GateStale,
+}
+
+impl Outcome {
+    pub fn fails_the_run(self) -> bool {
+        matches!(self, Self::Failed | Self::GateStale)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Passed => "passed",
+            Self::Failed => "failed",
+            Self::Skipped => "skipped",
+            Self::GateConfirmed => "gate_confirmed",
+            Self::GateStale => "gate_stale",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct CaseResult {
+    pub name: String,
+    pub outcome: Outcome,
+    pub reason: Option<String>,
+    pub seconds: f64,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub output: String,
+    /// Set under `--audit-gates` when a `broken_on` gate covers this server: whether it was tested.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audited: Option<bool>,
+}
+
+impl CaseResult {
+    pub fn new(name: &str, outcome: Outcome, reason: Option<String>) -> Self {
+        Self { name: name.to_owned(), outcome, reason, seconds: 0.0, output: String::new(), audited: None }
+    }
+}
+
+/// The selection, run on one cluster.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct RunResult {
+    pub provider: String,
+    #[serde(default)]
+    pub requested_version: Option<String>,
+    /// Absent if no server answered.
+    pub server_version: Option<String>,
+    /// What went wrong outside the cases: in the environment, a set-up or a teardown.
+    #[serde(default)]
+    pub error: Option<String>,
+    #[serde(default)]
+    pub seconds: f64,
+    pub cases: Vec<CaseResult>,
+}
+
+impl RunResult {
+    pub fn add_error(&mut self, error: impl std::fmt::Display) {
+        let earlier = self.error.take().map_or(String::new(), |text| text + "\n");
+        self.error = Some(format!("{earlier}{error:#}"));
+    }
+
+    /// Names the cluster, by the version that it reported where it got that far.
+    pub fn title(&self) -> String {
+        match self.server_version.as_ref().or(self.requested_version.as_ref()) {
+            Some(version) => format!("{} {version}", self.provider),
+            None => self.provider.clone(),
+        }
+    }
+
+    pub fn skipped_everything(&self) -> bool {
+        !self.cases.is_empty() && self.cases.iter().all(|case| case.outcome == Outcome::Skipped)
+    }
+}

@@ -1,0 +1,95 @@
+use std::fmt::{self, Display};
+
+use serde_json::Value;
+
+/// A check saw the cluster's state, and it was not the expected one.
+///
+/// Conditions return it, and so does a wait that runs out of time. It is kept apart from other
+/// errors, such as a refused request, because only a mismatch says something about behaviour.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mismatch(String);
+
+impl Mismatch {
+    /// A mismatch that says what was expected and what was seen.
+    pub fn new(message: impl Display) -> Self {
+        Self(message.to_string())
+    }
+
+    /// `Ok` if `holds`, and otherwise a mismatch with this message.
+    pub fn unless(holds: bool, message: impl Display) -> Result<(), Self> {
+        if holds { Ok(()) } else { Err(Self::new(message)) }
+    }
+
+    /// Says which object the mismatch is about.
+    #[must_use]
+    pub fn of(self, subject: impl Display) -> Self {
+        Self(format!("{subject}: {}", self.0))
+    }
+}
+
+impl Display for Mismatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Mismatch {}
+
+/// Checks that `actual` holds everything in `pattern`. The rules are on `conditions::has`.
+pub(crate) fn matches(pattern: &Value, actual: &Value) -> Result<(), Mismatch> {
+    let differences = differences("", pattern, actual);
+    Mismatch::unless(differences.is_empty(), differences.join("; "))
+}
+
+fn differences(path: &str, pattern: &Value, actual: &Value) -> Vec<String> {
+    match (pattern, actual) {
+        (Value::Object(fields), Value::Object(_) | Value::Null) if !fields.is_empty() => fields
+            .iter()
+            .flat_map(|(key, field)| differences(&format!("{path}.{key}"), field, &actual[key]))
+            .collect(),
+        (Value::Object(_), Value::Object(_)) => Vec::new(),
+        (Value::Array(wanted), Value::Array(items)) if !wanted.is_empty() && !items.is_empty() => {
+            let closest = |wanted| {
+                let each = items.iter().enumerate();
+                each.map(|(index, item)| differences(&format!("{path}[{index}]"), wanted, item))
+                    .min_by_key(Vec::len)
+            };
+            wanted.iter().filter_map(closest).flatten().collect()
+        }
+        // The server leaves empty lists out.
+        (Value::Array(wanted), Value::Null) if wanted.is_empty() => Vec::new(),
+        _ if pattern == actual => Vec::new(),
+        _ => {
+            let path = path.trim_start_matches('.');
+            vec![format!("{path}: expected {}, saw {}", shown(pattern), shown(actual))]
+        }
+    }
+}
+
+fn shown(value: &Value) -> String {
+    if value.is_null() { "nothing".to_owned() } else { value.to_string() }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_mismatch_gives_the_path_and_both_values() {
+        let pod = json!({"spec": {"dns": "A", "ports": [{"n": "a", "p": 1}, {"n": "b", "p": 2}]}});
+        let check = |pattern| matches(&pattern, &pod).map_err(|mismatch| mismatch.to_string());
+        assert_eq!(check(json!({"spec": {"ports": [{"p": 2}], "host": null, "none": []}})), Ok(()));
+        for (pattern, message) in [
+            (json!({"spec": {"dns": "B"}}), r#"spec.dns: expected "B", saw "A""#),
+            (json!({"spec": {"dns": null}}), r#"spec.dns: expected nothing, saw "A""#),
+            (json!({"status": {"ok": true}}), "status.ok: expected true, saw nothing"),
+            (json!({"status": {}}), "status: expected {}, saw nothing"),
+            (json!({"spec": {"ports": [{"n": "b", "p": 3}]}}), "spec.ports[1].p: expected 3, saw 2"),
+        ] {
+            assert_eq!(check(pattern).unwrap_err(), message);
+        }
+        assert!(check(json!({"spec": {"ports": []}})).is_err());
+    }
+}

@@ -1,0 +1,120 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::Value;
+
+use super::read_text;
+
+/// The documents of a YAML or JSON text, without the empty ones.
+pub(crate) fn documents(text: &str) -> Result<Vec<Value>> {
+    let options = serde_saphyr::options! {
+        // kubectl reads YAML 1.1, where `defaultMode: 0644` is octal.
+        legacy_octal_numbers: true,
+        budget: serde_saphyr::budget! { max_depth: 128, max_documents: 10_000, max_nodes: 1_000_000 },
+    };
+    let documents: Vec<Value> =
+        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| anyhow!("{error}"))?;
+    Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
+}
+
+/// The Kubernetes objects in a text, with lists spread out. There is at least one.
+pub(crate) fn objects(text: &str) -> Result<Vec<Value>> {
+    let objects = objects_or_none(text)?;
+    ensure!(!objects.is_empty(), "it holds no Kubernetes object");
+    Ok(objects)
+}
+
+/// The objects in a file, or in the YAML and JSON files of a folder in name order.
+pub(crate) fn read_objects(path: &Path) -> Result<Vec<Value>> {
+    let files = if path.is_dir() { manifests_in(path)? } else { vec![path.to_owned()] };
+    let mut objects = Vec::new();
+    for file in files {
+        let found = objects_or_none(&read_text(&file)?);
+        objects.extend(found.with_context(|| format!("in {}", file.display()))?);
+    }
+    ensure!(!objects.is_empty(), "{} holds no Kubernetes object", path.display());
+    Ok(objects)
+}
+
+/// `Kind name`, for messages.
+pub(crate) fn describe(object: &Value) -> String {
+    let name = object["metadata"]["name"].as_str().or(object["metadata"]["generateName"].as_str());
+    format!("{} {}", object["kind"].as_str().unwrap_or("object"), name.unwrap_or("without a name"))
+}
+
+fn manifests_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in folder.read_dir().with_context(|| format!("cannot read {}", folder.display()))? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|end| end == "yaml" || end == "yml" || end == "json") {
+            files.push(path);
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+fn objects_or_none(text: &str) -> Result<Vec<Value>> {
+    let mut objects = Vec::new();
+    for (index, document) in documents(text)?.into_iter().enumerate() {
+        spread(document, &mut objects).with_context(|| format!("document {}", index + 1))?;
+    }
+    Ok(objects)
+}
+
+fn spread(mut document: Value, objects: &mut Vec<Value>) -> Result<()> {
+    for key in ["apiVersion", "kind"] {
+        ensure!(document[key].is_string(), "`{key}` is missing; every Kubernetes object needs it");
+    }
+    let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
+    if let Some(items) = document.get_mut("items").and_then(Value::as_array_mut).filter(|_| is_list) {
+        return items.drain(..).try_for_each(|item| spread(item, objects));
+    }
+    let metadata = &document["metadata"];
+    ensure!(
+        metadata["name"].is_string() || metadata["generateName"].is_string(),
+        "the {} needs `metadata.name`, as text",
+        document["kind"]
+    );
+    objects.push(document);
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const POD: &str = "apiVersion: v1\nkind: Pod\nmetadata: {name: a}\n";
+
+    #[test]
+    fn scalars_mean_what_they_mean_to_kubectl() {
+        let text = "base: &b {mode: 0644}\nuse: {<<: *b, net: yes, word: 'yes'}\ntext: |\n  a\n  ---\n  b\n";
+        let document = &documents(text).unwrap()[0];
+        assert_eq!(document["use"], json!({"mode": 420, "net": true, "word": "yes"}));
+        assert_eq!(document["text"], "a\n---\nb\n");
+    }
+
+    #[test]
+    fn empty_documents_vanish_and_lists_spread() {
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}});
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": [pod, pod]});
+        let text = format!("---\n# nothing\n---\n{POD}---\n---\n{list}\n");
+        assert_eq!(objects(&text).unwrap(), [pod.clone(), pod.clone(), pod]);
+    }
+
+    #[test]
+    fn bad_manifests_name_the_cause() {
+        for (text, cause) in [
+            ("# nothing\n".to_owned(), "no Kubernetes object"),
+            (format!("{POD}---\nkind: Pod\n"), "document 2: `apiVersion` is missing"),
+            (format!("{POD}kind: Pod\n"), "line 4"),
+            ("apiVersion: v1\nkind: Pod\n".to_owned(), "metadata.name"),
+            ("just text".to_owned(), "`apiVersion` is missing"),
+        ] {
+            let error = format!("{:#}", objects(&text).unwrap_err());
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}

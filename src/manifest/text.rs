@@ -1,0 +1,63 @@
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+const MAX_FILE_BYTES: u64 = 32 << 20;
+
+/// Reads a user's file: UTF-8, or UTF-16 with a byte-order mark as PowerShell writes it.
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    let read = || {
+        ensure!(path.metadata()?.len() <= MAX_FILE_BYTES, "it is larger than 32 MiB; split it");
+        let text = decode(std::fs::read(path)?).context("it is not UTF-8; save it as UTF-8")?;
+        Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn decode(bytes: Vec<u8>) -> Option<String> {
+    let unit = match bytes[..] {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => return String::from_utf8(bytes).ok(),
+    };
+    let (pairs, []) = bytes.as_chunks() else { return None };
+    char::decode_utf16(pairs.iter().copied().map(unit)).map(Result::ok).collect()
+}
+
+/// Up to `count` of `names`, those most like `typed` first.
+pub(crate) fn nearest<'a>(
+    typed: &str,
+    names: impl IntoIterator<Item = &'a str>,
+    count: usize,
+) -> Vec<&'a str> {
+    let typed = typed.to_lowercase();
+    let likeness = |name: &str| {
+        let name = name.to_lowercase();
+        let parts = name.split("::").chain([name.as_str()]);
+        parts.map(|part| strsim::jaro_winkler(&typed, part)).fold(0.0, f64::max)
+    };
+    let mut scored: Vec<_> = names.into_iter().map(|name| (likeness(name), name)).collect();
+    scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+    scored.into_iter().take(count).map(|(_, name)| name).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn marks_and_line_ends_do_not_change_the_text() {
+        let saved = "\u{feff}a: é\r\nb: 1\r\n";
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for bytes in [
+            saved.as_bytes().to_vec(),
+            saved.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            saved.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        ] {
+            std::fs::write(&file, bytes).unwrap();
+            assert_eq!(read_text(file.path()).unwrap(), "a: é\nb: 1\n");
+        }
+        std::fs::write(&file, b"a: \xe9\n").unwrap();
+        assert!(format!("{:#}", read_text(file.path()).unwrap_err()).contains("save it as UTF-8"));
+    }
+}

@@ -1,0 +1,137 @@
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::LabelSelector};
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, ListParams, LogParams},
+    core::Selector,
+};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    api::{Patience, Server, Wait, WaitAll, conditions::rolled_out},
+    manifest::Mismatch,
+};
+
+pub(super) fn is_workload(object: &Value) -> bool {
+    object["apiVersion"] == "apps/v1"
+        && matches!(object["kind"].as_str(), Some("Deployment" | "StatefulSet" | "DaemonSet"))
+}
+
+/// A Deployment, StatefulSet or DaemonSet from the operator's manifests.
+pub(super) struct Workload {
+    kind: String,
+    name: String,
+    namespace: String,
+    labels: String,
+}
+
+impl Workload {
+    pub fn of(object: &Value, namespace: &str) -> Option<Self> {
+        let selector =
+            LabelSelector::deserialize(&object["spec"]["selector"]).ok().filter(|_| is_workload(object))?;
+        Some(Self {
+            kind: object["kind"].as_str()?.to_owned(),
+            name: object["metadata"]["name"].as_str()?.to_owned(),
+            namespace: object["metadata"]["namespace"].as_str().unwrap_or(namespace).to_owned(),
+            labels: Selector::try_from(selector).ok()?.to_string(),
+        })
+    }
+
+    /// Waits for the rollout, and ends early if a new pod will evidently never be ready.
+    pub async fn ready(&self, server: &Server, patience: &Patience) -> Result<()> {
+        let api = server.api_of("apps/v1", &self.kind, &self.namespace, Duration::ZERO).await?;
+        let template = api.get(&self.name).await?.data["spec"]["template"].take();
+        let rollout = Wait::new(api, &self.kind, &self.name, patience.clone()).until(rolled_out());
+        let stuck = |pods: &[Pod]| pods.iter().filter(|pod| is_from(&template, pod)).find_map(why_stuck);
+        let any_stuck = |pods: &[Pod]| Mismatch::unless(stuck(pods).is_some(), "none is stuck");
+        let settled = |pods: &[Pod]| {
+            let is_leaving = pods.iter().any(|pod| pod.metadata.deletion_timestamp.is_some());
+            Mismatch::unless(!is_leaving, "an old pod is still there")
+        };
+        tokio::select! {
+            done = rollout => done?,
+            Ok(pods) = self.wait_for_pods(server, patience).until(any_stuck) => bail!("{}", stuck(&pods).unwrap_or_default()),
+        };
+        // An old build that is still terminating could act on the first case.
+        if !self.pods(server).await?.is_empty() {
+            self.wait_for_pods(server, patience).until(settled).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn kill_pods(&self, server: &Server, patience: &Patience) -> Result<()> {
+        let (api, pods) = (self.pod_api(server), self.pods(server).await?);
+        ensure!(!pods.is_empty(), "{} {} has no pod", self.kind, self.name);
+        for pod in &pods {
+            // With 0 the object would vanish while its process still runs.
+            api.delete(&pod.name_any(), &DeleteParams::default().grace_period(1)).await?;
+        }
+        for pod in &pods {
+            let is_dead = |now: &Pod| {
+                let mut containers =
+                    now.status.iter().flat_map(|status| &status.container_statuses).flatten();
+                let runs = containers
+                    .any(|container| container.state.as_ref().is_some_and(|state| state.running.is_some()));
+                Mismatch::unless(now.uid() != pod.uid() || !runs, "it still runs")
+            };
+            Wait::new(api.clone(), "Pod", &pod.name_any(), patience.clone()).until_absent(is_dead).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn log_tail(&self, server: &Server) -> Result<String> {
+        let mut text = String::new();
+        for pod in self.pods(server).await? {
+            for container in &pod.spec.as_ref().context("the pod has no spec")?.containers {
+                let container = Some(container.name.clone());
+                let params = LogParams {
+                    container,
+                    tail_lines: Some(10),
+                    limit_bytes: Some(16 << 10),
+                    ..LogParams::default()
+                };
+                text += &self.pod_api(server).logs(&pod.name_any(), &params).await.unwrap_or_default();
+            }
+        }
+        Ok(text)
+    }
+
+    fn pod_api(&self, server: &Server) -> Api<Pod> {
+        Api::namespaced(server.client.clone(), &self.namespace)
+    }
+
+    async fn pods(&self, server: &Server) -> Result<Vec<Pod>> {
+        Ok(self.pod_api(server).list(&ListParams::default().labels(&self.labels)).await?.items)
+    }
+
+    fn wait_for_pods(&self, server: &Server, patience: &Patience) -> WaitAll<Pod> {
+        WaitAll::new(self.pod_api(server), "Pod", &self.labels, patience.clone())
+    }
+}
+
+/// On a kept cluster, the last run's broken pod is still there while its mended successor starts.
+fn is_from(template: &Value, pod: &Pod) -> bool {
+    let pattern = serde_json::json!({
+        "metadata": {"annotations": template["metadata"]["annotations"].as_object().cloned().unwrap_or_default()},
+        "spec": {"containers": template["spec"]["containers"]},
+    });
+    let mut pod = pod.clone();
+    pod.metadata.annotations.get_or_insert_default();
+    serde_json::to_value(pod).is_ok_and(|pod| crate::manifest::matches(&pattern, &pod).is_ok())
+}
+
+fn why_stuck(pod: &Pod) -> Option<String> {
+    let status = pod.status.as_ref()?;
+    status.init_container_statuses.iter().chain(&status.container_statuses).flatten().find_map(|container| {
+        let waiting = container.state.as_ref()?.waiting.as_ref()?;
+        let reason = waiting.reason.as_deref()?;
+        let is_stuck = matches!(reason, "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName")
+            || (reason == "CrashLoopBackOff" && container.restart_count >= 2);
+        is_stuck.then(|| {
+            format!("Pod {}: {reason}: {}", pod.name_any(), waiting.message.as_deref().unwrap_or_default())
+        })
+    })
+}

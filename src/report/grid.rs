@@ -1,0 +1,104 @@
+//! The grid of cases by versions.
+
+use std::fmt::Write;
+
+use crate::event::{CaseResult, RunResult};
+
+pub(super) fn plain(runs: &[RunResult]) -> String {
+    let rows = rows(runs);
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..=runs.len()).map(width).collect();
+    let mut text = String::new();
+    for row in &rows {
+        let cells: Vec<_> = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        let _ = writeln!(text, "{}", cells.join("  ").trim_end());
+    }
+    notes(runs).fold(text, |text, note| format!("{text}{note}\n"))
+}
+
+pub(super) fn markdown(runs: &[RunResult]) -> String {
+    let mut text = String::new();
+    for (index, row) in rows(runs).iter().enumerate() {
+        let cells: Vec<_> = row.iter().map(|cell| escaped(cell)).collect();
+        let _ = writeln!(text, "| {} |", cells.join(" | "));
+        if index == 0 {
+            let _ = writeln!(text, "{}|", "|---".repeat(row.len()));
+        }
+    }
+    notes(runs).fold(text, |text, note| format!("{text}\n{}\n", escaped(&note)))
+}
+
+fn rows(runs: &[RunResult]) -> Vec<Vec<String>> {
+    let mut names: Vec<_> = runs.iter().flat_map(|run| &run.cases).map(|case| case.name.as_str()).collect();
+    names.sort_unstable();
+    names.dedup();
+    let header = std::iter::once("case".to_owned()).chain(runs.iter().map(RunResult::title)).collect();
+    let row = |name: &str| {
+        let cells = runs.iter().map(|run| run.cases.iter().find(|case| case.name == name).map_or("-", cell));
+        std::iter::once(name).chain(cells).map(str::to_owned).collect()
+    };
+    std::iter::once(header).chain(names.into_iter().map(row)).collect()
+}
+
+fn cell(case: &CaseResult) -> &'static str {
+    if case.audited == Some(false) { "skipped (not audited)" } else { case.outcome.name() }
+}
+
+fn notes(runs: &[RunResult]) -> impl Iterator<Item = String> {
+    runs.iter().filter_map(|run| match &run.error {
+        Some(error) => {
+            Some(format!("ERROR on {}: {}", run.title(), error.lines().next().unwrap_or_default()))
+        }
+        None => run
+            .skipped_everything()
+            .then(|| format!("NOTHING RAN on {}: every selected case was skipped", run.title())),
+    })
+}
+
+/// Underscores inside words mean nothing to Markdown, and case names are full of them.
+fn escaped(text: &str) -> String {
+    let escape = |c: char| if "\\`*[]<>|&~".contains(c) { format!("\\{c}") } else { c.to_string() };
+    text.replace('\n', " ").chars().map(escape).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::Outcome;
+
+    fn runs() -> [RunResult; 2] {
+        let run = |version: &str, cases| RunResult {
+            provider: "bare".into(),
+            requested_version: Some(version.into()),
+            cases,
+            ..RunResult::default()
+        };
+        let case = |name, outcome| CaseResult::new(name, outcome, None);
+        let mut failed = run("1.99", vec![case("s::a", Outcome::Failed)]);
+        failed.add_error("no <such> | version\nmore");
+        [run("1.15.0", vec![case("s::b", Outcome::GateConfirmed), case("s::a", Outcome::Passed)]), failed]
+    }
+
+    #[test]
+    fn the_grid_has_a_row_for_each_case_and_a_column_for_each_version() {
+        let expected = "\
+case  bare 1.15.0     bare 1.99
+s::a  passed          failed
+s::b  gate_confirmed  -
+ERROR on bare 1.99: no <such> | version
+";
+        assert_eq!(plain(&runs()), expected);
+    }
+
+    #[test]
+    fn markdown_keeps_text_as_text() {
+        let expected = r"| case | bare 1.15.0 | bare 1.99 |
+|---|---|---|
+| s::a | passed | failed |
+| s::b | gate_confirmed | - |
+
+ERROR on bare 1.99: no \<such\> \| version
+";
+        assert_eq!(markdown(&runs()), expected);
+    }
+}

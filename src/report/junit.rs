@@ -1,0 +1,68 @@
+use std::time::Duration;
+
+use anyhow::Result;
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+
+use crate::event::{CaseResult, Outcome, RunResult};
+
+/// One `testsuite` for each cluster.
+pub(super) fn render(runs: &[RunResult]) -> Result<String> {
+    let mut report = Report::new("kind-e2e");
+    report.set_time(duration(runs.iter().map(|run| run.seconds).sum()));
+    for run in runs {
+        let mut suite = TestSuite::new(run.title());
+        suite.set_time(duration(run.seconds)).add_property(("provider", run.provider.as_str()));
+        suite.add_properties(run.server_version.as_deref().map(|version| ("server_version", version)));
+        if let Some(error) = &run.error {
+            let mut case = TestCase::new(
+                "set-up and teardown",
+                explained(TestCaseStatus::non_success(NonSuccessKind::Error), error),
+            );
+            case.set_classname(run.title());
+            suite.add_test_case(case);
+        }
+        suite.add_test_cases(run.cases.iter().map(|case| test_case(run, case)));
+        report.add_test_suite(suite);
+    }
+    Ok(report.to_string()?)
+}
+
+fn test_case(run: &RunResult, result: &CaseResult) -> TestCase {
+    let status = match result.outcome {
+        Outcome::Passed | Outcome::GateConfirmed => TestCaseStatus::success(),
+        Outcome::Failed | Outcome::GateStale => TestCaseStatus::non_success(NonSuccessKind::Failure),
+        Outcome::Skipped => TestCaseStatus::skipped(),
+    };
+    let mut case =
+        TestCase::new(&result.name, explained(status, result.reason.as_deref().unwrap_or_default()));
+    // CI systems tell cases apart by class and name, so the class carries the version.
+    case.set_classname(run.title()).set_time(duration(result.seconds));
+    if !result.output.is_empty() {
+        case.set_system_out(&result.output);
+    }
+    case
+}
+
+fn explained(mut status: TestCaseStatus, reason: &str) -> TestCaseStatus {
+    status.set_message(reason.lines().next().unwrap_or_default()).set_description(reason);
+    status
+}
+
+fn duration(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_users_text_stays_text() {
+        let reason = "\u{1b}[31mred\u{1b}[0m \0 ]]> <script>";
+        let mut case = CaseResult::new("a::b", Outcome::Failed, Some(reason.to_owned()));
+        case.output = reason.to_owned();
+        let xml = render(&[RunResult { cases: vec![case], ..RunResult::default() }]).unwrap();
+        assert!(xml.contains(r#"failures="1""#) && xml.contains("red  ]]&gt; &lt;script&gt;"), "{xml}");
+        assert!(!xml.contains(['\0', '\u{1b}']) && !xml.contains("<script>"), "{xml}");
+    }
+}

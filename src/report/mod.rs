@@ -1,0 +1,120 @@
+//! Results, as files and as a grid.
+
+mod grid;
+mod junit;
+mod merge;
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use merge::merge;
+
+use crate::{config::Shard, event::RunResult};
+
+const FORMAT: u32 = 1;
+
+/// report.json. Fields may be added, with a default, and never changed.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Report {
+    format: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<ShardOf>,
+    pub runs: Vec<RunResult>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ShardOf {
+    #[serde(flatten)]
+    pub shard: Shard,
+    /// Stands for the whole selection, so that only shards of the same one are merged.
+    pub selection: String,
+}
+
+impl Report {
+    pub fn new(shard: Option<ShardOf>, runs: Vec<RunResult>) -> Self {
+        Self { format: FORMAT, shard, runs }
+    }
+
+    pub fn read(dir: &Path) -> Result<Self> {
+        let path = dir.join("report.json");
+        let text = fs::read_to_string(&path)
+            .with_context(|| format!("cannot read {}; name the artifacts folder of a run", path.display()))?;
+        let invalid = || format!("{} is not a report of kind-e2e", path.display());
+        let value: serde_json::Value =
+            serde_json::from_str(text.trim_start_matches('\u{feff}')).with_context(invalid)?;
+        let format = value["format"].as_u64().with_context(invalid)?;
+        ensure!(
+            format == u64::from(FORMAT),
+            "{} has format {format}, and this kind-e2e reads format {FORMAT}; upgrade kind-e2e",
+            path.display()
+        );
+        let report: Self = serde_json::from_value(value).with_context(invalid)?;
+        ensure!(!report.runs.is_empty(), "{} holds no run", path.display());
+        Ok(report)
+    }
+
+    /// Writes report.json, junit.xml and summary.md. Each replaces the earlier file in one step.
+    pub fn write(&self, dir: &Path) -> Result<()> {
+        let write = || {
+            fs::create_dir_all(dir)?;
+            for (name, text) in [
+                ("report.json", serde_json::to_string_pretty(self)? + "\n"),
+                ("junit.xml", junit::render(&self.runs)?),
+                ("summary.md", grid::markdown(&self.runs)),
+            ] {
+                let draft = dir.join(format!(".{name}.{}", std::process::id()));
+                fs::write(&draft, text)?;
+                fs::rename(draft, dir.join(name))?;
+            }
+            anyhow::Ok(())
+        };
+        write().with_context(|| {
+            format!("cannot write the reports into {}; pick another folder with --artifacts", dir.display())
+        })
+    }
+
+    pub fn grid(&self) -> String {
+        grid::plain(&self.runs)
+    }
+
+    pub fn has_error(&self) -> bool {
+        self.runs.iter().any(|run| run.error.is_some())
+    }
+
+    pub fn has_failure(&self) -> bool {
+        self.runs.iter().flat_map(|run| &run.cases).any(|case| case.outcome.fails_the_run())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<Report> {
+        let dir = tempfile::tempdir()?;
+        fs::write(dir.path().join("report.json"), text)?;
+        Report::read(dir.path())
+    }
+
+    #[test]
+    fn the_smallest_format_1_report_opens() {
+        let report = read(
+            r#"{"format": 1, "runs": [{"provider": "kind", "server_version": "v1.34.3", "cases": [
+                {"name": "a::b", "outcome": "gate_stale", "reason": null, "seconds": 4.2}]}]}"#,
+        );
+        assert!(report.unwrap().has_failure());
+    }
+
+    #[test]
+    fn other_files_are_refused() {
+        for (text, cause) in [
+            (r#"{"format": 2}"#, "upgrade"),
+            ("[]", "not a report"),
+            (r#"{"format": 1, "runs": []}"#, "no run"),
+        ] {
+            assert!(read(text).unwrap_err().to_string().contains(cause));
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! libtest's output. libtest-mimic cannot cancel or order, so each trial only awaits its outcome.
+
+use std::sync::mpsc::{self, Sender};
+
+use libtest_mimic::{Arguments, Completion, Failed, FormatSetting, Trial};
+use tokio::task::JoinHandle;
+
+use super::plan::Plan;
+use crate::{
+    case::Verdict,
+    config::Selection,
+    event::{CaseResult, Outcome, last_lines},
+};
+
+/// A trial blocks a thread until its case ends. With more cases, some results print a little late.
+const MAX_PRINTING_THREADS: usize = 64;
+
+pub(super) fn is_json(selection: &Selection) -> bool {
+    selection.format == Some(FormatSetting::Json)
+}
+
+pub(super) fn list(plan: &Plan, selection: &Selection) {
+    let trials = plan.cases.iter().map(|case| Trial::test(&case.name, || Err("listed only".into())));
+    let _ = libtest_mimic::run(&Arguments { list: true, ..arguments(selection) }, trials.collect());
+}
+
+/// Starts printing. Each case of the plan is to get its result through its own sender.
+pub(super) fn start(
+    plan: &Plan,
+    verdicts: &[Verdict],
+    selection: &Selection,
+) -> (Vec<Sender<CaseResult>>, JoinHandle<()>) {
+    let (mut senders, mut trials) = (Vec::new(), Vec::new());
+    for (case, verdict) in plan.cases.iter().zip(verdicts) {
+        let (sender, receiver) = mpsc::channel();
+        let trial = Trial::ignorable_test(&case.name, move || completion(receiver.recv()?));
+        trials.push(if matches!(verdict, Verdict::Audit(_)) { trial.with_kind("audit") } else { trial });
+        senders.push(sender);
+    }
+    // These never run. They are here to be counted as filtered out.
+    trials.extend(plan.filtered_out.iter().map(|name| Trial::test(name, || Err("filtered out".into()))));
+
+    let is_serial = selection.test_threads.is_some_and(|threads| threads.get() == 1);
+    let threads = if is_serial { 1 } else { plan.cases.len().clamp(2, MAX_PRINTING_THREADS) };
+    let arguments = Arguments {
+        test_threads: Some(threads),
+        exact: true,
+        skip: plan.filtered_out.clone(),
+        ..arguments(selection)
+    };
+    (senders, tokio::task::spawn_blocking(move || drop(libtest_mimic::run(&arguments, trials))))
+}
+
+fn arguments(selection: &Selection) -> Arguments {
+    Arguments {
+        format: selection.format,
+        quiet: selection.quiet,
+        color: selection.color,
+        ..Arguments::default()
+    }
+}
+
+fn completion(result: CaseResult) -> Result<Completion, Failed> {
+    let reason = result.reason.unwrap_or_default();
+    match result.outcome {
+        Outcome::Passed | Outcome::GateConfirmed => Ok(Completion::Completed),
+        Outcome::Skipped => Ok(Completion::ignored_with(reason)),
+        Outcome::GateStale => Err(format!("gate_stale: {reason}").into()),
+        Outcome::Failed => Err(format!("{reason}\n\n{}", last_lines(&result.output, 40)).trim_end().into()),
+    }
+}

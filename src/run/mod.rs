@@ -1,0 +1,87 @@
+//! A whole run: the plan, each version in turn, and the reports.
+
+mod attempt;
+mod console;
+mod exit;
+mod on_cluster;
+mod plan;
+mod schedule;
+mod signals;
+
+use std::io::Write;
+
+use anyhow::{Result, ensure};
+
+pub(crate) use exit::Exit;
+
+use self::{plan::Plan, signals::Interrupt};
+use crate::{
+    case::Suite,
+    config::{RunArgs, Settings},
+    event::progress,
+    report::Report,
+};
+
+pub(crate) fn run(args: RunArgs, suites: Vec<Suite>) -> Exit {
+    let (settings, plan) = match validate(args, suites) {
+        Ok(valid) => valid,
+        Err(error) => return Exit::BadInput.because(&error),
+    };
+    if settings.selection.list {
+        console::list(&plan, &settings.selection);
+        return Exit::Success;
+    }
+    attempt::capture_panics();
+    block_on(run_everywhere(&settings, &plan))
+}
+
+/// Runs `work` on a new runtime. Its error is the environment's.
+pub(crate) fn block_on(work: impl Future<Output = Result<Exit>>) -> Exit {
+    // Spare threads, so that one case that blocks its thread does not stop the deadlines.
+    let threads = std::thread::available_parallelism().map_or(4, |cores| cores.get().clamp(4, 16));
+    let ended = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build().map(
+        |runtime| {
+            let ended = runtime.block_on(work);
+            runtime.shutdown_background();
+            ended
+        },
+    );
+    ended.map_err(Into::into).flatten().unwrap_or_else(|error| Exit::Environment.because(&error))
+}
+
+fn validate(args: RunArgs, suites: Vec<Suite>) -> Result<(Settings, Plan)> {
+    ensure!(
+        args.selection.list || std::env::var_os("NEXTEST_EXECUTION_MODE").is_none(),
+        "cargo-nextest would start a cluster for each case and show skips as passes; run `cargo test --test e2e`"
+    );
+    let settings = Settings::load(args)?;
+    let plan = Plan::new(suites, &settings.project, &settings.selection)?;
+    Ok((settings, plan))
+}
+
+async fn run_everywhere(settings: &Settings, plan: &Plan) -> Result<Exit> {
+    let interrupt = Interrupt::listen()?;
+    // Written first, so that a run that is killed leaves no earlier green report behind.
+    let unfinished = settings.targets.iter().map(|target| on_cluster::unfinished(target, plan));
+    let mut report = Report::new(plan.shard.clone(), unfinished.collect());
+    report.write(&settings.artifacts)?;
+
+    for (index, target) in settings.targets.iter().enumerate() {
+        if interrupt.signal().is_some() {
+            break;
+        }
+        report.runs[index] = on_cluster::run(target, settings, plan, &interrupt).await;
+        report.write(&settings.artifacts)?;
+    }
+
+    if report.runs.len() > 1 || settings.audit_gates {
+        let grid = format!("\n{}", report.grid());
+        if console::is_json(&settings.selection) {
+            progress::note(grid);
+        } else {
+            let _ = writeln!(std::io::stdout(), "{grid}");
+        }
+    }
+    progress::note(format_args!("Reports are in {}", settings.artifacts.display()));
+    Ok(interrupt.signal().map_or_else(|| Exit::of(&report, settings.fail_if_all_skipped), Exit::Signal))
+}

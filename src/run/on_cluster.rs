@@ -1,0 +1,212 @@
+//! The plan on one cluster: provision, gates, operator, set-ups, cases, and all of it undone.
+
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{Arc, Mutex},
+    time::Instant,
+};
+
+use anyhow::{Context as _, Result, anyhow};
+use futures::FutureExt;
+
+use super::{
+    attempt, console,
+    plan::{Fixture, Plan},
+    schedule,
+    signals::Interrupt,
+};
+use crate::{
+    case::{Case, Context, Facts, Stage, Verdict},
+    cluster::Lease,
+    config::{Provider, Settings, Target},
+    event::{CaseLog, CaseResult, Outcome, RunResult, progress},
+    tools::PINS,
+};
+
+const DEFAULT_THREADS: usize = 8;
+
+/// The result of a run that has not ended, or never began.
+pub(super) fn unfinished(target: &Target, plan: &Plan) -> RunResult {
+    let has_version = match target {
+        Target::Kind { shape, .. } => !shape.has_images,
+        other => other.provider() == Provider::Bare,
+    };
+    let not_run = |case: &Arc<Case>| {
+        CaseResult::new(&case.name, Outcome::Failed, Some("not run: see the run's error".to_owned()))
+    };
+    RunResult {
+        provider: target.provider().name().to_owned(),
+        requested_version: has_version
+            .then(|| target.version().unwrap_or(PINS.default_kubernetes).to_string()),
+        error: Some("the run did not finish".to_owned()),
+        cases: plan.cases.iter().map(not_run).collect(),
+        ..RunResult::default()
+    }
+}
+
+pub(super) async fn run(
+    target: &Target,
+    settings: &Settings,
+    plan: &Plan,
+    interrupt: &Interrupt,
+) -> RunResult {
+    let started = Instant::now();
+    let result = RunResult { error: None, ..unfinished(target, plan) };
+    let mut run = Run { settings, plan, interrupt, result };
+    let mut lease = Lease::new(settings.project.dir());
+
+    let ended = AssertUnwindSafe(run.provision_and_test(target, &mut lease)).catch_unwind().await;
+    run.record(ended.unwrap_or_else(|_| Err(anyhow!("the runner panicked; please report it"))));
+    run.record(lease.release(settings.keep).await);
+    if let Some(number) = interrupt.signal().filter(|_| run.result.error.is_none()) {
+        run.result.add_error(format_args!("interrupted by signal {number}"));
+    }
+    if run.result.skipped_everything() {
+        progress::note(format_args!(
+            "WARNING: NOTHING RAN on {}: every selected case was skipped.",
+            run.result.title()
+        ));
+    }
+    RunResult { seconds: started.elapsed().as_secs_f64(), ..run.result }
+}
+
+struct Run<'a> {
+    settings: &'a Settings,
+    plan: &'a Plan,
+    interrupt: &'a Interrupt,
+    result: RunResult,
+}
+
+impl Run<'_> {
+    async fn provision_and_test(&mut self, target: &Target, lease: &mut Lease) -> Result<()> {
+        let Self { settings, plan, interrupt, .. } = *self;
+        // An empty shard, or slow cases alone, need no cluster.
+        if let Some(verdicts) =
+            plan.cases.iter().map(|case| self.slow_verdict(case)).collect::<Option<Vec<_>>>()
+        {
+            self.run_cases(None, &verdicts).await;
+            return Ok(());
+        }
+
+        let cluster = interrupt.guard(lease.start(target, settings.targets.len() == 1)).await?;
+        self.result.server_version = Some(cluster.server.version.to_string());
+        let gates: Vec<_> = plan.cases.iter().map(|case| &case.gates).collect();
+        let facts = interrupt.guard(Facts::gather(&cluster, settings, &gates)).await?;
+        let verdict =
+            |case: &Arc<Case>| self.slow_verdict(case).unwrap_or_else(|| case.gates.verdict(&facts));
+        let verdicts: Vec<_> = plan.cases.iter().map(verdict).collect();
+        let will_run =
+            plan.cases.iter().zip(&verdicts).filter(|(_, verdict)| !matches!(verdict, Verdict::Skip { .. }));
+        let will_run: Vec<_> = will_run.map(|(case, _)| case).collect();
+
+        let stage = Arc::new(Stage::new(cluster, settings, will_run.iter().any(|case| case.gates.operator)));
+        let is_used = |fixture: &&Fixture| {
+            will_run.iter().any(|case| case.name.split("::").next() == Some(&fixture.suite))
+        };
+        let mut opened = Vec::new();
+        let prepared = self.prepare(&stage, plan.fixtures.iter().filter(is_used), &mut opened).await;
+        if prepared.is_ok() {
+            self.run_cases(Some(&stage), &verdicts).await;
+        }
+        self.record(prepared);
+        for (fixture, cx, log) in opened.into_iter().rev() {
+            self.tear_down(fixture, &cx, &log).await;
+        }
+        match &stage.operator {
+            Some(operator) => {
+                interrupt.bound(operator.remove(stage.cluster.provider == Provider::Existing)).await?
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn slow_verdict(&self, case: &Case) -> Option<Verdict> {
+        let selection = &self.settings.selection;
+        let skip = Verdict::Skip { reason: "slow; --include-ignored runs it".to_owned(), unaudited: false };
+        (case.slow && !selection.ignored && !selection.include_ignored).then_some(skip)
+    }
+
+    /// Deploys the operator and runs the set-ups. `opened` gets those that need a teardown.
+    async fn prepare<'f>(
+        &self,
+        stage: &Arc<Stage>,
+        fixtures: impl Iterator<Item = &'f Fixture>,
+        opened: &mut Vec<(&'f Fixture, Context, CaseLog)>,
+    ) -> Result<()> {
+        if let (Some(operator), Some(table)) = (&stage.operator, &self.settings.operator) {
+            self.interrupt.guard(operator.deploy(table, &stage.cluster, stage.project.dir())).await?;
+        }
+        for fixture in fixtures {
+            let log = CaseLog::new(stage.echo.then_some(&fixture.suite));
+            let cx = self.interrupt.bound(Context::open(stage, &fixture.suite, &log)).await??;
+            opened.push((fixture, cx.clone(), log.clone()));
+            if let Some(set_up) = &fixture.set_up {
+                let work = self.interrupt.guard(attempt::run_body(set_up, &cx, &log, stage.case_timeout));
+                let ended = progress::step(format!("Setting up {}", fixture.suite), work).await;
+                ended.map_err(|error| {
+                    anyhow!("the set-up of {} failed: {error:#}\n{}", fixture.suite, log.text())
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn tear_down(&mut self, fixture: &Fixture, cx: &Context, log: &CaseLog) {
+        let failed = || format!("the teardown of {} failed", fixture.suite);
+        if let Some(teardown) = &fixture.teardown {
+            let ended =
+                self.interrupt.bound(attempt::run_body(teardown, cx, log, self.settings.case_timeout)).await;
+            self.record(ended.flatten().with_context(failed));
+        }
+        self.record(attempt::close(cx, log, || (), self.interrupt).await.with_context(failed));
+    }
+
+    /// Runs and prints the cases. Without a stage, every verdict is a skip.
+    async fn run_cases(&mut self, stage: Option<&Arc<Stage>>, verdicts: &[Verdict]) {
+        let (cases, selection) = (&self.plan.cases, &self.settings.selection);
+        if stage.is_some() {
+            progress::note(format_args!("Testing on {}", self.result.title()));
+        }
+        let (printers, printing) = console::start(self.plan, verdicts, selection);
+        let results = Arc::new(Mutex::new(self.result.cases.clone()));
+        let finisher = |index: usize| {
+            let (results, printer) = (results.clone(), printers[index].clone());
+            move |result: CaseResult| {
+                let _ = printer.send(result.clone());
+                results.lock().unwrap()[index] = result;
+            }
+        };
+
+        let mut chosen = Vec::new();
+        for (index, verdict) in verdicts.iter().enumerate() {
+            match verdict {
+                Verdict::Skip { reason, unaudited } => finisher(index)(CaseResult {
+                    audited: unaudited.then_some(false),
+                    ..CaseResult::new(&cases[index].name, Outcome::Skipped, Some(reason.clone()))
+                }),
+                Verdict::Run | Verdict::Audit(_) => chosen.push(index),
+            }
+        }
+        if let Some(stage) = stage {
+            let threads = selection.test_threads.map_or(DEFAULT_THREADS, Into::into);
+            let start = |index: usize, turn| {
+                let (stage, case, interrupt, finish) =
+                    (stage.clone(), cases[index].clone(), self.interrupt.clone(), finisher(index));
+                let bug = if let Verdict::Audit(bug) = &verdicts[index] { Some(bug.clone()) } else { None };
+                async move { finish(attempt::run(&stage, &case, bug.as_deref(), turn, &interrupt).await) }
+            };
+            schedule::run(cases, chosen, threads, start).await;
+        }
+        drop(printers);
+        // It fails if standard output is closed, which changes no result.
+        let _ = printing.await;
+        self.result.cases = std::mem::take(&mut results.lock().unwrap());
+    }
+
+    fn record(&mut self, step: Result<()>) {
+        if let Err(error) = step {
+            progress::note(format_args!("error: {error:#}"));
+            self.result.add_error(error);
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! From suites and filters to the list of cases to run. It has no side effects.
+
+use std::{collections::HashSet, sync::Arc};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::{
+    case::{Body, Case, Suite},
+    config::{Project, Selection},
+    manifest::nearest,
+    report::ShardOf,
+    tools::cache::fingerprint,
+};
+
+pub(super) struct Plan {
+    /// The selection, in name order. Each case has its full name.
+    pub cases: Vec<Arc<Case>>,
+    pub filtered_out: Vec<String>,
+    pub fixtures: Vec<Fixture>,
+    pub shard: Option<ShardOf>,
+}
+
+/// The set-up and the teardown of a suite that has one of them.
+pub(super) struct Fixture {
+    pub suite: String,
+    pub set_up: Option<Body>,
+    pub teardown: Option<Body>,
+}
+
+impl Plan {
+    pub fn new(suites: Vec<Suite>, project: &Project, selection: &Selection) -> Result<Self> {
+        let readers = suites.iter().filter(|suite| !suite.sources.is_empty());
+        project.check_suite_tables(&readers.map(|suite| suite.name.as_str()).collect::<Vec<_>>())?;
+
+        let (mut all, mut fixtures) = (Vec::new(), Vec::new());
+        for mut suite in suites {
+            all.extend(take_cases(&mut suite, project)?);
+            if suite.set_up.is_some() || suite.teardown.is_some() {
+                fixtures.push(Fixture { suite: suite.name, set_up: suite.set_up, teardown: suite.teardown });
+            }
+        }
+        all.sort_by(|a, b| a.name.cmp(&b.name));
+        let mut seen = HashSet::new();
+        if let Some(twice) = all.iter().find(|case| !seen.insert(&case.name)) {
+            bail!("two cases are named {}; rename one", twice.name);
+        }
+
+        let selected = select(&all, selection)?;
+        let shard = selection.shard.map(|shard| ShardOf { shard, selection: fingerprint(&selected) });
+        let is_ours = |case: &Case| {
+            selected.binary_search(&case.name).is_ok()
+                && selection.shard.is_none_or(|shard| shard.holds(&case.name))
+        };
+        let (cases, others): (Vec<_>, Vec<_>) = all.into_iter().partition(is_ours);
+        let filtered_out = others.into_iter().map(|case| case.name).collect();
+        Ok(Self { cases: cases.into_iter().map(Arc::new).collect(), filtered_out, fixtures, shard })
+    }
+}
+
+fn take_cases(suite: &mut Suite, project: &Project) -> Result<Vec<Case>> {
+    let mut cases = std::mem::take(&mut suite.cases);
+    for source in suite.sources.drain(..) {
+        cases.extend(source(&suite.name, project).with_context(|| format!("[suite.{}]", suite.name))?);
+    }
+    ensure!(!cases.is_empty(), "the suite {} has no cases; add one, or leave the suite out", suite.name);
+    for case in &mut cases {
+        for name in [&suite.name, &case.name] {
+            let is_plain =
+                !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+            ensure!(is_plain, "the name {name:?} must consist of letters, digits, `_`, `-` and `.`");
+        }
+        case.name = format!("{}::{}", suite.name, case.name);
+        if let Some(mistake) = case.mistakes.pop() {
+            return Err(mistake.context(case.name.clone()));
+        }
+    }
+    Ok(cases)
+}
+
+fn select(all: &[Case], selection: &Selection) -> Result<Vec<String>> {
+    let matches = |case: &Case, filter: &String| {
+        if selection.exact { case.name == *filter } else { case.name.contains(filter) }
+    };
+    // Each filter must count: one misspelt among several would otherwise go unnoticed.
+    if let Some(filter) =
+        selection.filters.iter().find(|filter| !all.iter().any(|case| matches(case, filter)))
+    {
+        let names = nearest(filter, all.iter().map(|case| case.name.as_str()), 3);
+        bail!("the filter {filter:?} matches no case. The nearest names:\n    {}", names.join("\n    "));
+    }
+    let selected: Vec<_> = all
+        .iter()
+        .filter(|case| {
+            selection.filters.is_empty() || selection.filters.iter().any(|filter| matches(case, filter))
+        })
+        .filter(|case| !selection.skip.iter().any(|filter| matches(case, filter)))
+        .filter(|case| case.slow || !selection.ignored)
+        .map(|case| case.name.clone())
+        .collect();
+    ensure!(
+        selection.list || !selected.is_empty(),
+        "no case is left to run; check --skip and --ignored against --list"
+    );
+    Ok(selected)
+}

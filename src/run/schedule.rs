@@ -1,0 +1,92 @@
+//! Decides when each case starts: in order, as far as threads and locks allow.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use tokio::{sync::mpsc, task::JoinSet};
+
+use crate::case::Case;
+
+/// A case's thread and locks. Dropping it frees them, which may be before the case's task ends.
+pub(super) struct Turn {
+    index: usize,
+    freed: mpsc::UnboundedSender<usize>,
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        let _ = self.freed.send(self.index);
+    }
+}
+
+/// Calls `start` for each of the `chosen` cases when its turn comes, and waits for all of them.
+pub(super) async fn run<F>(
+    cases: &[Arc<Case>],
+    chosen: Vec<usize>,
+    threads: usize,
+    mut start: impl FnMut(usize, Turn) -> F,
+) where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let (freed, mut freeings) = mpsc::unbounded_channel();
+    let (mut waiting, mut running, mut tasks) = (VecDeque::from(chosen), Vec::new(), JoinSet::new());
+    while !waiting.is_empty() {
+        let can_start =
+            |index: &usize| running.iter().all(|other: &usize| !clash(&cases[*index], &cases[*other]));
+        let next = (running.len() < threads).then(|| waiting.iter().position(can_start)).flatten();
+        if let Some(index) = next.and_then(|position| waiting.remove(position)) {
+            running.push(index);
+            tasks.spawn(start(index, Turn { index, freed: freed.clone() }));
+        } else if let Some(index) = freeings.recv().await {
+            running.retain(|other| *other != index);
+        }
+    }
+    while tasks.join_next().await.is_some() {}
+}
+
+fn clash(a: &Case, b: &Case) -> bool {
+    a.alone || b.alone || !a.locks.is_disjoint(&b.locks)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use super::*;
+
+    /// For each case as it starts, which cases are running then.
+    async fn company(cases: Vec<Case>, threads: usize) -> Vec<String> {
+        let cases: Vec<_> = cases.into_iter().map(Arc::new).collect();
+        let (running, mut seen) = (Arc::new(Mutex::new(String::new())), Vec::new());
+        run(&cases, (0..cases.len()).collect(), threads, |index, turn| {
+            let (running, name) = (running.clone(), cases[index].name.clone());
+            running.lock().unwrap().push_str(&name);
+            seen.push(running.lock().unwrap().clone());
+            async move {
+                running.lock().unwrap().retain(|other| !name.contains(other));
+                drop(turn);
+            }
+        })
+        .await;
+        seen
+    }
+
+    fn case(name: &str) -> Case {
+        Case::new(name, |_| async { Ok(()) })
+    }
+
+    #[tokio::test]
+    async fn cases_with_a_common_lock_never_overlap_and_block_no_other() {
+        let cases = vec![case("a").lock("x"), case("b").lock("x").lock("y"), case("c").lock("z")];
+        assert_eq!(company(cases, 8).await, ["a", "ac", "b"]);
+    }
+
+    #[tokio::test]
+    async fn a_lone_case_has_no_company() {
+        assert_eq!(company(vec![case("a"), case("b").alone(), case("c")], 8).await, ["a", "ac", "b"]);
+    }
+
+    #[tokio::test]
+    async fn one_thread_keeps_the_order() {
+        assert_eq!(company(vec![case("a"), case("b").alone(), case("c")], 1).await, ["a", "b", "c"]);
+    }
+}

@@ -1,0 +1,74 @@
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use anyhow::{Result, bail};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use super::Exit;
+use crate::event::progress;
+
+/// How long a clean-up may go on after a signal.
+const CLEAN_UP_GRACE: Duration = Duration::from_secs(45);
+
+/// The first SIGINT, SIGTERM or SIGHUP winds the run down. A second ends it at once.
+#[derive(Clone, Default)]
+pub(super) struct Interrupt {
+    number: Arc<OnceLock<u8>>,
+    received: CancellationToken,
+}
+
+impl Interrupt {
+    pub fn listen() -> Result<Self> {
+        let mut streams = [
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::hangup())?,
+        ];
+        let interrupt = Self::default();
+        let shared = interrupt.clone();
+        tokio::spawn(async move {
+            let [int, term, hup] = &mut streams;
+            loop {
+                let number = tokio::select! {
+                    _ = int.recv() => 2,
+                    _ = term.recv() => 15,
+                    _ = hup.recv() => 1,
+                };
+                if shared.number.set(number).is_err() {
+                    progress::note("Stopping now. To finish the clean-up, run: kind-e2e down");
+                    std::process::exit(Exit::Signal(number).code().into());
+                }
+                progress::note("Interrupted; cleaning up. A second signal stops at once.");
+                shared.received.cancel();
+            }
+        });
+        Ok(interrupt)
+    }
+
+    pub fn signal(&self) -> Option<u8> {
+        self.number.get().copied()
+    }
+
+    /// Runs `work` until a signal arrives.
+    pub async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        match self.received.run_until_cancelled(work).await {
+            Some(result) => result,
+            None => bail!("interrupted by signal {}", self.signal().unwrap_or_default()),
+        }
+    }
+
+    /// Runs a clean-up, which a signal only puts a limit on.
+    pub async fn bound<T>(&self, clean_up: impl Future<Output = T>) -> Result<T> {
+        let overdue = async {
+            self.received.cancelled().await;
+            tokio::time::sleep(CLEAN_UP_GRACE).await;
+        };
+        tokio::select! {
+            done = clean_up => Ok(done),
+            () = overdue => bail!("given up {}s after the signal", CLEAN_UP_GRACE.as_secs()),
+        }
+    }
+}

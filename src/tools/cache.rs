@@ -1,0 +1,75 @@
+//! The folder that holds fetched programs, the private engine and the state of clusters.
+
+use std::{
+    fs::{self, File, TryLockError},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use sha2::{Digest, Sha256};
+
+/// A folder in the cache that only this user can enter.
+pub(crate) fn folder(name: &str) -> Result<PathBuf> {
+    let root = match std::env::var_os("E2E_CACHE_DIR").filter(|dir| !dir.is_empty()) {
+        Some(dir) => std::path::absolute(dir)?,
+        None => dirs::cache_dir().context("there is no home folder; set E2E_CACHE_DIR")?.join("kind-e2e"),
+    };
+    let path = root.join(name);
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(&path).with_context(|| {
+        format!("cannot create {}; set E2E_CACHE_DIR to a folder that you can write", path.display())
+    })?;
+    Ok(path)
+}
+
+/// Takes a lock, if nobody holds it. It lasts until the file closes or the process dies.
+pub(crate) fn try_lock(path: &Path) -> Result<Option<File>> {
+    let file = File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error).context(format!("cannot lock {}", path.display())),
+    }
+}
+
+/// Waits for a named lock. It polls, so that a signal can end the wait.
+pub(crate) async fn lock(name: &str) -> Result<File> {
+    let path = folder("locks")?.join(name);
+    loop {
+        if let Some(held) = try_lock(&path)? {
+            return Ok(held);
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+/// The cached folder `name`, which `fill` makes on first use. A half-made one is never seen.
+pub(crate) async fn entry<F>(name: &str, fill: impl FnOnce(PathBuf) -> F) -> Result<PathBuf>
+where
+    F: Future<Output = Result<()>>,
+{
+    let path = folder("store")?.join(name);
+    let _held = lock(name).await?;
+    if !path.exists() {
+        let draft = path.with_file_name(format!("{name}.partial"));
+        if draft.exists() {
+            fs::remove_dir_all(&draft)?;
+        }
+        fs::create_dir(&draft)?;
+        fill(draft.clone()).await?;
+        fs::rename(draft, &path)?;
+    }
+    Ok(path)
+}
+
+/// A short name for a list of inputs.
+pub(crate) fn fingerprint(inputs: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
+    let mut hash = Sha256::new();
+    inputs.into_iter().for_each(|input| hash.update(Sha256::digest(input)));
+    hex(&hash.finalize()[..6])
+}
+
+pub(super) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

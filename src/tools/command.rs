@@ -1,0 +1,230 @@
+//! The one place where child processes start.
+
+use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+    fmt,
+    fs::File,
+    io::{Read, Seek},
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::ExitStatus,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use nix::{
+    sys::signal::{Signal, killpg},
+    unistd::Pid,
+};
+
+use crate::event::last_lines;
+
+const GRACE: Duration = Duration::from_secs(3);
+
+/// Changes to the environment that a child inherits.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Env(BTreeMap<String, Option<OsString>>);
+
+impl Env {
+    pub fn set(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.0.insert(name.to_owned(), Some(value.as_ref().to_owned()));
+        self
+    }
+
+    pub fn remove(mut self, names: &[&str]) -> Self {
+        self.0.extend(names.iter().map(|name| ((*name).to_owned(), None)));
+        self
+    }
+
+    pub fn prepend_path(self, folder: &Path) -> Self {
+        let rest = self.0.get("PATH").cloned().unwrap_or_else(|| std::env::var_os("PATH"));
+        let mut path = folder.as_os_str().to_owned();
+        path.extend(rest.iter().flat_map(|rest| [OsStr::new(":"), rest]));
+        self.set("PATH", path)
+    }
+}
+
+/// A command. It sees no ambient cluster, and its error carries its output and a line to paste.
+#[derive(Clone)]
+pub(crate) struct Cmd {
+    words: Vec<OsString>,
+    env: Env,
+    dir: Option<PathBuf>,
+    timeout: Duration,
+}
+
+impl Cmd {
+    pub fn new(program: impl AsRef<OsStr>) -> Self {
+        let words = vec![program.as_ref().to_owned()];
+        Self { words, env: Env::default(), dir: None, timeout: Duration::from_hours(1) }
+    }
+
+    /// A user's command, run in `dir`. A program with a slash in its name is relative to that too.
+    pub fn of_user(words: &[String], dir: &Path) -> Self {
+        let program = if words[0].contains('/') { dir.join(&words[0]) } else { PathBuf::from(&words[0]) };
+        Self::new(program).args(&words[1..]).dir(dir)
+    }
+
+    pub fn arg(self, arg: impl AsRef<OsStr>) -> Self {
+        self.args([arg])
+    }
+
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.words.extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
+        self
+    }
+
+    /// Adds `--name=value`.
+    pub fn flag(self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        let mut flag = OsString::from(format!("--{name}="));
+        flag.push(value);
+        self.arg(flag)
+    }
+
+    pub fn env(mut self, env: &Env) -> Self {
+        self.env.0.extend(env.0.clone());
+        self
+    }
+
+    pub fn dir(mut self, dir: &Path) -> Self {
+        self.dir = Some(dir.to_owned());
+        self
+    }
+
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Runs to the end and returns standard output. Dropping the future ends the child's group.
+    pub async fn run(self) -> Result<String> {
+        // Files, because a pipe would stay open for as long as any grandchild lives.
+        let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
+        let group = Group(Arc::new(self.start(stdout.try_clone()?, stderr.try_clone()?)?));
+        let handle = group.0.clone();
+        let exit = tokio::task::spawn_blocking(move || handle.wait().map(|output| output.status));
+        let ending = match tokio::time::timeout(self.timeout, exit).await {
+            Ok(status) => match status?? {
+                status if status.success() => return read_all(stdout),
+                status => format!("failed ({status})"),
+            },
+            Err(_) => format!("did not end within {}", humantime::format_duration(self.timeout)),
+        };
+        drop(group);
+        let output = [read_all(stdout)?, read_all(stderr)?].map(|text| last_lines(&text, 30)).join("\n");
+        bail!("`{self}` {ending}\n{}", output.trim())
+    }
+
+    /// Runs in the foreground, on the user's terminal.
+    pub fn attach(self) -> Result<ExitStatus> {
+        Ok(self.expression().run().with_context(|| self.start_failure())?.status)
+    }
+
+    /// Starts the child in a process group of its own, with nothing on standard input.
+    pub(super) fn start(&self, stdout: File, stderr: File) -> Result<duct::Handle> {
+        let in_own_group = |command: &mut std::process::Command| {
+            command.process_group(0);
+            Ok(())
+        };
+        let expression = self.expression().stdin_null().stdout_file(stdout).stderr_file(stderr);
+        expression.before_spawn(in_own_group).start().with_context(|| self.start_failure())
+    }
+
+    fn start_failure(&self) -> String {
+        format!("cannot start `{self}`; is the program installed and executable?")
+    }
+
+    fn expression(&self) -> duct::Expression {
+        let mut env: BTreeMap<_, _> = std::env::vars_os().collect();
+        let no_proxy = std::env::var("NO_PROXY").or(std::env::var("no_proxy")).unwrap_or_default();
+        let no_proxy = format!("127.0.0.1,localhost,{no_proxy}");
+        let no_ambient_cluster = Env::default()
+            .set("KUBECONFIG", "/dev/null")
+            .remove(&["KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", "KUBERNETES_MASTER"])
+            .set("NO_PROXY", no_proxy.trim_end_matches(','))
+            .set("no_proxy", no_proxy.trim_end_matches(','));
+        for (name, value) in no_ambient_cluster.0.iter().chain(&self.env.0) {
+            match value {
+                Some(value) => env.insert(name.into(), value.clone()),
+                None => env.remove(OsStr::new(name)),
+            };
+        }
+        let expression = duct::cmd(&self.words[0], &self.words[1..]).full_env(env).unchecked();
+        self.dir.as_ref().map_or(expression.clone(), |dir| expression.dir(dir))
+    }
+}
+
+impl fmt::Display for Cmd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let quote = |word: &OsStr| {
+            let word = word.to_string_lossy();
+            shlex::try_quote(&word).map_or(word.to_string(), String::from)
+        };
+        // Only what picks the engine or the image: other variables may hold credentials.
+        for name in ["DOCKER_HOST", "IMAGE"] {
+            if let Some(Some(value)) = self.env.0.get(name) {
+                write!(f, "{name}={} ", quote(value))?;
+            }
+        }
+        f.write_str(&self.words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" "))
+    }
+}
+
+/// Ends a child's process group when dropped: TERM, then KILL for whatever is left.
+struct Group(Arc<duct::Handle>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        let group = Pid::from_raw(self.0.pids()[0].cast_signed());
+        if killpg(group, Signal::SIGTERM).is_ok() {
+            let _ = self.0.wait_timeout(GRACE);
+            let _ = killpg(group, Signal::SIGKILL);
+        }
+    }
+}
+
+fn read_all(mut file: File) -> Result<String> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sh(script: &str) -> Cmd {
+        Cmd::new("sh").args(["-c", script])
+    }
+
+    #[tokio::test]
+    async fn an_error_has_the_output_and_a_line_to_paste() {
+        let error = sh("echo out; echo err >&2; exit 4").run().await.unwrap_err().to_string();
+        assert_eq!(error, "`sh -c 'echo out; echo err >&2; exit 4'` failed (exit status: 4)\nout\nerr");
+    }
+
+    #[tokio::test]
+    async fn a_child_gets_no_input_and_no_cluster() {
+        assert_eq!(sh("cat; echo $KUBECONFIG").run().await.unwrap(), "/dev/null\n");
+    }
+
+    #[tokio::test]
+    async fn a_child_that_ignores_term_is_killed_with_its_children() {
+        let dir = tempfile::tempdir().unwrap();
+        let lock = File::create(dir.path().join("lock")).unwrap();
+        let stubborn = sh("trap '' TERM; flock lock sleep 600 & wait").dir(dir.path());
+        let running = tokio::spawn(stubborn.run());
+        while lock.try_lock().is_ok() {
+            lock.unlock().unwrap();
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        running.abort();
+        assert!(running.await.unwrap_err().is_cancelled());
+        // The lock comes free only when the grandchild is dead.
+        let free = Cmd::new("flock").args(["--wait", "30", "lock", "true"]).dir(dir.path());
+        free.run().await.unwrap();
+    }
+}

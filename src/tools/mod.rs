@@ -1,0 +1,15 @@
+//! Child processes, the cache, and finding or fetching pinned programs.
+
+pub(crate) mod cache;
+mod command;
+mod daemon;
+mod download;
+mod pins;
+mod programs;
+pub(crate) mod scripts;
+
+pub(crate) use command::{Cmd, Env};
+pub(crate) use daemon::Daemon;
+pub(crate) use download::crypto_provider;
+pub(crate) use pins::PINS;
+pub(crate) use programs::{Program, on_path};

@@ -1,0 +1,36 @@
+//! The scripts/ folder, embedded so that an installed command needs no checkout.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use include_dir::{Dir, DirEntry, include_dir};
+
+use super::{Cmd, cache};
+
+static SCRIPTS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/scripts");
+
+/// Where a script is on disk.
+pub(crate) async fn path(script: &str) -> Result<PathBuf> {
+    let name = format!("scripts-{}", fingerprint(&[""]));
+    Ok(cache::entry(&name, |dir| async { Ok(SCRIPTS.extract(dir)?) }).await?.join(script))
+}
+
+pub(crate) async fn command(script: &str) -> Result<Cmd> {
+    Ok(Cmd::new("bash").arg(path(script).await?))
+}
+
+/// Changes when a file whose path starts with one of `prefixes` does.
+pub(crate) fn fingerprint(prefixes: &[&str]) -> String {
+    let mut pending: Vec<_> = SCRIPTS.entries().iter().collect();
+    let mut inputs = Vec::new();
+    while let Some(entry) = pending.pop() {
+        match entry {
+            DirEntry::Dir(dir) => pending.extend(dir.entries()),
+            DirEntry::File(file) if prefixes.iter().any(|prefix| file.path().starts_with(prefix)) => {
+                inputs.extend([file.path().as_os_str().as_encoded_bytes(), file.contents()]);
+            }
+            DirEntry::File(_) => {}
+        }
+    }
+    cache::fingerprint(inputs)
+}

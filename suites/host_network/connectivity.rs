@@ -1,0 +1,106 @@
+//! Cases that send real traffic. Their commands run in the probe image, never in the operator's.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use kind_e2e::{
+    Context, PodHandle,
+    conditions::{exists, has},
+    json,
+    k8s_openapi::{
+        api::core::v1::{Pod, Service},
+        apimachinery::pkg::util::intstr::IntOrString,
+    },
+    kube::ResourceExt,
+};
+
+use super::{pods, sample::Sample, settings::Component};
+
+/// Covers the 30 s for which cluster DNS may remember that a name did not exist.
+const NETWORK_SETTLES: Duration = Duration::from_secs(45);
+
+pub(super) async fn resolves_cluster_dns(cx: Context, mut sample: Sample) -> Result<()> {
+    sample.create_on_host().await?;
+    // Readiness comes last: a pod without DNS may never be ready, and the look-up says why.
+    let started =
+        |pod: &Pod| has(json!({"spec": {"hostNetwork": true}}))(pod).and_then(|()| pods::has_address(pod));
+    for component in sample.components() {
+        let name = &service_name(&cx, &sample, component);
+        for pod in sample.pods(component, started).await? {
+            let inside = &cx.pod(&pod.name_any()).with_probe().await?;
+            let look_up = || async { Ok(inside.exec(&["timeout", "2", "nslookup", name]).await?.success()?) };
+            let policy = pod.spec.as_ref().and_then(|spec| spec.dns_policy.as_deref()).unwrap_or_default();
+            let failed = || {
+                format!(
+                    "{}, on the host network with dnsPolicy {policy}, cannot resolve {name}",
+                    pod.name_any()
+                )
+            };
+            cx.eventually(NETWORK_SETTLES, look_up).await.with_context(failed)?;
+        }
+    }
+    sample.settled().await
+}
+
+pub(super) async fn reachable_across_nodes(cx: Context, mut sample: Sample) -> Result<()> {
+    sample.create_on_host().await?;
+    // Of two probes, one is always on another node than a given pod.
+    let mut probes = Vec::new();
+    for (index, node) in cx.workers().await?.iter().map(ResourceExt::name_any).take(2).enumerate() {
+        probes.push((cx.start_probe(&format!("probe-{index}"), Some(&node)).await?, node));
+    }
+    sample.settled().await?;
+
+    for component in sample.components() {
+        let pods = sample.pods(component, pods::on_network(true)).await?;
+        for pod in &pods {
+            let (probe, _) =
+                probes.iter().find(|(_, node)| pods::node_of(pod) != Some(node)).context("no other node")?;
+            let address = pods::node_address(pod).context("the pod has no node address")?;
+            connects(&cx, probe, address, component.port.get().into())
+                .await
+                .with_context(|| pod.name_any())?;
+        }
+        let service = cx.wait::<Service>(&component.service).until(exists()).await?;
+        let port = service_port(&service, &pods[0], component.port.get().into())?;
+        for (probe, _) in &probes {
+            connects(&cx, probe, &service_name(&cx, &sample, component), port).await?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) async fn connects(cx: &Context, from: &PodHandle, host: &str, port: i32) -> Result<()> {
+    let port = &port.to_string();
+    let connect = || async { Ok(from.exec(&["nc", "-w", "2", host, port, "-e", "true"]).await?.success()?) };
+    cx.eventually(NETWORK_SETTLES, connect)
+        .await
+        .map(drop)
+        .with_context(|| format!("{host}:{port} is not reachable"))
+}
+
+/// In full, because BusyBox does not complete partial names.
+fn service_name(cx: &Context, sample: &Sample, component: &Component) -> String {
+    format!("{}.{}.svc.{}", component.service, cx.namespace(), sample.settings.cluster_domain)
+}
+
+/// The port on which a Service leads to a pod's `port`.
+fn service_port(service: &Service, pod: &Pod, port: i32) -> Result<i32> {
+    let spec = service.spec.clone().unwrap_or_default();
+    if spec.cluster_ip.as_deref() == Some("None") {
+        return Ok(port);
+    }
+    let mut declared =
+        pod.spec.iter().flat_map(|spec| &spec.containers).flat_map(|container| &container.ports).flatten();
+    let name =
+        declared.find(|declared| declared.container_port == port).and_then(|declared| declared.name.clone());
+    let targets = [Some(IntOrString::Int(port)), name.map(IntOrString::String)];
+    let found = spec
+        .ports
+        .into_iter()
+        .flatten()
+        .find(|entry| entry.target_port.is_some() && targets.contains(&entry.target_port));
+    found
+        .map(|entry| entry.port)
+        .with_context(|| format!("Service {} has no port that leads to {port}", service.name_any()))
+}
