@@ -7,8 +7,6 @@ if [ "$(uname)" != Linux ]; then
   exit 1
 fi
 
-# Cargo sets these for a running test, and build scripts that read them would all run again.
-unset "${!CARGO_PKG_@}" "${!CARGO_MANIFEST_@}"
 program=$(cargo build --manifest-path "$here/../../Cargo.toml" --bin etcd-operator --message-format json-render-diagnostics |
   sed -n 's/.*"executable":"\([^"]*etcd-operator\)".*/\1/p')
 

@@ -64,7 +64,12 @@ impl Cmd {
     /// A user's command, run in `dir`. A program with a slash in its name is relative to that too.
     pub fn of_user(words: &[String], dir: &Path) -> Self {
         let program = if words[0].contains('/') { dir.join(&words[0]) } else { PathBuf::from(&words[0]) };
-        Self::new(program).args(&words[1..]).dir(dir)
+        // Cargo sets these for a running test. A nested build that saw them would start from scratch.
+        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        let from_cargo = names.filter(|name| {
+            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") || name == "OUT_DIR"
+        });
+        Self::new(program).args(&words[1..]).dir(dir).env(&Env(from_cargo.map(|name| (name, None)).collect()))
     }
 
     pub fn arg(self, arg: impl AsRef<OsStr>) -> Self {

@@ -12,7 +12,11 @@ use futures::StreamExt;
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use kube::{
     Api, Client,
-    runtime::{Controller, controller::Action, watcher},
+    runtime::{
+        Controller,
+        controller::{Action, Error},
+        watcher,
+    },
 };
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -34,8 +38,12 @@ async fn main() -> anyhow::Result<()> {
             reconciler,
         )
         .for_each(|result| async move {
-            if let Err(error) = result {
-                eprintln!("{:#}", anyhow::Error::from(error));
+            match result {
+                Ok(_) | Err(Error::ObjectNotFound(_)) => {}
+                Err(Error::ReconcilerFailed(kube::Error::Api(status), cluster)) => {
+                    eprintln!("{cluster}: {}", status.message)
+                }
+                Err(error) => eprintln!("{error}"),
             }
         });
     eprintln!("watching EtcdClusters");

@@ -39,8 +39,8 @@ impl Reconciler {
             cluster.spec.members.host_network |= stored["spec"]["template"]["spec"]["hostNetwork"] == true;
         }
         let resources = Resources { cluster: &cluster, fault: self.fault };
-        for role in [Role::Member, Role::Gateway] {
-            self.apply::<Service>(&cluster, resources.service(role)).await?;
+        for service in resources.services() {
+            self.apply::<Service>(&cluster, service).await?;
         }
         let members = self.apply::<StatefulSet>(&cluster, self.partitioned(&resources).await?).await?;
         let gateway = self.apply::<Deployment>(&cluster, resources.gateway()).await?;

@@ -44,20 +44,27 @@ impl Resources<'_> {
         )
     }
 
-    pub fn service(&self, role: Role) -> Value {
-        let mut spec = match role {
-            // Members must find each other before any of them can be ready.
-            Role::Member => json!({
-                "clusterIP": "None",
-                "publishNotReadyAddresses": true,
-                "ports": [{"name": "client", "port": CLIENT_PORT}, {"name": "peer", "port": PEER_PORT}],
-            }),
-            Role::Gateway => {
-                json!({"ports": [{"name": "client", "port": CLIENT_PORT, "targetPort": GATEWAY_PORT}]})
-            }
-        };
-        spec["selector"] = self.labels(role);
-        self.object("v1", "Service", role, spec)
+    pub fn services(&self) -> [Value; 3] {
+        let client = json!({"name": "client", "port": CLIENT_PORT});
+        // Members must find each other before any of them can be ready.
+        let peers = json!({
+            "selector": self.labels(Role::Member),
+            "clusterIP": "None",
+            "publishNotReadyAddresses": true,
+            "ports": [client, {"name": "peer", "port": PEER_PORT}],
+        });
+        let healthy = json!({"selector": self.labels(Role::Member), "ports": [client]});
+        let mut healthy = self.object("v1", "Service", Role::Member, healthy);
+        healthy["metadata"]["name"] = json!(self.healthy_members());
+        let gateway = json!({
+            "selector": self.labels(Role::Gateway),
+            "ports": [{"name": "client", "port": CLIENT_PORT, "targetPort": GATEWAY_PORT}],
+        });
+        [
+            self.object("v1", "Service", Role::Member, peers),
+            healthy,
+            self.object("v1", "Service", Role::Gateway, gateway),
+        ]
     }
 
     pub fn members(&self) -> Value {
@@ -144,18 +151,23 @@ impl Resources<'_> {
     }
 
     fn gateway_container(&self) -> Value {
-        let members = self.member_names().map(|member| format!("{}:{CLIENT_PORT}", self.host(&member)));
+        let namespace = self.cluster.namespace().unwrap_or_default();
         json!({
             "command": [
                 "etcd",
                 "gateway",
                 "start",
                 format!("--listen-addr=0.0.0.0:{GATEWAY_PORT}"),
-                format!("--endpoints={}", members.collect::<Vec<_>>().join(",")),
+                format!("--endpoints={}.{namespace}.svc:{CLIENT_PORT}", self.healthy_members()),
                 "--retry-delay=1s",
             ],
             "ports": [{"name": "client", "containerPort": GATEWAY_PORT}],
         })
+    }
+
+    /// The gateway exits if a name does not resolve, so it is not given the members' own names.
+    fn healthy_members(&self) -> String {
+        format!("{}-healthy", self.cluster.name_any())
     }
 
     fn member_names(&self) -> impl Iterator<Item = String> {

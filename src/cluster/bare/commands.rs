@@ -91,7 +91,9 @@ impl Programs {
                 "--cluster-signing-key-file=",
                 "--flex-volume-plugin-dir=flex",
             ])
-            .args(["--kube-api-qps=500", "--kube-api-burst=1000"])
+            .args(["--kube-api-qps=500", "--kube-api-burst=1000", "--pvclaimbinder-sync-period=1s"])
+            // Simulated nodes beat every second.
+            .args(["--node-monitor-grace-period=8s", "--node-monitor-period=1s", "--node-eviction-rate=100"])
     }
 
     pub fn scheduler(&self, dir: &Path) -> Cmd {

@@ -1,0 +1,99 @@
+//! How cases run, fail and are cleaned up after, on a bare control plane.
+
+use crate::sandbox::{REPOSITORY, Sandbox};
+
+crate::trials![
+    the_context_works_on_the_oldest_and_the_newest_server,
+    every_kind_of_failure_is_explained_and_cleaned_up,
+    gates_skip_with_their_reasons,
+    a_failed_set_up_exits_3_and_still_tears_down,
+    an_operator_runs_beside_a_bare_cluster,
+];
+
+fn the_context_works_on_the_oldest_and_the_newest_server() {
+    let ran = Sandbox::new().run("run --provider bare --k8s 1.9.8,1.34 context::");
+    ran.exits(0).says("test result: ok. 6 passed; 0 failed; 0 ignored").does_not_say("1 ignored");
+}
+
+fn every_kind_of_failure_is_explained_and_cleaned_up() {
+    let sandbox = Sandbox::new();
+    let ran = sandbox.run("run --provider bare --keep failing::");
+    ran.exits(101)
+        .case("failing::returns_an_error", "failed", &["outer: inner", "logged first", "second clean-up"])
+        .case("failing::panics", "failed", &["panicked: on purpose", "failing.rs:", "first clean-up"])
+        .case("failing::panics_in_a_clean_up", "failed", &["clean-up panicked", "first clean-up"])
+        .case(
+            "failing::hangs",
+            "failed",
+            &["deadline of 5s", "stopped waiting for ConfigMap never: it does not exist"],
+        )
+        .case(
+            "failing::wrong_value",
+            "failed",
+            &["timed out after 2s", r#"data.colour: expected "red", saw "blue""#],
+        )
+        .case("failing::selects_nothing", "failed", &["every Pod with app=none: 0 matched"])
+        .case("failing::does_not_stay", "failed", &[r#"data.colour: expected "blue", saw "red""#])
+        .case("failing::flickers", "failed", &[r#"paint: data.colour: expected "blue", saw "red""#])
+        .case("failing::misspelt_field", "failed", &[".dta"])
+        .case("failing::absence_of_an_unserved_kind", "failed", &["waiting for Gadget g to go", "404"])
+        .case(
+            "failing::leaves_a_finalizer",
+            "failed",
+            &["ConfigMap stuck", "held by the finalizer \"example.com/hold\""],
+        )
+        .says("---- failing::panics ----")
+        .says("0 passed; 11 failed");
+
+    // Only the namespace that the finalizer holds is left, and no ClusterRole.
+    let left = sandbox.run("exec -- kubectl get namespaces,clusterroles --output name");
+    let ours: Vec<_> = left.exits(0).text.lines().filter(|name| name.contains("e2e-")).collect();
+    assert!(matches!(ours[..], [name] if name.starts_with("namespace/e2e-leaves-a-finalizer")), "{ours:?}");
+}
+
+fn gates_skip_with_their_reasons() {
+    let sandbox = Sandbox::new();
+    // This operator cannot start, so the run fails if it is deployed with no case to need it.
+    sandbox.write("e2e.toml", "[operator]\nmanifests = []\nlocal = { command = ['./missing'] }");
+    sandbox
+        .run("run --provider bare gates:: --skip bug")
+        .exits(0)
+        .case("gates::served_api", "passed", &[])
+        .case(
+            "gates::api_switched_off",
+            "skipped",
+            &["needs the API DeviceTaintRule in resource.k8s.io/v1alpha3"],
+        )
+        .case(
+            "gates::old_servers_only",
+            "skipped",
+            &["needs Kubernetes <1.20; needs a kubelet", "the server is v1.34.3"],
+        )
+        .says("ignored (needs Kubernetes <1.20");
+    assert!(sandbox.read("target/e2e/junit.xml").contains(r#"<skipped message="needs Kubernetes &lt;1.20"#));
+}
+
+fn a_failed_set_up_exits_3_and_still_tears_down() {
+    let ran = Sandbox::new().run("run --provider bare --nocapture set_up::");
+    ran.exits(3).says("the set-up of broken_set_up failed: no bucket").case(
+        "good_set_up::case",
+        "failed",
+        &["not run"],
+    );
+    ran.says("good_set_up tears down").says("broken_set_up tears down");
+}
+
+fn an_operator_runs_beside_a_bare_cluster() {
+    let sandbox = Sandbox::new();
+    sandbox.write("e2e.toml", crate::on_kind::example_settings().split("[suite.").next().unwrap());
+    sandbox.write(
+        "sample.yaml",
+        &std::fs::read_to_string(format!("{REPOSITORY}/examples/etcd-operator/sample.yaml")).unwrap(),
+    );
+    let ran = sandbox.run("run --provider bare --test-threads 1 operator:: good_set_up");
+    ran.exits(0).case("operator::reconciles_again_after_a_kill", "passed", &[]).case(
+        "good_set_up::case",
+        "passed",
+        &[],
+    );
+}

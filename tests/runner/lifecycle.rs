@@ -1,0 +1,134 @@
+//! Kept, existing and abandoned clusters, and what the runner must not touch.
+
+use std::{
+    io::{ErrorKind, Read},
+    net::TcpListener,
+    os::unix::fs::PermissionsExt,
+};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+
+use crate::sandbox::{Sandbox, processes_in};
+
+crate::trials![
+    a_kept_cluster_is_reused_replaced_and_removed,
+    an_existing_cluster_is_left_as_it_was,
+    ambient_clusters_and_proxies_get_no_request,
+    a_signal_ends_in_clean_up_and_reports,
+    the_next_run_removes_what_a_killed_one_left_and_spares_a_live_one,
+];
+
+const QUICK: &str = "run --provider bare gates::old";
+const WAITING: &str = "run --provider bare --nocapture plain::waits_for_ever";
+
+fn a_kept_cluster_is_reused_replaced_and_removed() {
+    let sandbox = Sandbox::new();
+    sandbox.run("exec -- true").exits(3).says("run with --keep first");
+    sandbox.run(&format!("{QUICK} --keep")).exits(0);
+    sandbox.run("exec -- kubectl create configmap marker").exits(0);
+    sandbox.run("exec -- sh -c 'exit 7'").exits(7);
+    sandbox.run("exec -- sh -c 'stat -c %a \"$KUBECONFIG\"'").says("600");
+
+    sandbox.run(&format!("{QUICK} --keep")).exits(0).says("Using the kept cluster");
+    sandbox.run("exec -- kubectl get configmap marker").exits(0);
+    sandbox
+        .run(&format!("{QUICK} --keep --k8s 1.31"))
+        .exits(0)
+        .says("version or shape has changed")
+        .says("v1.31.4");
+    sandbox.run("exec -- kubectl get configmap marker").exits(1);
+
+    let [cluster] = &sandbox.clusters()[..] else { panic!("expected one cluster") };
+    assert_eq!(cluster.metadata().unwrap().permissions().mode() & 0o777, 0o700);
+    assert_eq!(processes_in(cluster), 4);
+    sandbox.run("down").exits(0);
+    assert_eq!((processes_in(cluster), cluster.exists()), (0, false));
+}
+
+fn an_existing_cluster_is_left_as_it_was() {
+    let (owner, sandbox) = (Sandbox::new(), Sandbox::new());
+    owner.run(&format!("{QUICK} --keep")).exits(0);
+    owner.run("exec -- sh -c 'cp \"$KUBECONFIG\" kubeconfig'").exits(0);
+    sandbox.write("kubeconfig", &owner.read("kubeconfig"));
+    sandbox.write("e2e.toml", "[operator]\nnamespace = 'op'\nmanifests = ['role.yaml']");
+    sandbox.write(
+        "role.yaml",
+        "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: op}}",
+    );
+    let inventory =
+        || owner.run("exec -- kubectl get namespaces,clusterroles,nodes --output name").exits(0).text.clone();
+    let before = inventory();
+
+    let run = "run --kubeconfig kubeconfig reach:: context::simulated";
+    sandbox
+        .run(run)
+        .exits(101)
+        .case("context::simulated_nodes_obey", "skipped", &["--allow-disruption"])
+        .case("reach::undeclared", "failed", &["outside the case's namespace"])
+        .case("reach::sees_the_operator", "passed", &[]);
+    sandbox.run(&format!("{run} --allow-disruption")).exits(0).says("3 passed");
+
+    assert_eq!(inventory(), before);
+    assert_eq!(sandbox.read("kubeconfig"), owner.read("kubeconfig"));
+    assert!(sandbox.clusters().is_empty());
+}
+
+fn ambient_clusters_and_proxies_get_no_request() {
+    let sandbox = Sandbox::new();
+    // Programs are fetched beforehand, since a download is right to use the proxy.
+    sandbox.run(QUICK).exits(0);
+    let trap = TcpListener::bind("127.0.0.1:0").unwrap();
+    trap.set_nonblocking(true).unwrap();
+    let address = trap.local_addr().unwrap();
+    let ambient = format!(
+        "current-context: a\ncontexts: [{{name: a, context: {{cluster: a}}}}]\nclusters: [{{name: a, cluster: {{server: 'http://{address}'}}}}]"
+    );
+    sandbox.write("ambient", &ambient);
+    let command = sandbox
+        .command("run --provider bare --exact plain::passes")
+        .env("KUBECONFIG", sandbox.path.join("ambient"))
+        .env("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+        .env("KUBERNETES_SERVICE_PORT", address.port().to_string())
+        .env("HTTPS_PROXY", format!("http://{address}"));
+    sandbox.finish(&command).exits(0).says("1 passed");
+    assert_eq!(trap.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+    assert_eq!(sandbox.read("ambient"), ambient);
+}
+
+fn a_signal_ends_in_clean_up_and_reports() {
+    let sandbox = Sandbox::new();
+    let mut run = sandbox.run_until(WAITING, "waiting for ConfigMap never");
+    let cluster = sandbox.clusters().remove(0);
+    send(run.get_ref(), Signal::SIGTERM);
+    let mut rest = String::new();
+    run.read_to_string(&mut rest).unwrap();
+
+    assert_eq!(run.get_ref().try_wait().unwrap().unwrap().status.code(), Some(143), "{rest}");
+    assert!(rest.contains("first clean-up"), "{rest}");
+    assert_eq!(sandbox.report("target/e2e")["runs"][0]["cases"][0]["reason"], "interrupted by signal 15");
+    assert_eq!((processes_in(&cluster), cluster.exists()), (0, false));
+}
+
+fn the_next_run_removes_what_a_killed_one_left_and_spares_a_live_one() {
+    let (killed, live) = (Sandbox::new(), Sandbox::new());
+    let mut runs = [&killed, &live].map(|sandbox| sandbox.run_until(WAITING, "waiting for ConfigMap never"));
+    let [left, in_use] = [&killed, &live].map(|sandbox| sandbox.clusters().remove(0));
+    let mut end = |index: usize, signal| {
+        send(runs[index].get_ref(), signal);
+        runs[index].read_to_end(&mut Vec::new()).unwrap();
+    };
+    end(0, Signal::SIGKILL);
+    assert_eq!(processes_in(&left), 4);
+    assert_eq!(killed.report("target/e2e")["runs"][0]["error"], "the run did not finish");
+
+    killed.run("run --provider bare --k8s 1.99").says("which a killed run left");
+    assert_eq!((processes_in(&left), left.exists(), processes_in(&in_use)), (0, false, 4));
+    end(1, Signal::SIGINT);
+}
+
+fn send(run: &duct::ReaderHandle, signal: Signal) {
+    kill(Pid::from_raw(run.pids()[0].cast_signed()), signal).unwrap();
+}
