@@ -1,4 +1,4 @@
-.PHONY: e2e test lint nightly
+.PHONY: e2e test lint nightly docs
 
 e2e:
 	cargo test --locked --test e2e -- $(ARGS)
@@ -9,6 +9,16 @@ test:
 lint:
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
-	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps --lib --package kind-e2e
+	@# The way a user builds it who picks a k8s-openapi version feature of their own.
+	cargo clippy --locked --package kind-e2e --no-default-features --features k8s-openapi/earliest -- -D warnings
+	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps --lib --workspace
 	git grep --untracked -lzE '^(#!/.*sh|# shellcheck shell=.*)$$' -- ':!*.md' | xargs -0 shellcheck --external-sources
 	actionlint
+
+nightly:
+	scripts/nightly.sh
+
+# Rewrites the generated page. `make test` fails while it is out of date.
+docs:
+	cargo run --locked --quiet --bin kind-e2e -- run --describe >target/cases.md
+	mv target/cases.md docs/cases.md

@@ -1,0 +1,80 @@
+name: Nightly
+on:
+  schedule:
+    - cron: "17 3 * * *"
+  workflow_dispatch:
+permissions:
+  contents: read
+
+jobs:
+  version:
+    name: ${{ matrix.provider }} ${{ matrix.k8s }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - {provider: kind, k8s: "1.30"}
+          - {provider: kind, k8s: "1.31"}
+          - {provider: kind, k8s: "1.34"}
+          - {provider: bare, k8s: "1.9.8"}
+          - {provider: bare, k8s: "1.15.0"}
+          - {provider: bare, k8s: "1.15.4"}
+          - {provider: bare, k8s: "1.30.3"}
+          - {provider: bare, k8s: "1.31.4"}
+          - {provider: bare, k8s: "1.34.3"}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/actions/set-up
+        with:
+          cache-key: ${{ matrix.provider }}-${{ matrix.k8s }}
+      - run: make e2e ARGS='--include-ignored --audit-gates --fail-if-all-skipped'
+        env:
+          E2E_PROVIDER: ${{ matrix.provider }}
+          E2E_K8S: ${{ matrix.k8s }}
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: results-${{ matrix.provider }}-${{ matrix.k8s }}
+          path: target/e2e
+          if-no-files-found: error
+
+  runner:
+    name: The runner's tests on kind
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/actions/set-up
+        with:
+          cache-key: runner
+      - run: cargo test --locked --test runner -- --ignored
+
+  grid:
+    needs: version
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/actions/set-up
+        with:
+          cache-key: grid
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: results-*
+          path: results
+      - run: cargo run --locked --bin kind-e2e -- report results/* --artifacts merged
+      - if: always()
+        run: cat merged/summary.md >>"$GITHUB_STEP_SUMMARY"
+      - name: Say so if a version's job failed, as it may have left no report
+        if: ${{ always() && needs.version.result != 'success' }}
+        run: |
+          printf '\n**The job of at least one version failed. Its column may be missing.**\n' >>"$GITHUB_STEP_SUMMARY"
+          exit 1
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: merged
+          path: merged

@@ -1,0 +1,26 @@
+name: Pull request
+on:
+  pull_request:
+  push:
+    branches: [main]
+permissions:
+  contents: read
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  check:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/actions/set-up
+        with:
+          cache-key: check
+      - run: .ci/run
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: e2e
+          path: target/e2e
