@@ -19,3 +19,18 @@ kubeadmConfigPatches:
     scheduler:
       extraArgs:
         leader-elect: "false"
+  # A broken node is noticed after 12 s, which is six missed renewals of its lease.
+  - |
+    kind: ClusterConfiguration
+    controllerManager:
+      extraArgs:
+        node-monitor-grace-period: 12s
+        node-monitor-period: 1s
+        node-eviction-rate: "100"
+        pvclaimbinder-sync-period: 1s
+  - |
+    kind: KubeletConfiguration
+    nodeLeaseDurationSeconds: 8
+    nodeStatusUpdateFrequency: 2s
+    # Its default would otherwise follow the line above.
+    nodeStatusReportFrequency: 5m

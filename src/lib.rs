@@ -41,7 +41,7 @@ mod tools;
 mod version;
 
 pub use api::{ExecOutput, Object, PodHandle, PortForward, Wait, WaitAll, conditions};
-pub use case::{Case, Context, SimulatedNode, Suite, symptom};
+pub use case::{Case, Context, NodeFault, NodeHandle, SimulatedNode, Suite, symptom};
 pub use cli::{command, main};
 pub use config::Project;
 pub use k8s_openapi;

@@ -1,11 +1,20 @@
 //! The suites that ship with kind-e2e. They use only the public API.
 
+mod claims;
 mod host_network;
+mod node_status;
+mod scheduling;
+mod taint_eviction;
+mod volumes;
 
 pub use host_network::host_network;
 use kind_e2e::Suite;
+pub use node_status::node_status;
+pub use scheduling::scheduling;
+pub use taint_eviction::taint_eviction;
+pub use volumes::volumes;
 
 /// Every shipped suite.
 pub fn all() -> Vec<Suite> {
-    vec![host_network()]
+    vec![host_network(), node_status(), scheduling(), taint_eviction(), volumes()]
 }

@@ -66,6 +66,16 @@ pub fn ready<K: Serialize + Resource>() -> impl Fn(&K) -> Check {
     }
 }
 
+/// A pod has been given a node.
+pub fn scheduled<K: Serialize>() -> impl Fn(&K) -> Check {
+    |pod| Mismatch::unless(as_json(pod)?["spec"]["nodeName"].is_string(), "it has no node")
+}
+
+/// The object's deletion has begun.
+pub fn terminating<K: Resource>() -> impl Fn(&K) -> Check {
+    |object| Mismatch::unless(object.meta().deletion_timestamp.is_some(), "it has no deletionTimestamp")
+}
+
 /// Every pod of a Deployment, StatefulSet or DaemonSet is up to date and ready.
 pub fn rolled_out<K: Serialize>() -> impl Fn(&K) -> Check {
     |workload| {

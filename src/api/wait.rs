@@ -58,6 +58,11 @@ impl<K: Watchable> Wait<K> {
         self.0.gone().await
     }
 
+    /// Checks that no object has this name now, or at any moment for `time`.
+    pub async fn stays_gone(self, time: Duration) -> Result<()> {
+        self.0.stays_gone(time).await
+    }
+
     /// Waits until no object has this name, or the one that has it meets the condition.
     pub(crate) async fn until_absent(self, or: impl Fn(&K) -> Check) -> Result<()> {
         self.0.settle(" to go", |objects| objects.iter().try_for_each(&or)).await.map(drop)
@@ -66,7 +71,7 @@ impl<K: Watchable> Wait<K> {
 
 /// A wait for the objects with some labels. Get it from [`Context::wait_all`](crate::Context::wait_all).
 ///
-/// Except in `gone`, matching no object is never a success.
+/// Except in `gone` and `stays_gone`, matching no object is never a success.
 #[must_use = "a wait does nothing until a method such as `until` is awaited"]
 pub struct WaitAll<K> {
     watch: Watch<K>,
@@ -116,15 +121,13 @@ impl<K: Watchable> WaitAll<K> {
 
     /// Checks that the objects meet the condition now, and after every change for `time`.
     pub async fn stays(self, condition: impl Fn(&[K]) -> Check, time: Duration) -> Result<()> {
-        self.patience.log.write(format_args!("check {} for {}", self.subject, format_duration(time)));
         let if_empty = self.if_empty;
-        let holds =
-            |_: &[K], all: &[K]| Mismatch::unless(!all.is_empty(), if_empty).and_then(|()| condition(all));
-        let pass_time = async {
-            tokio::time::sleep(time).await;
-            Ok(())
-        };
-        self.supervise(holds, pass_time).await
+        self.hold(|all| Mismatch::unless(!all.is_empty(), if_empty).and_then(|()| condition(all)), time).await
+    }
+
+    /// Checks that nothing matches now, or at any moment for `time`.
+    pub async fn stays_gone(self, time: Duration) -> Result<()> {
+        self.hold(|all| Mismatch::unless(all.is_empty(), "expected nothing, and it is there"), time).await
     }
 
     /// Starts watching, then runs `work`, and checks every version of every object until it ends.
@@ -133,8 +136,25 @@ impl<K: Watchable> WaitAll<K> {
         condition: impl Fn(&K) -> Check,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let check = |object: &K| condition(object).map_err(|mismatch| mismatch.of(object.name_any()));
-        self.supervise(|changed, _| changed.iter().try_for_each(check), work).await
+        let (mut versions, nothing) = (0, format!("{} while watching {}", self.if_empty, self.subject));
+        let check = |changed: &[K], _: &[K]| {
+            versions += changed.len();
+            changed
+                .iter()
+                .try_for_each(|object| condition(object).map_err(|mismatch| mismatch.of(object.name_any())))
+        };
+        let value = self.supervise(check, work).await?;
+        Mismatch::unless(versions > 0, nothing)?;
+        Ok(value)
+    }
+
+    async fn hold(self, check: impl Fn(&[K]) -> Check, time: Duration) -> Result<()> {
+        self.patience.log.write(format_args!("check {} for {}", self.subject, format_duration(time)));
+        let pass_time = async {
+            tokio::time::sleep(time).await;
+            Ok(())
+        };
+        self.supervise(|_, all| check(all), pass_time).await
     }
 
     async fn settle(mut self, goal: &str, check: impl Fn(&[K]) -> Check) -> Result<Vec<K>> {
@@ -168,14 +188,13 @@ impl<K: Watchable> WaitAll<K> {
     /// Runs `work` while `check` sees what changed and all the objects, from the first list on.
     async fn supervise<T>(
         self,
-        check: impl Fn(&[K], &[K]) -> Check,
+        mut check: impl FnMut(&[K], &[K]) -> Check,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let Self { mut watch, subject, patience, if_empty } = self.open().await?;
+        let Self { mut watch, subject, patience, .. } = self.open().await?;
         let watching = || format!("while watching {subject}");
-        let mut saw_any = false;
+
         let mut inspect = |changed: &[K], all: &[K]| {
-            saw_any |= !changed.is_empty();
             check(changed, all)
                 .map_err(|mismatch| anyhow!(Mismatch::new(format!("{mismatch}{}", last_seen(changed)))))
         };
@@ -193,7 +212,7 @@ impl<K: Watchable> WaitAll<K> {
         let rest = watch.catch_up(|changed, all| inspect(std::slice::from_ref(changed), all));
         let caught_up = timeout(patience.limit, rest).await.context("the server stopped answering");
         caught_up.flatten().with_context(watching)?;
-        Mismatch::unless(saw_any, if_empty).with_context(watching)?;
+
         Ok(value)
     }
 

@@ -16,6 +16,8 @@ use crate::{
     manifest::Mismatch,
 };
 
+const NODE_RECOVERY: Duration = Duration::from_mins(6);
+
 impl Context {
     pub(crate) async fn open(stage: &Arc<Stage>, case: &str, log: &CaseLog) -> Result<Self> {
         let own_name = case.rsplit("::").next().unwrap_or(case);
@@ -31,7 +33,18 @@ impl Context {
             async { anyhow::Ok(timeout(stage.wait_timeout, api.create(&params, &namespace)).await??) };
         let name = created.await.context("cannot create the case's namespace")?.name_any();
         log.write(format_args!("namespace {name}"));
-        Ok(Self { stage: stage.clone(), namespace: name.into(), log: log.clone(), debts: Arc::default() })
+        Ok(Self {
+            stage: stage.clone(),
+            namespace: name.as_str().into(),
+            home: name.into(),
+            log: log.clone(),
+            debts: Arc::default(),
+            may_break_nodes: false,
+        })
+    }
+
+    pub(crate) fn allow_node_faults(self, allowed: bool) -> Self {
+        Self { may_break_nodes: allowed, ..self }
     }
 
     /// A pod is refused until its ServiceAccount exists and, before 1.24, has a token.
@@ -66,7 +79,9 @@ impl Context {
     pub(crate) async fn close(&self, freed: impl FnOnce()) -> Vec<Error> {
         // A wait's own timeout may be short on purpose. A namespace takes over five seconds to go.
         let limit = self.stage.wait_timeout.max(Duration::from_secs(30));
-        let mut errors = self.run_clean_ups(limit).await;
+        // Mending a node has its own deadlines, and is worth waiting for.
+        let mut errors =
+            self.run_clean_ups(if self.may_break_nodes { limit.max(NODE_RECOVERY) } else { limit * 2 }).await;
 
         let deadline = Instant::now() + limit;
         let remaining = || {
@@ -103,12 +118,12 @@ impl Context {
         let mut errors = Vec::new();
         let next = || self.debts.lock().unwrap().clean_ups.pop();
         while let Some(clean_up) = next() {
-            errors.extend(match timeout(limit * 2, AssertUnwindSafe(clean_up).catch_unwind()).await {
+            errors.extend(match timeout(limit, AssertUnwindSafe(clean_up).catch_unwind()).await {
                 Ok(Ok(result)) => result.err(),
                 Ok(Err(_)) => Some(anyhow!("a deferred clean-up panicked")),
                 Err(_) => Some(anyhow!(
                     "a deferred clean-up did not end within {}",
-                    humantime::format_duration(limit * 2)
+                    humantime::format_duration(limit)
                 )),
             });
         }

@@ -1,4 +1,5 @@
 use std::{
+    collections::BTreeSet,
     fmt::Display,
     path::Path,
     sync::{Arc, Mutex},
@@ -33,8 +34,11 @@ use crate::{
 pub struct Context {
     pub(super) stage: Arc<Stage>,
     pub(super) namespace: Arc<str>,
+    /// The namespace that was made for the case, which `in_namespace` does not change.
+    pub(super) home: Arc<str>,
     pub(super) log: CaseLog,
     pub(super) debts: Arc<Mutex<Debts>>,
+    pub(super) may_break_nodes: bool,
 }
 
 /// What the clean-up has to undo, oldest first.
@@ -42,6 +46,8 @@ pub struct Context {
 pub(super) struct Debts {
     pub clean_ups: Vec<BoxFuture<'static, Result<()>>>,
     pub objects: Vec<Created>,
+    /// Nodes that must be shown to work again.
+    pub mended_nodes: BTreeSet<String>,
 }
 
 /// The cluster.
@@ -51,9 +57,17 @@ impl Context {
         &self.namespace
     }
 
+    /// The same context, with another namespace as the default for names and objects.
+    ///
+    /// What it creates there is cleaned up as usual. That namespace itself is not deleted.
+    #[must_use]
+    pub fn in_namespace(&self, namespace: &str) -> Self {
+        Self { namespace: namespace.into(), ..self.clone() }
+    }
+
     /// A name for a cluster-wide object that no other case uses.
     pub fn unique_name(&self, prefix: &str) -> String {
-        format!("{prefix}-{}", self.namespace)
+        format!("{prefix}-{}", self.home)
     }
 
     /// A client with full rights, for anything that the helpers do not cover.
@@ -69,6 +83,11 @@ impl Context {
     /// The version that the server reports.
     pub fn server_version(&self) -> &ServerVersion {
         &self.server().version
+    }
+
+    /// Whether the server serves a kind, as in `serves("batch/v1", "CronJob")`.
+    pub async fn serves(&self, api_version: &str, kind: &str) -> Result<bool> {
+        self.server().serves(api_version, kind).await
     }
 
     /// The nodes that are ready and take ordinary pods.
@@ -122,7 +141,12 @@ impl Context {
 
     /// Applies the objects in a file or a folder. The path is relative to e2e.toml.
     pub async fn apply_file(&self, path: impl AsRef<Path>) -> Result<Vec<DynamicObject>> {
-        self.apply_each(self.stage.project.read_objects(path)?).await
+        self.apply_each(self.read_objects(path)?).await
+    }
+
+    /// Reads what [`apply_file`](Self::apply_file) would apply, so that it can be changed first.
+    pub fn read_objects(&self, path: impl AsRef<Path>) -> Result<Vec<Value>> {
+        self.stage.project.read_objects(path)
     }
 
     /// Changes an object with a JSON merge patch: maps merge, lists are replaced, `null` removes.
@@ -200,12 +224,18 @@ impl Context {
         &self.stage.cluster.probe_image
     }
 
-    /// Starts an idle BusyBox pod, on `node` if one is given, and waits until it is ready.
-    pub async fn start_probe(&self, name: &str, node: Option<&str>) -> Result<PodHandle> {
+    /// Starts an idle BusyBox pod, and waits until it is ready.
+    ///
+    /// `spec` is merged into the pod's spec, as in `json!({"nodeName": node})`. Under the key
+    /// `container` it can also hold fields for the pod's one container.
+    pub async fn start_probe(&self, name: &str, mut spec: Value) -> Result<PodHandle> {
         let mut pod = api::probe_pod(name, self.probe_image());
-        if let Some(node) = node {
-            pod["spec"]["nodeName"] = json!(node);
-        }
+        let fields = spec.as_object_mut().context("a probe's spec is a map, such as `json!({})`")?;
+        json_patch::merge(
+            &mut pod["spec"]["containers"][0],
+            &fields.remove("container").unwrap_or(json!({})),
+        );
+        json_patch::merge(&mut pod["spec"], &spec);
         self.apply(&pod).await?;
         self.wait::<Pod>(name).until(ready()).await?;
         Ok(self.pod(name))
@@ -224,7 +254,7 @@ impl Context {
     /// On an existing cluster, a case that forgot `cluster_wide()` must not get further than one that has it.
     fn check_reach<K: kube::Resource>(&self, api: &Api<K>) -> Result<()> {
         ensure!(
-            self.stage.may_disrupt || api.namespace() == Some(&self.namespace),
+            self.stage.may_disrupt || api.namespace() == Some(&self.home),
             "{} is outside the case's namespace; mark the case `cluster_wide()`, and pass --allow-disruption",
             api.resource_url()
         );

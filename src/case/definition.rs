@@ -21,6 +21,7 @@ where
 #[must_use]
 pub struct Case {
     pub(crate) name: String,
+    pub(crate) about: String,
     pub(crate) body: Body,
     pub(crate) gates: Gates,
     pub(crate) locks: BTreeSet<String>,
@@ -39,6 +40,7 @@ impl Case {
     {
         Self {
             name: name.to_owned(),
+            about: String::new(),
             body: boxed(body),
             gates: Gates::default(),
             locks: BTreeSet::new(),
@@ -47,6 +49,12 @@ impl Case {
             timeout: None,
             mistakes: Vec::new(),
         }
+    }
+
+    /// Says what the case checks, for `--describe`. It completes the words "checks that".
+    pub fn about(mut self, claim: &str) -> Self {
+        claim.clone_into(&mut self.about);
+        self
     }
 
     /// Skips unless the server's version is in `range`, such as `">=1.25"` or `"1.9 || >=1.12, <1.14.7"`.
@@ -99,12 +107,20 @@ impl Case {
         self
     }
 
-    /// Declares that the case disrupts nodes or changes state outside its namespace.
+    /// Declares that the case changes state outside its namespace.
     ///
     /// On an existing cluster it then skips, unless the user passes `--allow-disruption`.
     pub fn cluster_wide(mut self) -> Self {
         self.gates.cluster_wide = true;
         self
+    }
+
+    /// Lets the case break nodes through [`Context::node`]. It then runs alone, and only on kind.
+    ///
+    /// It needs two workers, so that the broken one is never the control plane.
+    pub fn disrupts_nodes(mut self) -> Self {
+        self.gates.node_faults = true;
+        self.needs_workers(2).alone()
     }
 
     /// Keeps cases with the same lock apart. It is held until the case's pods are gone.

@@ -18,6 +18,7 @@ pub(crate) struct Gates {
     pub workers: usize,
     pub operator: bool,
     pub cluster_wide: bool,
+    pub node_faults: bool,
     pub skips: Vec<String>,
 }
 
@@ -29,6 +30,7 @@ pub(crate) struct Facts {
     workers: Option<usize>,
     no_operator: Option<&'static str>,
     may_disrupt: bool,
+    controls_nodes: bool,
     audit: bool,
 }
 
@@ -66,6 +68,7 @@ impl Facts {
                 Some(_) => None,
             },
             may_disrupt: settings.may_disrupt(cluster.provider),
+            controls_nodes: cluster.nodes.is_some(),
             audit: settings.audit_gates,
         })
     }
@@ -89,6 +92,26 @@ impl Gates {
         Verdict::Skip { reason: unmet.join("; "), unaudited }
     }
 
+    /// Each gate in a few words of Markdown.
+    pub fn describe(&self) -> Vec<String> {
+        let mut gates = self.skips.clone();
+        gates.extend(self.versions.iter().map(|range| format!("Kubernetes `{range}`")));
+        gates.extend(self.apis.iter().map(|(api_version, kind)| format!("{kind} in `{api_version}`")));
+        gates.extend(match self.workers {
+            0 => None,
+            1 => Some("a kubelet".to_owned()),
+            workers => Some(format!("{workers} workers")),
+        });
+        let flags = [
+            (self.operator, "the operator"),
+            (self.cluster_wide, "cluster-wide"),
+            (self.node_faults, "breaks a kind node"),
+        ];
+        gates.extend(flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, gate)| gate.to_owned()));
+        gates.extend(self.bugs.iter().map(|(range, bug)| format!("broken on `{range}` ({bug})")));
+        gates
+    }
+
     fn unmet_needs(&self, facts: &Facts) -> Vec<String> {
         let mut unmet = self.skips.clone();
         let outside = self.versions.iter().filter(|range| !range.contains(facts.version.number()));
@@ -103,6 +126,9 @@ impl Gates {
             _ => {}
         }
         unmet.extend(facts.no_operator.filter(|_| self.operator).map(str::to_owned));
+        if self.node_faults && !facts.controls_nodes {
+            unmet.push("breaks nodes, which only the provider `kind` can do".to_owned());
+        }
         if self.cluster_wide && !facts.may_disrupt {
             unmet.push(
                 "changes cluster-wide state, which on an existing cluster takes --allow-disruption"
@@ -128,6 +154,7 @@ mod tests {
             workers: Some(1),
             no_operator: None,
             may_disrupt: true,
+            controls_nodes: true,
             audit,
         }
     }

@@ -89,6 +89,24 @@ impl SimulatedNode {
         json!({"key": TAINT, "value": self.cx.namespace(), "effect": "NoSchedule"})
     }
 
+    /// A pod that can be scheduled to this node and no other. `spec` is merged into its spec.
+    pub fn pod(&self, name: &str, spec: Value) -> Value {
+        let mut pod = json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": name},
+            "spec": {
+                "nodeSelector": {"kubernetes.io/hostname": self.name},
+                "containers": [{"name": "idle", "image": self.cx.probe_image()}],
+            },
+        });
+        json_patch::merge(&mut pod["spec"], &spec);
+        let mut tolerations = pod["spec"]["tolerations"].as_array().cloned().unwrap_or_default();
+        tolerations.push(self.toleration());
+        pod["spec"]["tolerations"] = json!(tolerations);
+        pod
+    }
+
     /// Reports the `Ready` condition as true or false from now on. It restarts a stopped heartbeat.
     pub async fn set_ready(&self, ready: bool) -> Result<()> {
         self.cx.log(format_args!("Node {} reports Ready={ready}", self.name));

@@ -28,6 +28,12 @@ impl Suite {
         self
     }
 
+    /// Adds several cases.
+    pub fn cases(mut self, cases: impl IntoIterator<Item = Case>) -> Self {
+        self.cases.extend(cases);
+        self
+    }
+
     /// Adds the cases that `build` makes from the table `[suite.NAME]` in e2e.toml, if it is there.
     ///
     /// This happens before anything is provisioned, and an error ends the run with exit code 2.

@@ -107,6 +107,7 @@ impl Lease {
             slot.save()?;
             let reused = async {
                 ensure!(slot.record.fingerprint == fingerprint, "its version or shape has changed");
+                ensure!(kind::open_faults(&slot.dir) == 0, "one of its nodes was left broken");
                 kept::connect(slot).await
             };
             match reused.await {

@@ -16,7 +16,7 @@ use kube::config::Kubeconfig;
 use tempfile::NamedTempFile;
 
 pub(crate) use kept::{down, open_kept};
-pub(crate) use kind::Nodes;
+pub(crate) use kind::{Fault, Nodes, open_faults, wait_until_usable};
 pub(crate) use lease::Lease;
 
 use crate::{

@@ -55,6 +55,9 @@ pub(crate) struct Selection {
     /// List the selected cases and start nothing
     #[arg(long)]
     pub list: bool,
+    /// Like --list, as Markdown tables with what each case checks and its gates
+    #[arg(long, conflicts_with = "list")]
+    pub describe: bool,
     /// Run only the slow cases
     #[arg(long, conflicts_with = "include_ignored")]
     pub ignored: bool,

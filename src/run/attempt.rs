@@ -11,6 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{schedule::Turn, signals::Interrupt};
 use crate::{
     case::{Body, Case, Context, Stage, is_symptom},
+    cluster::open_faults,
     event::{CaseLog, CaseResult, Outcome},
 };
 
@@ -41,9 +42,13 @@ pub(super) async fn run(
     // Not cancelled half way, or the namespace could exist with nobody to remove it.
     let opened = match interrupt.signal() {
         Some(number) => Err(anyhow!("not run: interrupted by signal {number}")),
+        None if open_faults(&stage.cluster.dir) > 0 => {
+            Err(anyhow!("not run: an earlier case left a node broken"))
+        }
         None => interrupt.bound(Context::open(stage, &case.name, &log)).await.flatten(),
     };
-    let (ended, diagnostics, leftovers) = match opened {
+    let (ended, diagnostics, leftovers) = match opened.map(|cx| cx.allow_node_faults(case.gates.node_faults))
+    {
         Ok(cx) => {
             let ended = interrupt
                 .guard(run_body(&case.body, &cx, &log, case.timeout.unwrap_or(stage.case_timeout)))

@@ -2,6 +2,7 @@
 
 mod attempt;
 mod console;
+mod describe;
 mod exit;
 mod on_cluster;
 mod plan;
@@ -29,6 +30,10 @@ pub(crate) fn run(args: RunArgs, suites: Vec<Suite>) -> Exit {
     };
     if settings.selection.list {
         console::list(&plan, &settings.selection);
+        return Exit::Success;
+    }
+    if settings.selection.describe {
+        let _ = write!(std::io::stdout(), "{}", describe::markdown(&plan));
         return Exit::Success;
     }
     attempt::capture_panics();

@@ -47,7 +47,7 @@ pub(super) async fn reachable_across_nodes(cx: Context, mut sample: Sample) -> R
     // Of two probes, one is always on another node than a given pod.
     let mut probes = Vec::new();
     for (index, node) in cx.workers().await?.iter().map(ResourceExt::name_any).take(2).enumerate() {
-        probes.push((cx.start_probe(&format!("probe-{index}"), Some(&node)).await?, node));
+        probes.push((cx.start_probe(&format!("probe-{index}"), json!({"nodeName": node})).await?, node));
     }
     sample.settled().await?;
 

@@ -23,7 +23,7 @@ pub fn host_network() -> Suite {
     Suite::new("host_network")
         .case(
             Case::new("partitioned_pod_keeps_its_revision", revision::partitioned_pod_keeps_its_revision)
-                .broken_on(BUG_VERSIONS, BUG),
+                .about("a StatefulSet pod that is recreated behind the partition gets none of the new revision's fields").broken_on(BUG_VERSIONS, BUG),
         )
         .cases_from(|table, project| {
             let settings = table.map(|table| Settings::check(table, project)).transpose()?;
@@ -37,14 +37,14 @@ struct Cases(Option<Arc<Settings>>);
 impl Cases {
     fn all(&self) -> Vec<Case> {
         vec![
-            self.case("off_by_default", starting::off_by_default),
-            self.on_host("on_from_the_start", starting::on_from_the_start),
-            self.on_host("port_conflict_stays_pending", starting::port_conflict_stays_pending),
-            self.on_host("resolves_cluster_dns", connectivity::resolves_cluster_dns).needs_version(">=1.23"),
-            self.on_host("reachable_across_nodes", connectivity::reachable_across_nodes).needs_workers(2),
-            self.switching("switch_on_then_off", switching::switch_on_then_off),
-            self.switching("components_are_independent", switching::components_are_independent),
-            self.switching("survives_operator_restart", switching::survives_operator_restart).alone(),
+            self.case("off_by_default", starting::off_by_default).about("with no switch set, every pod has an address of its own"),
+            self.on_host("on_from_the_start", starting::on_from_the_start).about("with the switches on, pods have hostNetwork, ClusterFirstWithHostNet, their node's address and a host port"),
+            self.on_host("port_conflict_stays_pending", starting::port_conflict_stays_pending).about("with more replicas than nodes, the extra pod waits for its ports and the rest serve"),
+            self.on_host("resolves_cluster_dns", connectivity::resolves_cluster_dns).about("each pod on the host network resolves its component's Service, from inside").needs_version(">=1.23"),
+            self.on_host("reachable_across_nodes", connectivity::reachable_across_nodes).about("from the pod network of another node, each pod answers at its node address and through its Service").needs_workers(2),
+            self.switching("switch_on_then_off", switching::switch_on_then_off).about("after each switch, pods agree with their template and revision, and none ever has hostNetwork with ClusterFirst"),
+            self.switching("components_are_independent", switching::components_are_independent).about("a component's switch moves that component alone"),
+            self.switching("survives_operator_restart", switching::survives_operator_restart).about("a switch completes although the operator is killed half way").alone(),
         ]
     }
 

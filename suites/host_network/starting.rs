@@ -35,7 +35,7 @@ pub(super) async fn port_conflict_stays_pending(cx: Context, mut sample: Sample)
     let nodes = cx.workers().await?.len();
     sample.set_replicas(nodes + 1)?;
     sample.create_on_host().await?;
-    let probe = cx.start_probe("probe", None).await?;
+    let probe = cx.start_probe("probe", json!({})).await?;
 
     let one_too_many = |pods: &[Pod]| {
         count(nodes + 1)(pods)?;

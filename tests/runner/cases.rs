@@ -35,6 +35,7 @@ fn every_kind_of_failure_is_explained_and_cleaned_up() {
         .case("failing::selects_nothing", "failed", &["every Pod with app=none: 0 matched"])
         .case("failing::does_not_stay", "failed", &[r#"data.colour: expected "blue", saw "red""#])
         .case("failing::flickers", "failed", &[r#"paint: data.colour: expected "blue", saw "red""#])
+        .case("failing::comes_back", "failed", &["expected nothing, and it is there"])
         .case("failing::misspelt_field", "failed", &[".dta"])
         .case("failing::absence_of_an_unserved_kind", "failed", &["waiting for Gadget g to go", "404"])
         .case(
@@ -43,7 +44,7 @@ fn every_kind_of_failure_is_explained_and_cleaned_up() {
             &["ConfigMap stuck", "held by the finalizer \"example.com/hold\""],
         )
         .says("---- failing::panics ----")
-        .says("0 passed; 11 failed");
+        .says("0 passed; 12 failed");
 
     // Only the namespace that the finalizer holds is left, and no ClusterRole.
     let left = sandbox.run("exec -- kubectl get namespaces,clusterroles --output name");

@@ -6,12 +6,9 @@ use std::{
     os::unix::fs::PermissionsExt,
 };
 
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use nix::sys::signal::Signal;
 
-use crate::sandbox::{Sandbox, processes_in};
+use crate::sandbox::{Sandbox, processes_in, send};
 
 crate::trials![
     a_kept_cluster_is_reused_replaced_and_removed,
@@ -113,7 +110,8 @@ fn a_signal_ends_in_clean_up_and_reports() {
 }
 
 fn the_next_run_removes_what_a_killed_one_left_and_spares_a_live_one() {
-    let (killed, live) = (Sandbox::new(), Sandbox::new());
+    let cache = tempfile::tempdir().unwrap();
+    let [killed, live] = Sandbox::pair_apart(cache.path());
     let mut runs = [&killed, &live].map(|sandbox| sandbox.run_until(WAITING, "waiting for ConfigMap never"));
     let [left, in_use] = [&killed, &live].map(|sandbox| sandbox.clusters().remove(0));
     let mut end = |index: usize, signal| {
@@ -127,8 +125,4 @@ fn the_next_run_removes_what_a_killed_one_left_and_spares_a_live_one() {
     killed.run("run --provider bare --k8s 1.99").says("which a killed run left");
     assert_eq!((processes_in(&left), left.exists(), processes_in(&in_use)), (0, false, 4));
     end(1, Signal::SIGINT);
-}
-
-fn send(run: &duct::ReaderHandle, signal: Signal) {
-    kill(Pid::from_raw(run.pids()[0].cast_signed()), signal).unwrap();
 }

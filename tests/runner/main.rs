@@ -10,6 +10,7 @@ mod lifecycle;
 mod matrix;
 mod on_kind;
 mod sandbox;
+mod shipped;
 
 use std::process::ExitCode;
 
@@ -31,10 +32,11 @@ fn main() -> ExitCode {
         return kind_e2e::command(fixtures::all());
     }
     let mut arguments = Arguments::from_args();
-    // Most tests start a control plane, which is work enough for a small machine.
-    arguments.test_threads.get_or_insert(1);
+    // A small machine carries two bare control planes at a time, or one kind cluster.
+    let has_kind = arguments.ignored || arguments.include_ignored;
+    arguments.test_threads.get_or_insert(if has_kind { 1 } else { 2 });
     let nightly = on_kind::trials().into_iter().map(|trial| trial.with_ignored_flag(true));
-    let quick = [input::trials(), cases::trials(), matrix::trials(), lifecycle::trials()];
+    let quick = [input::trials(), cases::trials(), matrix::trials(), lifecycle::trials(), shipped::trials()];
     let trials: Vec<Trial> = quick.into_iter().flatten().chain(nightly).collect();
     libtest_mimic::run(&arguments, trials).exit_code()
 }

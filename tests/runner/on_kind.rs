@@ -1,8 +1,19 @@
 //! Tests on real kind clusters. They take minutes, so `make nightly` runs them.
 
-use crate::sandbox::{REPOSITORY, Sandbox};
+use std::io::Read;
 
-crate::trials![pods_network_and_volumes_work_and_the_cluster_can_be_kept, the_suite_catches_planted_faults];
+use nix::sys::signal::Signal;
+
+use crate::{
+    sandbox::{REPOSITORY, Sandbox, send},
+    shipped::{FOR_OLDER_VERSIONS, PLATFORM_SUITES},
+};
+
+crate::trials![
+    pods_network_and_volumes_work_and_the_cluster_can_be_kept,
+    node_faults_are_undone_however_a_case_ends,
+    the_suite_catches_planted_faults
+];
 
 /// The repository's e2e.toml, made to work from any folder.
 pub fn example_settings() -> String {
@@ -28,6 +39,32 @@ fn pods_network_and_volumes_work_and_the_cluster_can_be_kept() {
     assert_eq!(nodes(), 1);
     sandbox.run("down").exits(0);
     assert!(sandbox.clusters().is_empty());
+}
+
+fn node_faults_are_undone_however_a_case_ends() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .run("run --keep --test-threads 1 nodes::")
+        .exits(101)
+        .case("nodes::a_frozen_then_panics", "failed", &["panicked: on purpose", "undo: freeze"])
+        .case(
+            "nodes::b_two_faults_then_hangs",
+            "failed",
+            &["its deadline", "undo: cut off", "undo: stop the kubelet"],
+        )
+        .case("nodes::c_restart_boots_anew", "passed", &[])
+        .case("nodes::d_all_are_as_before", "passed", &[])
+        .case("nodes::e_undeclared", "failed", &["disrupts_nodes()"])
+        .does_not_say("clean-up failed");
+
+    // Only skips are looked at, so the cases that do run get no time.
+    let ran = sandbox.run_shipped(&format!("run --keep --include-ignored --timeout 1ms {PLATFORM_SUITES}"));
+    assert_eq!(ran.says("Using the kept cluster").skipped(0, ""), FOR_OLDER_VERSIONS);
+
+    let mut run = sandbox.run_until("run --keep --nocapture nodes::b_two", "waiting for ConfigMap never");
+    send(run.get_ref(), Signal::SIGKILL);
+    run.read_to_end(&mut Vec::new()).unwrap();
+    sandbox.run("run nodes::d_all").exits(0).says("which a killed run left").says("1 passed");
 }
 
 fn the_suite_catches_planted_faults() {

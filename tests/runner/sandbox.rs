@@ -6,6 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use serde_json::Value;
 
 pub const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
@@ -13,6 +17,7 @@ pub const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 pub struct Sandbox {
     _dir: tempfile::TempDir,
     pub path: PathBuf,
+    cache: PathBuf,
 }
 
 pub struct Ran {
@@ -25,7 +30,20 @@ pub struct Ran {
 impl Sandbox {
     pub fn new() -> Self {
         let dir = tempfile::Builder::new().prefix("my opérateur ").tempdir().unwrap();
-        Self { path: dir.path().canonicalize().unwrap(), _dir: dir }
+        let default = || dirs::cache_dir().unwrap().join("kind-e2e");
+        let cache = std::env::var_os("E2E_CACHE_DIR").map_or_else(default, PathBuf::from);
+        Self { path: dir.path().canonicalize().unwrap(), _dir: dir, cache }
+    }
+
+    /// Projects that share fetched programs with other tests, and clusters only with each other.
+    pub fn pair_apart(cache: &Path) -> [Self; 2] {
+        let mut pair = [Self::new(), Self::new()];
+        for shared in ["store", "locks", "conda"] {
+            fs::create_dir_all(pair[0].cache.join(shared)).unwrap();
+            std::os::unix::fs::symlink(pair[0].cache.join(shared), cache.join(shared)).unwrap();
+        }
+        pair.iter_mut().for_each(|sandbox| sandbox.cache = cache.to_owned());
+        pair
     }
 
     pub fn write(&self, name: &str, text: &str) -> &Self {
@@ -74,13 +92,11 @@ impl Sandbox {
 
     /// The state folders of this project's clusters.
     pub fn clusters(&self) -> Vec<PathBuf> {
-        let default = || dirs::cache_dir().unwrap().join("kind-e2e");
-        let cache = std::env::var_os("E2E_CACHE_DIR").map_or_else(default, PathBuf::from);
         let is_ours = |dir: &PathBuf| {
             fs::read_to_string(dir.join("record.json"))
                 .is_ok_and(|record| record.contains(self.path.to_str().unwrap()))
         };
-        cache
+        self.cache
             .join("clusters")
             .read_dir()
             .into_iter()
@@ -93,6 +109,7 @@ impl Sandbox {
     fn start(&self, program: PathBuf, line: &str) -> duct::Expression {
         let command =
             duct::cmd(program, shlex::split(line).unwrap()).dir(&self.path).stdin_null().unchecked();
+        let command = command.env("E2E_CACHE_DIR", &self.cache);
         let is_setting = |name: &String| {
             (name.starts_with("E2E_") && !matches!(name.as_str(), "E2E_CACHE_DIR" | "E2E_ENGINE"))
                 || name.starts_with("NEXTEST")
@@ -142,6 +159,14 @@ impl Ran {
         self
     }
 
+    /// The cases that one of the runs skipped with `part` in their reason.
+    pub fn skipped(&self, run: usize, part: &str) -> Vec<&str> {
+        let cases = self.report["runs"][run]["cases"].as_array().unwrap().iter();
+        let skipped = cases
+            .filter(|case| case["outcome"] == "skipped" && case["reason"].as_str().unwrap().contains(part));
+        skipped.map(|case| case["name"].as_str().unwrap()).collect()
+    }
+
     /// A case's outcome in each run.
     pub fn row(&self, name: &str) -> Vec<&str> {
         let runs = self.report["runs"].as_array().unwrap();
@@ -160,4 +185,8 @@ pub fn processes_in(dir: &Path) -> usize {
         .flatten()
         .filter_map(|entry| entry.path().join("cwd").read_link().ok());
     folders.filter(|cwd| cwd.to_string_lossy().starts_with(dir.to_str().unwrap())).count()
+}
+
+pub fn send(run: &duct::ReaderHandle, signal: Signal) {
+    kill(Pid::from_raw(run.pids()[0].cast_signed()), signal).unwrap();
 }

@@ -29,16 +29,26 @@ pub struct History {
 
 impl Writer {
     pub fn new(cx: &Context, service_and_port: &str) -> Self {
-        let base = format!("/api/v1/namespaces/{}/services/{service_and_port}/proxy/v3/kv", cx.namespace());
-        Self { cx: cx.clone(), base: base.into() }
+        Self::through(cx, &format!("services/{service_and_port}"))
+    }
+
+    pub fn of_member(cx: &Context, pod_and_port: &str) -> Self {
+        Self::through(cx, &format!("pods/{pod_and_port}"))
+    }
+
+    fn through(cx: &Context, target: &str) -> Self {
+        Self {
+            cx: cx.clone(),
+            base: format!("/api/v1/namespaces/{}/{target}/proxy/v3/kv", cx.namespace()).into(),
+        }
     }
 
     /// Starts a write every 200 ms until `work` ends, whether or not earlier ones have answered.
-    pub async fn write_during(&self, work: impl Future<Output = Result<()>>) -> Result<History> {
+    pub async fn write_during<T>(&self, work: impl Future<Output = Result<T>>) -> Result<(History, T)> {
         let (mut ticks, mut writes, mut sent) = (tokio::time::interval(EVERY), JoinSet::new(), 0);
         let mut moments = vec![Instant::now()];
         let mut work = std::pin::pin!(work);
-        loop {
+        let value = loop {
             tokio::select! {
                 done = &mut work => break done?,
                 _ = ticks.tick() => {
@@ -46,7 +56,7 @@ impl Writer {
                     writes.spawn(self.clone().put(sent));
                 }
             }
-        }
+        };
         moments.push(Instant::now());
         let (acknowledged, times): (Vec<_>, Vec<_>) = writes.join_all().await.into_iter().flatten().unzip();
         moments.extend(times);
@@ -57,7 +67,7 @@ impl Writer {
             acknowledged.len()
         ));
         ensure!(!acknowledged.is_empty(), "none of {sent} writes was acknowledged");
-        Ok(History { acknowledged, longest_stall })
+        Ok((History { acknowledged, longest_stall }, value))
     }
 
     pub async fn reads_back(&self, history: &History) -> Result<()> {

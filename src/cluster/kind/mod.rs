@@ -1,6 +1,7 @@
 //! Clusters made by the real `kind` program.
 
 mod engine;
+mod faults;
 mod node_image;
 mod nodes;
 mod private_engine;
@@ -14,8 +15,12 @@ use anyhow::{Context, Result};
 use kube::config::Kubeconfig;
 use serde_json::json;
 
-pub(crate) use self::nodes::Nodes;
 pub(super) use self::{engine::Engine, private_engine::stop_if_idle as stop_idle_engine};
+pub(crate) use self::{
+    faults::{Fault, open_faults},
+    nodes::Nodes,
+    ready::wait_until_usable,
+};
 use super::{Cluster, slot::Slot};
 use crate::{
     config::{Provider, Shape},
@@ -72,7 +77,7 @@ impl Recipe {
 
         let cluster = connect(self.engine, slot).await?;
         if self.shape.has_pod_network {
-            progress::step("Waiting for the nodes and cluster DNS", ready::wait(&cluster)).await?;
+            progress::step("Waiting for the nodes and cluster DNS", wait_until_usable(&cluster, &[])).await?;
         }
         Ok(cluster)
     }

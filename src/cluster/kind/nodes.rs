@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -49,7 +49,18 @@ impl Nodes {
         Ok(id.trim().to_owned())
     }
 
-    fn docker(&self) -> Cmd {
+    /// The names of the containers, which are those of their Nodes too.
+    pub async fn names(&self) -> Result<Vec<String>> {
+        let label = format!("--filter=label=io.x-k8s.kind.cluster={}", self.cluster);
+        let listed = self.docker().args(["ps", "--all", "--format={{.Names}}", &label]).run().await?;
+        Ok(listed.lines().map(str::to_owned).collect())
+    }
+
+    pub(super) fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub(super) fn docker(&self) -> Cmd {
         Cmd::new("docker").env(&self.engine)
     }
 }

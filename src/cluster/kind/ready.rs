@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{Node, Pod, ServiceAccount};
+use kube::{ResourceExt, api::DeleteParams};
 use serde_json::json;
 
 use crate::{
     api::{
         Patience, Wait, WaitAll, api_for,
-        conditions::{each, exists, has, ready},
+        conditions::{Check, each, exists, has, ready},
         probe_pod,
     },
     cluster::Cluster,
@@ -17,34 +18,52 @@ use crate::{
 };
 
 const NAMESPACE: &str = "kube-system";
-const NAME: &str = "kind-e2e-dns-check";
+const PATIENCE: Duration = Duration::from_mins(3);
+/// Simulated nodes have no operating system.
+const REAL_NODES: &str = "kubernetes.io/os";
 /// The first search domain of a pod is `NAMESPACE.svc.DOMAIN`, whatever the cluster's domain is.
 const LOOK_UP: &str = r#"domain=$(awk '$1 == "search" { print $2 }' /etc/resolv.conf)
 until timeout 1 nslookup "kube-dns.$domain"; do sleep 0.2; done"#;
 
-pub(super) async fn wait(cluster: &Cluster) -> Result<()> {
-    let (server, patience) = (&cluster.server, Patience::unlogged(Duration::from_mins(3)));
-    let client = &server.client;
-    let usable = |node: &Node| {
-        ready()(node)?;
-        let mut taints = node.spec.iter().flat_map(|spec| &spec.taints).flatten();
-        Mismatch::unless(
-            taints.all(|taint| taint.key != "node.kubernetes.io/not-ready"),
-            "it is still tainted not-ready",
-        )
-    };
-    WaitAll::new(api_for(client, NAMESPACE), "Node", "", patience.clone()).until(each(usable)).await?;
+/// Waits until all nodes are ready, and a look-up works from each of `nodes`, or else from any.
+pub(crate) async fn wait_until_usable(cluster: &Cluster, nodes: &[String]) -> Result<()> {
+    let (client, patience) = (&cluster.server.client, Patience::unlogged(PATIENCE));
+    let all_healthy =
+        || WaitAll::new(api_for(client, ""), "Node", REAL_NODES, patience.clone()).until(each(is_healthy));
+    all_healthy().await?;
     let accounts = api_for::<ServiceAccount>(client, NAMESPACE);
     Wait::new(accounts, "ServiceAccount", "default", patience.clone()).until(exists()).await?;
+    if nodes.is_empty() {
+        return look_up(cluster, None).await;
+    }
+    for node in nodes {
+        Wait::new(api_for(client, ""), "Node", node, patience.clone()).until(is_healthy).await?;
+        look_up(cluster, Some(node)).await?;
+    }
+    // The first answer may have been from before the fault. After a pod has run, it is not.
+    all_healthy().await.map(drop)
+}
 
-    let mut pod = probe_pod(NAME, &cluster.probe_image);
+fn is_healthy(node: &Node) -> Check {
+    ready()(node)?;
+    let mut taints = node.spec.iter().flat_map(|spec| &spec.taints).flatten();
+    let trouble = taints
+        .find(|taint| taint.key.starts_with("node.kubernetes.io/") && !taint.key.ends_with("unschedulable"));
+    trouble.map_or(Ok(()), |taint| Err(Mismatch::new(format!("it is tainted {}", taint.key))))
+}
+
+async fn look_up(cluster: &Cluster, node: Option<&str>) -> Result<()> {
+    let mut pod = probe_pod("", &cluster.probe_image);
+    pod["metadata"] = json!({"generateName": "kind-e2e-dns-check-"});
     pod["spec"]["containers"][0]["command"] = json!(["sh", "-c", LOOK_UP]);
     pod["spec"]["restartPolicy"] = json!("OnFailure");
-    server.apply(&server.api_of_object(&pod, NAMESPACE, Duration::ZERO).await?, &pod).await?;
-    let pods = api_for::<Pod>(client, NAMESPACE);
-    Wait::new(pods.clone(), "Pod", NAME, patience)
-        .until(has(json!({"status": {"phase": "Succeeded"}})))
-        .await?;
-    pods.delete(NAME, &Default::default()).await?;
+    pod["spec"]["nodeName"] = json!(node);
+    pod["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
+
+    let pods = api_for::<Pod>(&cluster.server.client, NAMESPACE);
+    let name = pods.create(&Default::default(), &serde_json::from_value(pod)?).await?.name_any();
+    let succeeded = json!({"status": {"containerStatuses": [{"state": {"terminated": {"exitCode": 0}}}]}});
+    Wait::new(pods.clone(), "Pod", &name, Patience::unlogged(PATIENCE)).until(has(succeeded)).await?;
+    pods.delete(&name, &DeleteParams::default().grace_period(0)).await?;
     Ok(())
 }

@@ -1,0 +1,113 @@
+//! Breaking a node and mending it. Mending is safe to repeat, and safe after a break cut short.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::Nodes;
+use crate::manifest;
+
+const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+const MARKER: &str = "fault-";
+
+#[derive(Clone)]
+pub(crate) enum Fault {
+    KubeletStopped,
+    RuntimeStopped,
+    Frozen,
+    CutOff,
+    Restarted,
+    KubeletSettings { before: String, after: String },
+}
+
+impl Fault {
+    pub fn describe(&self) -> &'static str {
+        match self {
+            Self::KubeletStopped => "stop the kubelet of",
+            Self::RuntimeStopped => "stop the container runtime of",
+            Self::Frozen => "freeze",
+            Self::CutOff => "cut off",
+            Self::Restarted => "restart",
+            Self::KubeletSettings { .. } => "change the kubelet's settings on",
+        }
+    }
+}
+
+impl Nodes {
+    /// The fault that merges `patch` into a node's KubeletConfiguration.
+    pub async fn kubelet_settings(&self, node: &str, patch: &Value) -> Result<Fault> {
+        let before = self.exec(node, &["cat", KUBELET_CONFIG]).await?;
+        let mut settings =
+            manifest::documents(&before)?.pop().context("the kubelet's configuration is empty")?;
+        json_patch::merge(&mut settings, patch);
+        Ok(Fault::KubeletSettings { before, after: settings.to_string() })
+    }
+
+    pub async fn inflict(&self, node: &str, fault: &Fault) -> Result<()> {
+        match fault {
+            Fault::KubeletStopped => self.exec(node, &["systemctl", "stop", "kubelet"]).await,
+            Fault::RuntimeStopped => self.exec(node, &["systemctl", "stop", "containerd"]).await,
+            Fault::Frozen => self.control(&["pause"], node).await,
+            Fault::CutOff => {
+                self.exec(node, &["sh", "-ec", &for_each_rule("$tables -w -t mangle -I $rule")]).await
+            }
+            Fault::Restarted => self.control(&["restart", "-t", "0"], node).await,
+            Fault::KubeletSettings { after, .. } => self.restart_kubelet_with(node, after).await,
+        }
+        .map(drop)
+    }
+
+    pub async fn mend(&self, node: &str, fault: &Fault) -> Result<()> {
+        match fault {
+            Fault::KubeletStopped => self.exec(node, &["systemctl", "start", "kubelet"]).await,
+            Fault::RuntimeStopped => self.exec(node, &["systemctl", "start", "containerd"]).await,
+            Fault::Frozen => {
+                match self.control(&["inspect", "--format={{.State.Paused}}"], node).await?.trim() {
+                    "true" => self.control(&["unpause"], node).await,
+                    _ => return Ok(()),
+                }
+            }
+            Fault::CutOff => {
+                let remove = "if $tables -w -t mangle -C $rule; then $tables -w -t mangle -D $rule; fi";
+                self.exec(node, &["sh", "-ec", &for_each_rule(remove)]).await
+            }
+            Fault::Restarted => self.control(&["start"], node).await,
+            Fault::KubeletSettings { before, .. } => self.restart_kubelet_with(node, before).await,
+        }
+        .map(drop)
+    }
+
+    /// Runs a program on a node as root, and returns its standard output.
+    pub async fn exec(&self, node: &str, command: &[&str]) -> Result<String> {
+        self.docker().args(["exec", node]).args(command).timeout(Duration::from_mins(2)).run().await
+    }
+
+    /// Notes on disk that a node is broken, until the returned marker is removed.
+    pub fn mark_broken(&self) -> Result<std::path::PathBuf> {
+        Ok(tempfile::NamedTempFile::with_prefix_in(MARKER, self.dir())?.into_temp_path().keep()?)
+    }
+
+    async fn control(&self, verb: &[&str], node: &str) -> Result<String> {
+        self.docker().args(verb).arg(node).timeout(Duration::from_mins(1)).run().await
+    }
+
+    async fn restart_kubelet_with(&self, node: &str, settings: &str) -> Result<String> {
+        let script = r#"printf %s "$2" >"$1"; systemctl restart kubelet"#;
+        self.exec(node, &["sh", "-ec", script, "sh", KUBELET_CONFIG, settings]).await
+    }
+}
+
+/// How many faults in the cluster with this state folder have not been undone.
+pub(crate) fn open_faults(dir: &Path) -> usize {
+    let files = dir.read_dir().into_iter().flatten().flatten();
+    files.filter(|file| file.file_name().to_string_lossy().starts_with(MARKER)).count()
+}
+
+/// Packets are dropped and the link stays, so the node keeps its address and its routes.
+fn for_each_rule(action: &str) -> String {
+    format!(
+        "for tables in iptables ip6tables; do \
+         for rule in 'PREROUTING -i eth0 -j DROP' 'POSTROUTING -o eth0 -j DROP'; do {action}; done; done"
+    )
+}
