@@ -44,9 +44,7 @@ impl Server {
     ) -> Result<(DynamicObject, Option<Created>)> {
         let (stored, is_new) =
             self.store(api, object).await.with_context(|| format!("cannot apply {}", describe(object)))?;
-        let kind = object["kind"].as_str().unwrap_or_default().to_owned();
-        let created =
-            is_new.then(|| Created { api: api.clone(), kind, name: stored.name_any(), uid: stored.uid() });
+        let created = is_new.then(|| Created::new(api.clone(), &stored));
         Ok((stored, created))
     }
 
@@ -82,6 +80,11 @@ impl Server {
 }
 
 impl Created {
+    pub fn new(api: Api<DynamicObject>, object: &DynamicObject) -> Self {
+        let kind = object.types.as_ref().map(|types| types.kind.clone()).unwrap_or_default();
+        Self { api, kind, name: object.name_any(), uid: object.uid() }
+    }
+
     /// Asks for the deletion. Another object that has taken the name since is left alone.
     pub async fn delete(&self) -> Result<()> {
         let preconditions = Preconditions { uid: self.uid.clone(), resource_version: None };

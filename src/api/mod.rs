@@ -15,7 +15,7 @@ pub use object::Object;
 pub(crate) use object::{Watchable, api_for};
 pub(crate) use pod::probe_pod;
 pub use pod::{ExecOutput, PodHandle, PortForward};
-pub(crate) use server::{Server, client_for};
+pub(crate) use server::{Server, client_for, within};
 pub(crate) use summary::warnings;
 pub(crate) use wait::Patience;
 pub use wait::{Wait, WaitAll};

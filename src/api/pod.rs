@@ -88,7 +88,10 @@ impl PodHandle {
     /// Adds an ephemeral container with BusyBox, which shares the pod's network and DNS settings,
     /// and returns a handle to it. The pod's own images need no shell. Needs Kubernetes 1.23.
     pub async fn with_probe(self) -> Result<Self> {
-        let probe = json!({"spec": {"ephemeralContainers": [{"name": PROBE, "image": self.probe_image, "command": IDLE}]}});
+        // Acceptable in a pod that demands a user other than root.
+        let unprivileged =
+            json!({"runAsUser": 65534, "runAsNonRoot": true, "allowPrivilegeEscalation": false});
+        let probe = json!({"spec": {"ephemeralContainers": [{"name": PROBE, "image": self.probe_image, "command": IDLE, "securityContext": unprivileged}]}});
         let (params, patch) = (PatchParams::default(), Patch::Strategic(probe));
         let added = self.api.patch_ephemeral_containers(&self.name, &params, &patch).await;
         added.with_context(|| format!("cannot add an ephemeral container to Pod {}", self.name))?;

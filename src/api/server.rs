@@ -22,7 +22,7 @@ impl Server {
     pub async fn connect(kubeconfig: &Kubeconfig) -> Result<Self> {
         let client = client_for(kubeconfig).await?;
         let request = client.request(http::Request::get("/version").body(Vec::new())?);
-        let reply = async { anyhow::Ok(tokio::time::timeout(Duration::from_secs(20), request).await??) };
+        let reply = within(Duration::from_secs(20), async { Ok(request.await?) });
         let address = kubeconfig.clusters.first().and_then(|named| named.cluster.as_ref()?.server.as_deref());
         let reply = reply.await.with_context(|| {
             format!("the API server at {} does not answer; is it running?", address.unwrap_or_default())
@@ -34,6 +34,12 @@ impl Server {
         let nodes = Api::<Node>::all(self.client.clone()).list(&Default::default()).await;
         Ok(nodes.context("cannot list the nodes")?.into_iter().filter(is_worker).collect())
     }
+}
+
+/// Puts a limit on requests. The client has none, as watches and commands may rightly be silent.
+pub(crate) async fn within<T>(limit: Duration, requests: impl Future<Output = Result<T>>) -> Result<T> {
+    let overdue = || format!("the API server did not answer within {}", humantime::format_duration(limit));
+    tokio::time::timeout(limit, requests).await.ok().with_context(overdue)?
 }
 
 /// A client from this kubeconfig alone: no ambient file and no in-cluster variable counts.

@@ -212,6 +212,10 @@ impl<K: Watchable> WaitAll<K> {
         let rest = watch.catch_up(|changed, all| inspect(std::slice::from_ref(changed), all));
         let caught_up = timeout(patience.limit, rest).await.context("the server stopped answering");
         caught_up.flatten().with_context(watching)?;
+        if let Some(trouble) = &watch.trouble {
+            return Err(anyhow!("the watch failed, so some changes may not have been seen: {trouble}")
+                .context(watching()));
+        }
 
         Ok(value)
     }

@@ -16,6 +16,7 @@ use crate::{
     manifest::Mismatch,
 };
 
+const REQUEST_LIMIT: Duration = Duration::from_secs(30);
 const NODE_RECOVERY: Duration = Duration::from_mins(6);
 
 impl Context {
@@ -29,8 +30,7 @@ impl Context {
         });
         let namespace: Namespace = serde_json::from_value(json!({"metadata": metadata}))?;
         let (api, params) = (Api::all(stage.cluster.server.client.clone()), Default::default());
-        let created =
-            async { anyhow::Ok(timeout(stage.wait_timeout, api.create(&params, &namespace)).await??) };
+        let created = api::within(REQUEST_LIMIT, async { Ok(api.create(&params, &namespace).await?) });
         let name = created.await.context("cannot create the case's namespace")?.name_any();
         log.write(format_args!("namespace {name}"));
         Ok(Self {
@@ -90,14 +90,14 @@ impl Context {
         let objects = std::mem::take(&mut self.debts.lock().unwrap().objects);
         let mut volumes = Vec::new();
         for object in objects.iter().rev() {
-            match bounded(object.delete()).await {
+            match api::within(REQUEST_LIMIT, object.delete()).await {
                 Err(error) => errors.push(error),
                 // These stay for as long as something uses them, which may be an earlier object.
                 Ok(()) if object.kind.starts_with("PersistentVolume") => volumes.push(object),
                 Ok(()) => errors.extend(object.gone(&remaining()).await.err()),
             }
         }
-        errors.extend(bounded(self.start_emptying()).await.err());
+        errors.extend(api::within(REQUEST_LIMIT, self.start_emptying()).await.err());
         if errors.is_empty() {
             errors.extend(WaitAll::new(self.api::<Pod>(), "Pod", "", remaining()).gone().await.err());
         }
@@ -140,8 +140,4 @@ impl Context {
             self.api::<Pod>().delete_collection(&DeleteParams::default(), &Default::default()).await;
         deleted.map(drop).context("cannot delete the pods")
     }
-}
-
-async fn bounded(request: impl Future<Output = Result<()>>) -> Result<()> {
-    timeout(Duration::from_secs(20), request).await.context("the server did not answer a deletion")?
 }

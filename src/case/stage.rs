@@ -19,10 +19,7 @@ pub(crate) struct Stage {
 }
 
 impl Stage {
-    pub fn new(mut cluster: Cluster, settings: &Settings, with_operator: bool) -> Self {
-        if let Some(image) = &settings.probe_image {
-            image.clone_into(&mut cluster.probe_image);
-        }
+    pub fn new(cluster: Cluster, settings: &Settings, with_operator: bool) -> Self {
         let operator = settings.operator.as_ref().filter(|_| with_operator);
         Self {
             operator: operator.map(|operator| Operator::new(operator, &cluster, settings.project.dir())),

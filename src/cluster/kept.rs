@@ -35,8 +35,7 @@ pub(super) async fn remove_leftovers() {
         let mut had_engine = false;
         for slot in Slot::claim(|record| !record.kept).await?.into_iter().filter(Slot::is_held) {
             had_engine |= slot.record.engine.is_some();
-            progress::step(format!("Removing {}, which a killed run left", slot.name), slot.destroy())
-                .await?;
+            progress::step(format!("Removing {}, which a killed run left", slot.name), slot.sweep()).await?;
         }
         if had_engine { kind::stop_idle_engine().await.map(drop) } else { Ok(()) }
     };
@@ -53,8 +52,7 @@ pub(crate) async fn down(project: Option<&Path>) -> Result<()> {
             continue;
         }
         did_something = true;
-        if let Err(error) =
-            progress::step(format!("Removing the cluster {}", slot.name), slot.destroy()).await
+        if let Err(error) = progress::step(format!("Removing the cluster {}", slot.name), slot.sweep()).await
         {
             progress::note(format_args!("error: {error:#}"));
             failures += 1;

@@ -15,24 +15,25 @@ use crate::{
 /// One run's claim on one cluster.
 pub(crate) struct Lease {
     project: PathBuf,
+    probe_image: Option<String>,
     slot: Option<Slot>,
     /// The slot holds a kept cluster that this run has not changed yet.
     untouched: bool,
 }
 
 impl Lease {
-    pub fn new(project: &Path) -> Self {
-        Self { project: project.to_owned(), slot: None, untouched: false }
+    pub fn new(project: &Path, probe_image: Option<String>) -> Self {
+        Self { project: project.to_owned(), probe_image, slot: None, untouched: false }
     }
 
     /// Provides the cluster. With `reuse`, the project's kept cluster serves if it fits.
     pub async fn start(&mut self, target: &Target, reuse: bool) -> Result<Cluster> {
         kept::remove_leftovers().await;
         let wanted = target.version().unwrap_or(PINS.default_kubernetes);
-        let cluster = match target {
+        let mut cluster = match target {
             Target::Existing { kubeconfig } => {
                 let slot = self.take_slot(Provider::Existing, None, false).await?;
-                return Cluster::connect(Provider::Existing, kubeconfig, &slot.dir).await;
+                Cluster::connect(Provider::Existing, kubeconfig, &slot.dir).await?
             }
             Target::Bare { .. } => {
                 let recipe = bare::Recipe::prepare(wanted).await?;
@@ -43,10 +44,11 @@ impl Lease {
                 let engine = kind::Engine::choose(*engine).await?;
                 // Taken first, because the slot is what keeps a private engine running.
                 self.take_slot(Provider::Kind, Some(engine), reuse).await?;
-                let recipe = kind::Recipe::prepare(engine, wanted, shape).await?;
+                let recipe = kind::Recipe::prepare(engine, wanted, shape, self.probe_image.clone()).await?;
                 self.reuse_or(recipe.fingerprint(), async |slot| recipe.create(slot).await).await?
             }
         };
+        cluster.probe_image = self.probe_image.clone().unwrap_or(cluster.probe_image);
         Ok(cluster)
     }
 
@@ -108,7 +110,8 @@ impl Lease {
             let reused = async {
                 ensure!(slot.record.fingerprint == fingerprint, "its version or shape has changed");
                 ensure!(kind::open_faults(&slot.dir) == 0, "one of its nodes was left broken");
-                kept::connect(slot).await
+                let cluster = kept::connect(slot).await?;
+                kind::ensure_intact(&cluster).await.map(|()| cluster)
             };
             match reused.await {
                 Ok(cluster) => {

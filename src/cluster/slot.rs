@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{bare, kind};
-use crate::{config::Provider, tools::cache};
+use crate::{config::Provider, event::progress, tools::cache};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Record {
@@ -92,6 +92,17 @@ impl Slot {
             }
         }
         Ok(())
+    }
+
+    /// Like `destroy`, for a slot that a killed run may have left.
+    pub async fn sweep(self) -> Result<()> {
+        if self.record.provider == Provider::Existing {
+            progress::note(
+                "A killed run may have left its operator and namespaces on an existing cluster. To remove the \
+                 namespaces there: kubectl delete namespaces --selector app.kubernetes.io/managed-by=kind-e2e",
+            );
+        }
+        self.destroy().await
     }
 
     /// Removes the cluster, its credentials and the slot.

@@ -9,7 +9,7 @@ mod shape;
 mod shard;
 
 pub(crate) use args::{EngineChoice, Provider, RunArgs, Selection};
-pub(crate) use operator::OperatorSettings;
+pub(crate) use operator::{Image, OperatorSettings};
 pub use project::Project;
 pub(crate) use settings::{Settings, Target};
 pub(crate) use shape::Shape;

@@ -56,6 +56,30 @@ pub(crate) struct OperatorSettings {
     pub local: Option<LocalProcess>,
 }
 
+impl Image {
+    /// Whether a container's `image` means this one, however the two are abbreviated.
+    pub fn is(&self, reference: &Value) -> bool {
+        fn short(name: &str) -> &str {
+            let name = name.strip_prefix("docker.io/").unwrap_or(name);
+            name.trim_start_matches("library/").trim_end_matches(":latest")
+        }
+        reference.as_str().is_some_and(|reference| short(reference) == short(&self.name))
+    }
+}
+
+/// Otherwise a released image could be pulled and pass, with the new build never run.
+fn check_images_are_used(images: &[Image], objects: &[Value]) -> Result<()> {
+    let containers =
+        objects.iter().filter_map(|object| object["spec"]["template"]["spec"]["containers"].as_array());
+    let named: Vec<_> = containers.flatten().map(|container| &container["image"]).collect();
+    anyhow::ensure!(
+        images.is_empty() || named.iter().any(|name| images.iter().any(|image| image.is(name))),
+        "no container in operator.manifests runs an image of operator.images; the manifests name {}",
+        serde_json::json!(named)
+    );
+    Ok(())
+}
+
 impl OperatorTable {
     pub fn load(self, project: &Project) -> Result<OperatorSettings> {
         let mut objects = Vec::new();
@@ -66,6 +90,7 @@ impl OperatorTable {
             !objects.is_empty() || self.local.is_some(),
             "operator.manifests is empty; list the files that deploy the operator"
         );
+        check_images_are_used(&self.images, &objects)?;
         let namespace = self.namespace.unwrap_or_else(|| "default".to_owned());
         Ok(OperatorSettings { namespace, objects, images: self.images, env: self.env, local: self.local })
     }

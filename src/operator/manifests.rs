@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::workload::is_workload;
+use crate::config::Image;
 
 /// Pods cannot run on a bare cluster, and nothing would answer behind a Service.
 pub(super) fn works_without_pods(object: &Value) -> bool {
@@ -36,20 +37,22 @@ pub(super) fn defined_kind(object: &Value) -> Option<(String, &str)> {
     Some((format!("{}/{}", spec["group"].as_str()?, version.as_str()?), spec["names"]["kind"].as_str()?))
 }
 
-/// Makes a workload run the images that were just loaded, given as name and id, with `env` set.
-pub(super) fn adapt(object: &mut Value, builds: &[(&str, String)], env: &BTreeMap<String, String>) {
+/// Makes a workload run the images that were just loaded, with `env` set.
+///
+/// `revision` stands for the builds and the manifests. It goes into the pod template, so that a
+/// kept cluster restarts the operator when either has changed.
+pub(super) fn adapt(object: &mut Value, loaded: &[Image], env: &BTreeMap<String, String>, revision: &str) {
     if !is_workload(object) {
         return;
     }
     let Some(template) = object.pointer_mut("/spec/template") else { return };
-    let mut ids = Vec::new();
+
     for list in ["/spec/initContainers", "/spec/containers"] {
         let containers = template.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
         for container in containers.filter(|container| container.is_object()) {
-            if let Some((_, id)) = builds.iter().find(|(name, _)| container["image"] == *name) {
+            if loaded.iter().any(|image| image.is(&container["image"])) {
                 // `latest` would otherwise be pulled from a registry.
                 container["imagePullPolicy"] = json!("Never");
-                ids.push(id.as_str());
             }
             if !env.is_empty() {
                 let mut variables = container["env"].as_array().cloned().unwrap_or_default();
@@ -60,13 +63,11 @@ pub(super) fn adapt(object: &mut Value, builds: &[(&str, String)], env: &BTreeMa
             }
         }
     }
-    // A new build under the same tag then changes the template, so a kept cluster rolls it out.
-    if let Some(metadata) =
-        template.get_mut("metadata").and_then(Value::as_object_mut).filter(|_| !ids.is_empty())
-    {
+
+    if let Some(metadata) = template.get_mut("metadata").and_then(Value::as_object_mut) {
         let mut annotations =
             metadata.get("annotations").and_then(Value::as_object).cloned().unwrap_or_default();
-        annotations.insert("kind-e2e.local/image-ids".to_owned(), json!(ids.join(",")));
+        annotations.insert("kind-e2e.local/revision".to_owned(), json!(revision));
         metadata.insert("annotations".to_owned(), json!(annotations));
     }
 }
@@ -84,10 +85,11 @@ mod tests {
         let template = json!({"metadata": {"labels": {"a": "b"}}, "spec": {"containers": containers}});
         let mut deployment =
             json!({"apiVersion": "apps/v1", "kind": "Deployment", "spec": {"template": template}});
-        adapt(&mut deployment, &[("op:latest", "sha256:1".into())], &[("A".into(), "new".into())].into());
+        let loaded = [Image { name: "docker.io/library/op".into(), build: None }];
+        adapt(&mut deployment, &loaded, &[("A".into(), "new".into())].into(), "r1");
 
         let template = &deployment["spec"]["template"];
-        assert_eq!(template["metadata"]["annotations"]["kind-e2e.local/image-ids"], "sha256:1");
+        assert_eq!(template["metadata"]["annotations"]["kind-e2e.local/revision"], "r1");
         let [operator, sidecar] = &template["spec"]["containers"].as_array().unwrap()[..] else { panic!() };
         assert_eq!(operator["imagePullPolicy"], "Never");
         assert_eq!(operator["env"], json!([{"name": "B", "value": "kept"}, {"name": "A", "value": "new"}]));

@@ -1,20 +1,22 @@
 //! The operator under test: its images, its manifests, and when it is ready.
 
+mod build;
+mod installed;
 mod manifests;
 mod workload;
 
-use std::{path::Path, sync::Mutex, time::Duration};
+use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use self::workload::Workload;
+use self::{installed::Installed, workload::Workload};
 use crate::{
-    api::{Created, Patience, Server},
+    api::{self, Patience, Server},
     cluster::Cluster,
     config::{OperatorSettings, Provider},
     event::progress,
-    tools::{Cmd, Daemon},
+    tools::{Cmd, Daemon, cache},
 };
 
 const READY_WITHIN: Duration = Duration::from_mins(3);
@@ -25,7 +27,7 @@ pub(crate) struct Operator {
     workloads: Vec<Workload>,
     /// What runs it beside a bare cluster.
     process: Option<(Daemon, Cmd)>,
-    created: Mutex<Vec<Created>>,
+    objects: Installed,
 }
 
 impl Operator {
@@ -39,53 +41,41 @@ impl Operator {
         let workloads =
             settings.objects.iter().filter_map(|object| Workload::of(object, &settings.namespace));
         let workloads = if process.is_some() { Vec::new() } else { workloads.collect() };
-        Self { server: cluster.server.clone(), workloads, process, created: Mutex::default() }
+        Self {
+            server: cluster.server.clone(),
+            workloads,
+            process,
+            objects: Installed::new(cluster, &settings.namespace),
+        }
     }
 
-    pub async fn deploy(&self, settings: &OperatorSettings, cluster: &Cluster, project: &Path) -> Result<()> {
+    /// Without `may_replace`, an object of the manifests that exists already is an error.
+    pub async fn deploy(
+        &self,
+        settings: &OperatorSettings,
+        cluster: &Cluster,
+        project: &Path,
+        may_replace: bool,
+    ) -> Result<()> {
         let mut objects = settings.objects.clone();
         if self.process.is_some() {
             objects.retain(manifests::works_without_pods);
-            if let Some(build) = settings.local.as_ref().and_then(|local| local.build.as_ref()) {
-                progress::step("Building the operator", Cmd::of_user(&build.0, project).run()).await?;
-            }
         }
-        let mut builds = Vec::new();
-        if let Some(nodes) = &cluster.nodes {
-            for image in &settings.images {
-                if let Some(build) = &image.build {
-                    let env = nodes.env().set("IMAGE", &image.name);
-                    let command = Cmd::of_user(&build.0, project).env(&env);
-                    progress::step(format!("Building {}", image.name), command.run()).await?;
-                }
-                builds.push((image.name.as_str(), nodes.load_image(&image.name).await?));
-            }
-        }
-        objects.iter_mut().for_each(|object| manifests::adapt(object, &builds, &settings.env));
+        let builds = build::build(settings, cluster, project).await?;
+        let revision = cache::fingerprint(builds.into_iter().chain([json!(objects).to_string()]));
+        let loaded = if cluster.nodes.is_some() { &settings.images[..] } else { &[] };
+        objects.iter_mut().for_each(|object| manifests::adapt(object, loaded, &settings.env, &revision));
         manifests::sort(&mut objects);
 
-        progress::step("Deploying the operator", async {
-            let namespace =
-                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": settings.namespace}});
-            let declares_it =
-                |object: &serde_json::Value| crate::manifest::matches(&namespace, object).is_ok();
-            let missing = (!objects.iter().any(declares_it)).then_some(&namespace);
-            for object in missing.into_iter().chain(&objects) {
-                let api =
-                    self.server.api_of_object(object, &settings.namespace, Duration::from_secs(30)).await?;
-                let (_, created) = self.server.apply(&api, object).await?;
-                self.created.lock().unwrap().extend(created);
-                if let Some((api_version, kind)) = manifests::defined_kind(object) {
-                    self.server.api_of(&api_version, kind, &settings.namespace, READY_WITHIN).await?;
-                }
-            }
+        let deploy = async {
+            self.objects.apply(&objects, may_replace).await?;
             if let Some((daemon, command)) = &self.process {
                 daemon.stop(Duration::ZERO).await?;
                 daemon.start(command)?;
             }
             self.ready().await
-        })
-        .await
+        };
+        progress::step("Deploying the operator", api::within(Duration::from_mins(10), deploy)).await
     }
 
     pub async fn ready(&self) -> Result<()> {
@@ -132,14 +122,11 @@ impl Operator {
         if let Some((daemon, _)) = &self.process {
             daemon.stop(Duration::ZERO).await?;
         }
-        let created = std::mem::take(&mut *self.created.lock().unwrap());
-        let mut first_error = Ok(());
-        for object in created.iter().rev().filter(|_| objects) {
-            let removed = async {
-                object.delete().await.and(object.gone(&Patience::unlogged(Duration::from_mins(1))).await)
-            };
-            first_error = first_error.and(removed.await);
+        if objects {
+            api::within(Duration::from_mins(5), self.objects.remove_all())
+                .await
+                .context("cannot remove the operator")?;
         }
-        first_error.context("cannot remove the operator")
+        Ok(())
     }
 }

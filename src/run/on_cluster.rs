@@ -3,7 +3,7 @@
 use std::{
     panic::AssertUnwindSafe,
     sync::{Arc, Mutex},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context as _, Result, anyhow};
@@ -16,6 +16,7 @@ use super::{
     signals::Interrupt,
 };
 use crate::{
+    api::within,
     case::{Case, Context, Facts, Stage, Verdict},
     cluster::Lease,
     config::{Provider, Settings, Target},
@@ -53,7 +54,7 @@ pub(super) async fn run(
     let started = Instant::now();
     let result = RunResult { error: None, ..unfinished(target, plan) };
     let mut run = Run { settings, plan, interrupt, result };
-    let mut lease = Lease::new(settings.project.dir());
+    let mut lease = Lease::new(settings.project.dir(), settings.probe_image.clone());
 
     let ended = AssertUnwindSafe(run.provision_and_test(target, &mut lease)).catch_unwind().await;
     run.record(ended.unwrap_or_else(|_| Err(anyhow!("the runner panicked; please report it"))));
@@ -91,7 +92,9 @@ impl Run<'_> {
         let cluster = interrupt.guard(lease.start(target, settings.targets.len() == 1)).await?;
         self.result.server_version = Some(cluster.server.version.to_string());
         let gates: Vec<_> = plan.cases.iter().map(|case| &case.gates).collect();
-        let facts = interrupt.guard(Facts::gather(&cluster, settings, &gates)).await?;
+        let facts = interrupt
+            .guard(within(Duration::from_mins(1), Facts::gather(&cluster, settings, &gates)))
+            .await?;
         let verdict =
             |case: &Arc<Case>| self.slow_verdict(case).unwrap_or_else(|| case.gates.verdict(&facts));
         let verdicts: Vec<_> = plan.cases.iter().map(verdict).collect();
@@ -134,7 +137,9 @@ impl Run<'_> {
         opened: &mut Vec<(&'f Fixture, Context, CaseLog)>,
     ) -> Result<()> {
         if let (Some(operator), Some(table)) = (&stage.operator, &self.settings.operator) {
-            self.interrupt.guard(operator.deploy(table, &stage.cluster, stage.project.dir())).await?;
+            self.interrupt
+                .guard(operator.deploy(table, &stage.cluster, stage.project.dir(), stage.may_disrupt))
+                .await?;
         }
         for fixture in fixtures {
             let log = CaseLog::new(stage.echo.then_some(&fixture.suite));

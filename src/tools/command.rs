@@ -107,7 +107,7 @@ impl Cmd {
     pub async fn run(self) -> Result<String> {
         // Files, because a pipe would stay open for as long as any grandchild lives.
         let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
-        let group = Group(Arc::new(self.start(stdout.try_clone()?, stderr.try_clone()?)?));
+        let group = Group(Arc::new(self.start(stdout.try_clone()?, stderr.try_clone()?, false)?));
         let handle = group.0.clone();
         let exit = tokio::task::spawn_blocking(move || handle.wait().map(|output| output.status));
         let ending = match tokio::time::timeout(self.timeout, exit).await {
@@ -128,9 +128,12 @@ impl Cmd {
     }
 
     /// Starts the child in a process group of its own, with nothing on standard input.
-    pub(super) fn start(&self, stdout: File, stderr: File) -> Result<duct::Handle> {
-        let in_own_group = |command: &mut std::process::Command| {
+    pub(super) fn start(&self, stdout: File, stderr: File, outlives_us: bool) -> Result<duct::Handle> {
+        let in_own_group = move |command: &mut std::process::Command| {
             command.process_group(0);
+            if !outlives_us {
+                end_with_parent(command);
+            }
             Ok(())
         };
         let expression = self.expression().stdin_null().stdout_file(stdout).stderr_file(stderr);
@@ -187,6 +190,16 @@ impl Drop for Group {
             let _ = self.0.wait_timeout(GRACE);
             let _ = killpg(group, Signal::SIGKILL);
         }
+    }
+}
+
+/// Or else a killed run's `kind create` could go on to make nodes that nobody knows of.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+fn end_with_parent(command: &mut std::process::Command) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: prctl is one system call, and touches no memory of the process.
+    unsafe {
+        command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?));
     }
 }
 

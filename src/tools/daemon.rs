@@ -29,7 +29,7 @@ impl Daemon {
 
     pub fn start(&self, command: &Cmd) -> Result<()> {
         let log = File::options().create(true).append(true).open(self.file("log"))?;
-        let pid = command.start(log.try_clone()?, log)?.pids()[0];
+        let pid = command.start(log.try_clone()?, log, true)?.pids()[0];
         Ok(fs::write(self.file("pid"), format!("{pid} {}", birth(pid).unwrap_or_default()))?)
     }
 

@@ -58,6 +58,7 @@ fn bad_suite_settings_name_the_line_and_the_fix() {
         ("suite.host_network", "suite.hostnetwork", "did you mean `host_network`?"),
         ("spec.members.replicas", "spec.members.size", "must set spec.members.size"),
         ("{ condition = \"Ready\" }", "{ status = {} }", "would check nothing"),
+        ("\"etcd-operator:e2e\"", "\"other:e2e\"", "the manifests name [\"etcd-operator:e2e\"]"),
         ("sample.yaml", "simple.yaml", &format!("cannot read {REPOSITORY}")),
     ] {
         sandbox.write("e2e.toml", &good.replace(from, to)).run_shipped("run").exits(2).says(cause);

@@ -12,6 +12,7 @@ use crate::sandbox::{Sandbox, processes_in, send};
 
 crate::trials![
     a_kept_cluster_is_reused_replaced_and_removed,
+    a_kept_cluster_loses_what_left_the_manifests,
     an_existing_cluster_is_left_as_it_was,
     ambient_clusters_and_proxies_get_no_request,
     a_signal_ends_in_clean_up_and_reports,
@@ -45,16 +46,28 @@ fn a_kept_cluster_is_reused_replaced_and_removed() {
     assert_eq!((processes_in(cluster), cluster.exists()), (0, false));
 }
 
+fn a_kept_cluster_loses_what_left_the_manifests() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("e2e.toml", "[operator]\nmanifests = ['role.yaml']\nlocal = { command = ['sleep', '600'] }");
+    let run_with = |role: &str| {
+        sandbox.write("role.yaml", &cluster_role(role)).run("run --provider bare --keep sees_the_operator")
+    };
+    run_with("op").exits(0);
+    run_with("renamed").exits(101).says("Using the kept cluster").says("\"op\" not found");
+}
+
+fn cluster_role(name: &str) -> String {
+    format!("{{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {{name: {name}}}}}")
+}
+
 fn an_existing_cluster_is_left_as_it_was() {
     let (owner, sandbox) = (Sandbox::new(), Sandbox::new());
     owner.run(&format!("{QUICK} --keep")).exits(0);
     owner.run("exec -- sh -c 'cp \"$KUBECONFIG\" kubeconfig'").exits(0);
     sandbox.write("kubeconfig", &owner.read("kubeconfig"));
     sandbox.write("e2e.toml", "[operator]\nnamespace = 'op'\nmanifests = ['role.yaml']");
-    sandbox.write(
-        "role.yaml",
-        "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: op}}",
-    );
+    sandbox.write("role.yaml", &cluster_role("op"));
     let inventory =
         || owner.run("exec -- kubectl get namespaces,clusterroles,nodes --output name").exits(0).text.clone();
     let before = inventory();
@@ -69,6 +82,10 @@ fn an_existing_cluster_is_left_as_it_was() {
     sandbox.run(&format!("{run} --allow-disruption")).exits(0).says("3 passed");
 
     assert_eq!(inventory(), before);
+
+    owner.run("exec -- kubectl create clusterrole op --verb=get --resource=pods").exits(0);
+    sandbox.run(run).exits(3).says("the cluster has ClusterRole op already");
+    owner.run("exec -- kubectl get clusterrole op --output yaml").exits(0).says("- pods");
     assert_eq!(sandbox.read("kubeconfig"), owner.read("kubeconfig"));
     assert!(sandbox.clusters().is_empty());
 }

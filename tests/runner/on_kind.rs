@@ -37,6 +37,10 @@ fn pods_network_and_volumes_work_and_the_cluster_can_be_kept() {
         .case("pods::exec_logs_and_port_forward", "passed", &[])
         .case("pods::services_work_across_nodes", "skipped", &["needs 2 workers, and the cluster has 1"]);
     assert_eq!(nodes(), 1);
+
+    sandbox.run("exec -- sh -c 'kubectl cordon \"$(kubectl get nodes --output name)\"'").exits(0);
+    let single = format!("run --keep exec_logs --kind-config '{REPOSITORY}/kind-configs/single-node.yaml'");
+    sandbox.run(&single).exits(0).says("Removing the kept cluster").says("1 passed");
     sandbox.run("down").exits(0);
     assert!(sandbox.clusters().is_empty());
 }

@@ -48,6 +48,11 @@ impl Engine {
     }
 }
 
+/// Tells the daemon that `docker` reaches now from any other.
+pub(super) async fn docker_id() -> Result<String> {
+    Cmd::new("docker").args(["info", "--format={{.ID}}"]).timeout(Duration::from_secs(20)).run().await
+}
+
 async fn check_docker() -> Result<()> {
     let docker = on_path("docker").context("there is no `docker` on PATH")?;
     let versions = Cmd::new(docker).arg("version").timeout(Duration::from_secs(20)).run().await?;

@@ -9,13 +9,15 @@ mod ready;
 #[cfg(target_os = "linux")]
 mod relay;
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kube::config::Kubeconfig;
 use serde_json::json;
 
-pub(super) use self::{engine::Engine, private_engine::stop_if_idle as stop_idle_engine};
+pub(super) use self::{
+    engine::Engine, private_engine::stop_if_idle as stop_idle_engine, ready::ensure_intact,
+};
 pub(crate) use self::{
     faults::{Fault, open_faults},
     nodes::Nodes,
@@ -23,6 +25,7 @@ pub(crate) use self::{
 };
 use super::{Cluster, slot::Slot};
 use crate::{
+    api::within,
     config::{Provider, Shape},
     event::progress,
     tools::{Cmd, Env, PINS, Program, cache},
@@ -30,6 +33,7 @@ use crate::{
 };
 
 const KUBECONFIG: &str = "kind.kubeconfig";
+const DAEMON: &str = "docker.id";
 const CONFIG: &str = "kind.json";
 
 pub(super) struct Recipe {
@@ -37,10 +41,16 @@ pub(super) struct Recipe {
     kind: Cmd,
     image: Option<String>,
     shape: Shape,
+    probe_image: Option<String>,
 }
 
 impl Recipe {
-    pub async fn prepare(engine: Engine, wanted: WantedVersion, shape: &Shape) -> Result<Self> {
+    pub async fn prepare(
+        engine: Engine,
+        wanted: WantedVersion,
+        shape: &Shape,
+        probe_image: Option<String>,
+    ) -> Result<Self> {
         let mut shape = shape.clone();
         let image = match engine {
             _ if shape.has_images => None,
@@ -58,7 +68,7 @@ impl Recipe {
             // kind would hand proxy settings on to nodes that cannot reach the proxy.
             Engine::Private => private_engine::without_proxies(&engine.start().await?),
         };
-        Ok(Self { engine, kind: kind(&env).await?, image, shape })
+        Ok(Self { engine, kind: kind(&env).await?, image, shape, probe_image })
     }
 
     pub fn fingerprint(&self) -> String {
@@ -66,6 +76,9 @@ impl Recipe {
     }
 
     pub async fn create(&self, slot: &Slot) -> Result<Cluster> {
+        if self.engine == Engine::Docker {
+            std::fs::write(slot.dir.join(DAEMON), engine::docker_id().await?)?;
+        }
         std::fs::write(slot.dir.join(CONFIG), self.shape.config.to_string())?;
         let create = on_cluster(self.kind.clone().args(["create", "cluster"]), slot)
             .flag("config", slot.dir.join(CONFIG))
@@ -75,9 +88,14 @@ impl Recipe {
             self.image.as_ref().and_then(|image| image.split('@').next()).unwrap_or("the configured images");
         progress::step(format!("Creating the kind cluster {} from {image}", slot.name), create.run()).await?;
 
-        let cluster = connect(self.engine, slot).await?;
+        let mut cluster = connect(self.engine, slot).await?;
+        cluster.probe_image = self.probe_image.clone().unwrap_or(cluster.probe_image);
         if self.shape.has_pod_network {
-            progress::step("Waiting for the nodes and cluster DNS", wait_until_usable(&cluster, &[])).await?;
+            progress::step(
+                "Waiting for the nodes and cluster DNS",
+                within(Duration::from_mins(10), wait_until_usable(&cluster, &[])),
+            )
+            .await?;
         }
         Ok(cluster)
     }
@@ -99,17 +117,21 @@ pub(super) async fn connect(engine: Engine, slot: &Slot) -> Result<Cluster> {
 }
 
 pub(super) async fn delete(engine: Engine, slot: &Slot) -> Result<()> {
-    if was_begun(&slot.dir) {
+    if slot.dir.join(CONFIG).exists() {
+        // Another daemon would find nothing to delete, and the nodes would be forgotten.
+        if let Ok(maker) = std::fs::read_to_string(slot.dir.join(DAEMON)) {
+            anyhow::ensure!(
+                maker == engine::docker_id().await?,
+                "it is on another Docker daemon. Point `docker` at that one, or if it is gone, delete {}",
+                slot.dir.display()
+            );
+        }
         let delete = on_cluster(kind(&engine.start().await?).await?.args(["delete", "cluster"]), slot);
         // A kind that was killed leaves its lock on the kubeconfig behind.
         let _ = std::fs::remove_file(slot.dir.join(format!("{KUBECONFIG}.lock")));
         delete.timeout(Duration::from_mins(3)).run().await?;
     }
     Ok(())
-}
-
-fn was_begun(dir: &Path) -> bool {
-    dir.join(CONFIG).exists()
 }
 
 async fn kind(engine: &Env) -> Result<Cmd> {

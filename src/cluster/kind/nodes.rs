@@ -35,7 +35,13 @@ impl Nodes {
         if std::fs::read_to_string(&loaded).ok().as_ref() != Some(&id) {
             let load = async {
                 let archive = tempfile::NamedTempFile::new_in(&self.dir)?;
-                self.docker().arg("save").flag("output", archive.path()).args(["--", image]).run().await?;
+                let save = self.docker().arg("save").flag("output", archive.path());
+                // From Docker's containerd store, only a single platform loads. Older Dockers lack the flag.
+                let platform =
+                    self.docker().args(["version", "--format={{.Server.Os}}/{{.Server.Arch}}"]).run().await?;
+                if save.clone().flag("platform", platform.trim()).args(["--", image]).run().await.is_err() {
+                    save.args(["--", image]).run().await?;
+                }
                 let kind = super::kind(&self.engine).await?;
                 kind.args(["load", "image-archive"])
                     .flag("name", &self.cluster)
@@ -53,7 +59,12 @@ impl Nodes {
     pub async fn names(&self) -> Result<Vec<String>> {
         let label = format!("--filter=label=io.x-k8s.kind.cluster={}", self.cluster);
         let listed = self.docker().args(["ps", "--all", "--format={{.Names}}", &label]).run().await?;
-        Ok(listed.lines().map(str::to_owned).collect())
+        // With several control planes, kind adds a container that is no node.
+        Ok(listed
+            .lines()
+            .filter(|name| !name.ends_with("external-load-balancer"))
+            .map(str::to_owned)
+            .collect())
     }
 
     pub(super) fn dir(&self) -> &Path {

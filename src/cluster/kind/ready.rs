@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Node, Pod, ServiceAccount};
 use kube::{ResourceExt, api::DeleteParams};
 use serde_json::json;
@@ -11,7 +11,7 @@ use crate::{
     api::{
         Patience, Wait, WaitAll, api_for,
         conditions::{Check, each, exists, has, ready},
-        probe_pod,
+        probe_pod, within,
     },
     cluster::Cluster,
     manifest::Mismatch,
@@ -42,6 +42,23 @@ pub(crate) async fn wait_until_usable(cluster: &Cluster, nodes: &[String]) -> Re
     }
     // The first answer may have been from before the fault. After a pod has run, it is not.
     all_healthy().await.map(drop)
+}
+
+/// Checks a kept cluster. With a node missing or cordoned, cases would skip and the run would pass.
+pub(crate) async fn ensure_intact(cluster: &Cluster) -> Result<()> {
+    let Some(containers) = &cluster.nodes else { return Ok(()) };
+    let api = api_for::<Node>(&cluster.server.client, "");
+    let nodes = within(Duration::from_secs(20), async { Ok(api.list(&Default::default()).await?) }).await?;
+    for name in containers.names().await? {
+        let node = nodes
+            .iter()
+            .find(|node| node.name_any() == name)
+            .with_context(|| format!("{name} is not registered"))?;
+        is_healthy(node)
+            .and(has(json!({"spec": {"unschedulable": null}}))(node))
+            .map_err(|wrong| wrong.of(&name))?;
+    }
+    Ok(())
 }
 
 fn is_healthy(node: &Node) -> Check {
