@@ -21,7 +21,7 @@ pub(crate) struct Shape {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct KnownKeys {
-    kind: String,
+    kind: Value,
     nodes: Vec<Node>,
     networking: Value,
     #[serde(rename = "kubeadmConfigPatches")]

@@ -9,7 +9,7 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     let read = || {
         ensure!(path.metadata()?.len() <= MAX_FILE_BYTES, "it is larger than 32 MiB; split it");
         let text = decode(std::fs::read(path)?).context("it is not UTF-8; save it as UTF-8")?;
-        Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+        Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }
@@ -47,7 +47,7 @@ mod tests {
 
     #[test]
     fn marks_and_line_ends_do_not_change_the_text() {
-        let saved = "\u{feff}a: é\r\nb: 1\r\n";
+        let saved = "\u{feff}a: é\r\nb: 1\r";
         let file = tempfile::NamedTempFile::new().unwrap();
         for bytes in [
             saved.as_bytes().to_vec(),
