@@ -47,5 +47,5 @@ pub use config::Project;
 pub use k8s_openapi;
 pub use kube;
 pub use manifest::Mismatch;
-pub use serde_json::json;
+pub use serde_json::{Value, json};
 pub use version::ServerVersion;

@@ -1,8 +1,7 @@
 //! A bound claim with no storage behind it, for the suites that need one.
 
 use anyhow::Result;
-use kind_e2e::{Context, conditions::has, json, k8s_openapi::api::core::v1::PersistentVolumeClaim};
-use serde_json::Value;
+use kind_e2e::{Context, Value, conditions::has, json, k8s_openapi::api::core::v1::PersistentVolumeClaim};
 
 /// Creates a 1 GiB volume from the fields in `spec`, binds the claim `data` to it, and returns its name.
 pub(super) async fn bind_claim(cx: &Context, mut spec: Value) -> Result<String> {

@@ -2,12 +2,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use kind_e2e::{
-    Case, Context, Mismatch, NodeFault, NodeHandle, SimulatedNode, Suite,
+    Case, Context, Mismatch, NodeFault, NodeHandle, SimulatedNode, Suite, Value,
     conditions::{Check, condition, has, ready, scheduled, terminating},
     json,
     k8s_openapi::api::core::v1::{Node, Pod},
 };
-use serde_json::Value;
 
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
 const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
@@ -27,7 +26,7 @@ pub fn taint_eviction() -> Suite {
         Case::new("silent_node_is_unreachable", silent_node_is_unreachable)
             .about("a node whose heartbeats stop turns Unknown, and is tainted unreachable"),
         Case::new("short_toleration_runs_out", short_toleration_runs_out)
-            .about("a pod that tolerates the taint for 6 s stays that long, and then goes"),
+            .about("a pod that tolerates the taint for 10 s stays that long, and then goes"),
     ];
     let real = [
         Case::new("stopped_runtime_evicts", stopped_runtime_evicts)
@@ -66,15 +65,16 @@ async fn silent_node_is_unreachable(cx: Context) -> Result<()> {
 }
 
 async fn short_toleration_runs_out(cx: Context) -> Result<()> {
-    let node = node_with_pod(&cx, json!([toleration(NOT_READY, 6)])).await?;
+    let node = node_with_pod(&cx, json!([toleration(NOT_READY, 10)])).await?;
     // The toleration's clock starts later, with the taint, so a slow machine cannot fail this.
     let since = Instant::now();
     turn_not_ready(&cx, &node).await?;
+    cx.wait::<Pod>("guest").stays(is_kept(NOT_READY, 10), STAYS_FOR).await?;
     cx.wait::<Pod>("guest").until(terminating()).await?;
     let stayed = since.elapsed();
     Ok(Mismatch::unless(
-        stayed >= Duration::from_secs(6),
-        format!("it tolerates 6s, and was evicted after {stayed:.1?}"),
+        stayed >= Duration::from_secs(10),
+        format!("it tolerates 10s, and was evicted after {stayed:.1?}"),
     )?)
 }
 

@@ -2,13 +2,12 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use kind_e2e::{
-    Case, Context, Mismatch, Suite,
+    Case, Context, Mismatch, Suite, Value,
     conditions::{has, terminating},
     json,
     k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim},
     kube,
 };
-use serde_json::Value;
 
 use super::claims::bind_claim;
 

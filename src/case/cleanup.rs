@@ -98,9 +98,8 @@ impl Context {
             }
         }
         errors.extend(api::within(REQUEST_LIMIT, self.start_emptying()).await.err());
-        if errors.is_empty() {
-            errors.extend(WaitAll::new(self.api::<Pod>(), "Pod", "", remaining()).gone().await.err());
-        }
+        errors
+            .extend(WaitAll::new(self.api::<Pod>(), "Pod", "", Patience::unlogged(limit)).gone().await.err());
         freed();
 
         if errors.is_empty() {

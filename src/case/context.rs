@@ -46,6 +46,8 @@ pub struct Context {
 pub(super) struct Debts {
     pub clean_ups: Vec<BoxFuture<'static, Result<()>>>,
     pub objects: Vec<Created>,
+    /// Each as its node and its description.
+    pub open_faults: BTreeSet<(String, &'static str)>,
     /// Nodes that must be shown to work again.
     pub mended_nodes: BTreeSet<String>,
 }

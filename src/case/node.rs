@@ -95,6 +95,7 @@ impl NodeHandle {
     }
 
     async fn inflict(&self, fault: Fault) -> Result<NodeFault> {
+        self.cx.note_broken(&self.name, &fault)?;
         self.cx.log(format_args!("{} {}", fault.describe(), self.name));
         let guard = NodeFault {
             node: self.clone(),
@@ -109,7 +110,7 @@ impl NodeHandle {
 }
 
 impl NodeFault {
-    /// Ends the fault. If it was the case's last, waits until all nodes are ready and this one runs a pod.
+    /// Ends the fault. If it was the case's last, waits until the nodes and the operator work again.
     pub async fn undo(self) -> Result<()> {
         let NodeHandle { cx, nodes, name } = &self.node;
         let mut marker = self.marker.lock().await;
@@ -118,9 +119,12 @@ impl NodeFault {
         let undone = async {
             nodes.mend(name, &self.fault).await?;
             // While another fault holds, some node cannot be ready. The last one checks them all.
-            let mended = cx.note_mended(name);
+            let mended = cx.note_mended(name, &self.fault);
             if cluster::open_faults(&cx.stage.cluster.dir) == 1 {
                 cluster::wait_until_usable(&cx.stage.cluster, &mended).await?;
+                if let Some(operator) = &cx.stage.operator {
+                    operator.ready().await?;
+                }
             }
             anyhow::Ok(std::fs::remove_file(path)?)
         };
@@ -131,9 +135,22 @@ impl NodeFault {
 }
 
 impl Context {
+    /// Refuses the combinations that could not be undone one at a time.
+    fn note_broken(&self, node: &str, fault: &Fault) -> Result<()> {
+        let open = &mut self.debts.lock().unwrap().open_faults;
+        ensure!(
+            !open.contains(&(node.to_owned(), Fault::Frozen.describe()))
+                && open.insert((node.to_owned(), fault.describe())),
+            "cannot {} {node}: it is frozen, or has that fault already; undo that first",
+            fault.describe()
+        );
+        Ok(())
+    }
+
     /// Adds to the nodes that this case has mended, and returns them all.
-    fn note_mended(&self, node: &str) -> Vec<String> {
+    fn note_mended(&self, node: &str, fault: &Fault) -> Vec<String> {
         let mut debts = self.debts.lock().unwrap();
+        debts.open_faults.remove(&(node.to_owned(), fault.describe()));
         debts.mended_nodes.insert(node.to_owned());
         debts.mended_nodes.iter().cloned().collect()
     }

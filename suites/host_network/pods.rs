@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, Result};
 use kind_e2e::{
-    Context, Mismatch,
+    Context, Mismatch, Value,
     conditions::{Check, has},
     json,
     k8s_openapi::api::{
@@ -12,7 +12,6 @@ use kind_e2e::{
     kube::ResourceExt,
     symptom,
 };
-use serde_json::Value;
 
 pub(super) fn uses_host_network(pod: &Pod) -> bool {
     network(&json!(pod)).0

@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use kind_e2e::{
-    Context,
+    Context, Value,
     conditions::{Check, count, each, ready},
     json,
     k8s_openapi::api::core::v1::Pod,
     kube::api::DynamicObject,
 };
-use serde_json::Value;
 
 use super::{
     pods,

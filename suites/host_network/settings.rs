@@ -4,13 +4,12 @@ use std::{num::NonZeroU16, path::PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use kind_e2e::{
-    Project,
+    Project, Value,
     conditions::{Check, condition, has},
     json,
     kube::api::DynamicObject,
 };
 use serde::Deserialize;
-use serde_json::Value;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

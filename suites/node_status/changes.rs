@@ -7,7 +7,8 @@ use kind_e2e::{
     Context, Mismatch,
     conditions::{condition, has, ready},
     json,
-    k8s_openapi::api::core::v1::Node,
+    k8s_openapi::api::core::v1::{Node, Pod},
+    kube::{Api, ResourceExt, api::ListParams},
 };
 
 use super::condition_of;
@@ -47,12 +48,24 @@ pub(super) async fn deleted_node_registers_again(cx: Context) -> Result<()> {
     let first = cx.patch::<Node>(node.name(), label(json!("yes"))).await?;
 
     cx.delete::<Node>(node.name()).await?;
+    delete_pods_with_own_addresses(&cx, node.name()).await?;
     cx.wait::<Node>(node.name()).stays_gone(Duration::from_secs(5)).await?;
     node.stop_kubelet().await?.undo().await?;
 
     let second = cx.wait::<Node>(node.name()).until(ready()).await?;
     Mismatch::unless(second.metadata.uid != first.metadata.uid, "it has the UID of the deleted Node")?;
     Ok(has(label(json!(null)))(&second)?)
+}
+
+/// The Node returns with another pod subnet, where their addresses may not be routed.
+async fn delete_pods_with_own_addresses(cx: &Context, node: &str) -> Result<()> {
+    let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+    for pod in Api::<Pod>::all(cx.client()).list(&on_node).await? {
+        if json!(pod.spec)["hostNetwork"] != true {
+            cx.in_namespace(&pod.namespace().unwrap_or_default()).delete::<Pod>(&pod.name_any()).await?;
+        }
+    }
+    Ok(())
 }
 
 pub(super) async fn restart_restores_the_attach_annotation(cx: Context) -> Result<()> {

@@ -1,8 +1,7 @@
 mod changes;
 mod steady;
 
-use kind_e2e::{Case, Suite, json, k8s_openapi::api::core::v1::Node};
-use serde_json::Value;
+use kind_e2e::{Case, Suite, Value, json, k8s_openapi::api::core::v1::Node};
 
 /// Checks what a real kubelet reports of its node, and how that changes when something breaks.
 pub fn node_status() -> Suite {
@@ -27,7 +26,7 @@ pub fn node_status() -> Suite {
         Case::new("describes_the_machine", steady::describes_the_machine)
             .about("allocatable is at most capacity, and addresses and nodeInfo are filled in"),
         Case::new("images_are_listed_largest_first", steady::images_are_listed_largest_first)
-            .about("at most 50 images are listed, largest first, with at most 5 names each"),
+            .about("images are listed largest first, within the limits of 50 images and 5 names each (it adds none to reach them)"),
     ];
     let changes = [
         Case::new("stopped_runtime_is_reported", changes::stopped_runtime_is_reported)

@@ -1,19 +1,23 @@
 //! What a healthy node reports. These cases change nothing.
 
+use std::time::Duration;
+
 use anyhow::{Context as _, Result};
 use kind_e2e::{
-    Context, Mismatch,
+    Context, Mismatch, Value,
     conditions::{Check, condition, each, exists, has},
     json,
     k8s_openapi::api::{coordination::v1::Lease, core::v1::Node},
     kube::ResourceExt,
 };
-use serde_json::Value;
 
 use super::condition_of;
 
+/// A kubelet that has just started lists its images within 30 s.
+const STATUS_SETTLES: Duration = Duration::from_secs(45);
+
 pub(super) async fn conditions_are_healthy(cx: Context) -> Result<()> {
-    every_worker(&cx, |node| {
+    every_node(&cx, |node| {
         for (kind, status, reason) in [
             ("MemoryPressure", "False", "KubeletHasSufficientMemory"),
             ("DiskPressure", "False", "KubeletHasNoDiskPressure"),
@@ -34,11 +38,11 @@ pub(super) async fn conditions_are_healthy(cx: Context) -> Result<()> {
 }
 
 pub(super) async fn out_of_disk_is_reported(cx: Context) -> Result<()> {
-    every_worker(&cx, condition("OutOfDisk", "False")).await
+    every_node(&cx, condition("OutOfDisk", "False")).await
 }
 
 pub(super) async fn out_of_disk_is_gone(cx: Context) -> Result<()> {
-    every_worker(&cx, |node| {
+    every_node(&cx, |node| {
         Mismatch::unless(condition_of(node, "OutOfDisk").is_null(), "it reports OutOfDisk")
     })
     .await
@@ -68,7 +72,7 @@ pub(super) async fn lease_carries_the_heartbeat(cx: Context) -> Result<()> {
 }
 
 pub(super) async fn describes_the_machine(cx: Context) -> Result<()> {
-    every_worker(&cx, |node| {
+    every_node(&cx, |node| {
         has(json!({"status": {"addresses": [{"type": "InternalIP"}, {"type": "Hostname"}]}}))(node)?;
         let status = json!(node.status);
         filled(
@@ -89,7 +93,7 @@ pub(super) async fn describes_the_machine(cx: Context) -> Result<()> {
 }
 
 pub(super) async fn images_are_listed_largest_first(cx: Context) -> Result<()> {
-    every_worker(&cx, |node| {
+    every_node(&cx, |node| {
         let images = list(node, "images");
         Mismatch::unless(
             (2..=50).contains(&images.len()),
@@ -115,10 +119,11 @@ async fn a_worker(cx: &Context) -> Result<Node> {
     cx.workers().await?.pop().context("the cluster has no ready worker")
 }
 
-async fn every_worker(cx: &Context, check: impl Fn(&Node) -> Check) -> Result<()> {
-    let workers = cx.workers().await?;
-    Mismatch::unless(!workers.is_empty(), "the cluster has no ready worker")?;
-    Ok(each(check)(&workers)?)
+/// Every node with a kubelet, also one that is unwell. Simulated nodes have no such label.
+async fn every_node(cx: &Context, check: impl Fn(&Node) -> Check) -> Result<()> {
+    let label =
+        if cx.server_version().is_in(">=1.14")? { "kubernetes.io/os" } else { "beta.kubernetes.io/os" };
+    cx.wait_all(label).within(STATUS_SETTLES).until(each(check)).await.map(drop)
 }
 
 fn same_transition(before: &Node) -> impl Fn(&Node) -> Check + use<> {

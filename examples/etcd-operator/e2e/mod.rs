@@ -37,7 +37,8 @@ async fn keeps_serving_with_a_node_frozen(cx: Context) -> Result<()> {
     sample["spec"]["gateway"]["hostNetwork"] = json!(true);
     let cluster = cx.apply(&sample).await?;
     cx.wait_object(&cluster).await?.until(ready()).await?;
-    // A node with a gateway has a member too, so this breaks one of each.
+    all_on_the_host_network(&cx).await?;
+    // With three workers, a node with a gateway has a member too, so this breaks one of each.
     let gateways = cx.wait_all::<Pod>(GATEWAYS).until(each(ready())).await?;
     let node = cx.node(json!(gateways[0].spec)["nodeName"].as_str().unwrap_or_default()).await?;
 
@@ -53,7 +54,7 @@ async fn keeps_serving_with_a_node_frozen(cx: Context) -> Result<()> {
     history.never_stalled_for(LONGEST_STALL)?;
 
     frozen.undo().await?;
-    cx.wait_all::<Pod>(PODS).until(|pods| each(ready())(pods).and(count(5)(pods))).await?;
+    all_on_the_host_network(&cx).await?;
     cx.wait_object(&cluster).await?.until(ready()).await?;
     for member in 0..3 {
         Writer::of_member(&cx, &format!("demo-member-{member}:2379")).reads_back(&history).await?;
@@ -75,6 +76,10 @@ async fn move_to_the_host_network(cx: &Context, cluster: &DynamicObject) -> Resu
     let on = json!({"hostNetwork": true});
     cx.patch_object(cluster, json!({"spec": {"members": on, "gateway": on}})).await?;
     cx.wait_object(cluster).await?.until(ready()).await?;
-    let on_host = each(has(json!({"spec": on})));
-    cx.wait_all::<Pod>(PODS).until(|pods| on_host(pods).and(count(5)(pods))).await.map(drop)
+    all_on_the_host_network(cx).await
+}
+
+async fn all_on_the_host_network(cx: &Context) -> Result<()> {
+    let serving = each(|pod| has(json!({"spec": {"hostNetwork": true}}))(pod).and(ready()(pod)));
+    cx.wait_all::<Pod>(PODS).until(|pods| serving(pods).and(count(5)(pods))).await.map(drop)
 }
