@@ -75,8 +75,9 @@ impl Context {
 
     /// Runs the case's clean-ups, deletes its objects in reverse, and waits until its pods are gone.
     ///
-    /// It goes on after an error. `freed` is called when only the namespace's removal is left.
-    pub(crate) async fn close(&self, freed: impl FnOnce()) -> Vec<Error> {
+    /// It goes on after an error. When only the namespace's removal is left, `freed` is told
+    /// whether all went well so far.
+    pub(crate) async fn close(&self, freed: impl FnOnce(bool)) -> Vec<Error> {
         // A wait's own timeout may be short on purpose. A namespace takes over five seconds to go.
         let limit = self.stage.wait_timeout.max(Duration::from_secs(30));
         // Mending a node has its own deadlines, and is worth waiting for.
@@ -100,7 +101,7 @@ impl Context {
         errors.extend(api::within(REQUEST_LIMIT, self.start_emptying()).await.err());
         errors
             .extend(WaitAll::new(self.api::<Pod>(), "Pod", "", Patience::unlogged(limit)).gone().await.err());
-        freed();
+        freed(errors.is_empty());
 
         if errors.is_empty() {
             let namespace =

@@ -1,5 +1,6 @@
 //! The two entry points: a test binary, and the `kind-e2e` command.
 
+mod doctor;
 mod exec;
 
 use std::{ffi::OsString, io::Write, path::PathBuf, process::ExitCode};
@@ -9,7 +10,7 @@ use clap::{Parser, Subcommand};
 use crate::{
     case::Suite,
     cluster,
-    config::{Project, Provider, RunArgs},
+    config::{EngineChoice, Project, Provider, RunArgs},
     report::{self, Report},
     run::{self, Exit},
 };
@@ -53,6 +54,12 @@ enum Command {
         #[arg(long)]
         all: bool,
     },
+    /// Check this machine, and print the fix for each problem; it changes nothing
+    Doctor {
+        /// The container engine to check for
+        #[arg(long, env = "E2E_ENGINE", value_name = "NAME", default_value = "auto")]
+        engine: EngineChoice,
+    },
     /// Merge the reports of shards and versions, and print their grid
     Report {
         /// The artifacts folders of the runs
@@ -93,6 +100,7 @@ pub fn command(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
         Command::Down { project, all } => in_project(&project, async |project| {
             cluster::down((!all).then_some(project.dir())).await.map(|()| Exit::Success)
         }),
+        Command::Doctor { engine } => run::block_on(async { Ok(doctor::doctor(engine).await) }),
         Command::Report { dirs, artifacts, fail_if_all_skipped } => {
             merge(dirs, artifacts, fail_if_all_skipped)
         }

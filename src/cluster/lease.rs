@@ -3,11 +3,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::{
-    Cluster, bare, kept, kind,
+    Cluster, bare, host, kept, kind,
     slot::{Record, Slot},
 };
 use crate::{
-    config::{Provider, Target},
+    config::{EngineChoice, Provider, Target},
     event::progress,
     tools::PINS,
 };
@@ -41,7 +41,17 @@ impl Lease {
                 self.reuse_or(recipe.fingerprint(), async |slot| recipe.create(slot).await).await?
             }
             Target::Kind { shape, engine, .. } => {
-                let engine = kind::Engine::choose(*engine).await?;
+                let (choice, engine) = (*engine, kind::Engine::choose(*engine).await?);
+                if (choice, engine) == (EngineChoice::Auto, kind::Engine::Private) {
+                    progress::note(
+                        "No usable Docker answers, so kind runs on a private engine with no route out.",
+                    );
+                }
+                for finding in host::limits() {
+                    if let Some(fix) = finding.fix {
+                        progress::note(format_args!("warning: {}: {fix}", finding.state));
+                    }
+                }
                 // Taken first, because the slot is what keeps a private engine running.
                 self.take_slot(Provider::Kind, Some(engine), reuse).await?;
                 let recipe = kind::Recipe::prepare(engine, wanted, shape, self.probe_image.clone()).await?;

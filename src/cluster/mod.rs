@@ -4,6 +4,7 @@
 //! behind is removed by [`Lease::release`], or by the next run if this one is killed.
 
 mod bare;
+mod host;
 mod kept;
 mod kind;
 mod lease;
@@ -15,6 +16,7 @@ use anyhow::Result;
 use kube::config::Kubeconfig;
 use tempfile::NamedTempFile;
 
+pub(crate) use host::examine;
 pub(crate) use kept::{down, open_kept};
 pub(crate) use kind::{Fault, Nodes, open_faults, wait_until_usable};
 pub(crate) use lease::Lease;

@@ -58,12 +58,21 @@ impl Slot {
     /// Every slot, none of them held.
     pub fn read_all() -> Result<Vec<Self>> {
         let mut slots = Vec::new();
-        for entry in cache::folder("clusters")?.read_dir()? {
+        let entries = match cache::root()?.join("clusters").read_dir() {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(slots),
+            entries => entries?,
+        };
+        for entry in entries {
             let (name, dir) =
                 entry.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))?;
             slots.extend(read_record(&dir).map(|record| Self { name, dir, record, lock: None }));
         }
         Ok(slots)
+    }
+
+    /// Whether some process holds it.
+    pub fn is_in_use(&self) -> bool {
+        File::open(self.dir.join("lock")).is_ok_and(|lock| lock.try_lock_shared().is_err())
     }
 
     pub fn is_held(&self) -> bool {

@@ -1,4 +1,8 @@
-use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
+use std::{
+    num::{NonZeroU32, NonZeroUsize},
+    path::PathBuf,
+    time::Duration,
+};
 
 use clap::{Args, ValueEnum, builder::BoolishValueParser};
 use libtest_mimic::{ColorSetting, FormatSetting};
@@ -119,6 +123,15 @@ pub(crate) struct RunArgs {
     /// Exit with 101 if every selected case is skipped on some version
     #[arg(long, env = "E2E_FAIL_IF_ALL_SKIPPED", value_parser = BoolishValueParser::new())]
     pub fail_if_all_skipped: bool,
+    /// Give a failed case up to N more attempts; a later pass is reported as flaky [default: 0]
+    #[arg(long, env = "E2E_RETRIES", value_name = "N")]
+    pub retries: Option<u32>,
+    /// Run each case N times, or until it fails
+    #[arg(long, env = "E2E_REPEAT", value_name = "N")]
+    pub repeat: Option<NonZeroU32>,
+    /// Start no more cases or versions after a failure
+    #[arg(long, env = "E2E_FAIL_FAST", value_parser = BoolishValueParser::new())]
+    pub fail_fast: bool,
     /// Where the reports go [default: target/e2e]
     #[arg(long, env = "E2E_ARTIFACTS", value_name = "DIR")]
     pub artifacts: Option<PathBuf>,

@@ -42,6 +42,9 @@ pub(crate) struct Settings {
     pub probe_image: Option<String>,
     allow_disruption: bool,
     pub keep: bool,
+    pub retries: u32,
+    pub repeat: u32,
+    pub fail_fast: bool,
     pub audit_gates: bool,
     pub fail_if_all_skipped: bool,
 }
@@ -53,6 +56,11 @@ impl Settings {
         let root = project.file.root()?;
         let targets = targets(&args, &root, &project)?;
         ensure!(!args.keep || targets.len() == 1, "--keep keeps one cluster; pick one version with --k8s");
+        let (retries, repeat) = (args.retries.unwrap_or(0), args.repeat.map_or(1, Into::into));
+        ensure!(
+            retries == 0 || repeat == 1,
+            "--retries would hide the failure that --repeat looks for; add --retries 0"
+        );
         let in_project = |path: Option<PathBuf>| project.dir().join(path.unwrap_or("target/e2e".into()));
         Ok(Self {
             selection: args.selection,
@@ -64,6 +72,9 @@ impl Settings {
             probe_image: root.probe_image,
             allow_disruption: args.allow_disruption,
             keep: args.keep,
+            retries,
+            repeat,
+            fail_fast: args.fail_fast,
             audit_gates: args.audit_gates,
             fail_if_all_skipped: args.fail_if_all_skipped,
             project: Arc::new(project),

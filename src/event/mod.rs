@@ -5,4 +5,4 @@ pub(crate) mod progress;
 mod results;
 
 pub(crate) use log::{CaseLog, last_lines};
-pub(crate) use results::{CaseResult, Outcome, RunResult};
+pub(crate) use results::{CaseResult, FailedAttempt, Outcome, RunResult};

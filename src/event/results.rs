@@ -8,6 +8,7 @@ pub(crate) enum Outcome {
     Passed,
     Failed,
     Skipped,
+    Flaky,
     GateConfirmed,
     GateStale,
 }
@@ -22,6 +23,7 @@ impl Outcome {
             Self::Passed => "passed",
             Self::Failed => "failed",
             Self::Skipped => "skipped",
+            Self::Flaky => "flaky",
             Self::GateConfirmed => "gate_confirmed",
             Self::GateStale => "gate_stale",
         }
@@ -39,11 +41,29 @@ pub(crate) struct CaseResult {
     /// Set under `--audit-gates` when a `broken_on` gate covers this server: whether it was tested.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub audited: Option<bool>,
+    /// The attempts that `--retries` followed with another.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed_attempts: Vec<FailedAttempt>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct FailedAttempt {
+    pub reason: String,
+    pub seconds: f64,
+    pub output: String,
 }
 
 impl CaseResult {
     pub fn new(name: &str, outcome: Outcome, reason: Option<String>) -> Self {
-        Self { name: name.to_owned(), outcome, reason, seconds: 0.0, output: String::new(), audited: None }
+        Self {
+            name: name.to_owned(),
+            outcome,
+            reason,
+            seconds: 0.0,
+            output: String::new(),
+            audited: None,
+            failed_attempts: Vec::new(),
+        }
     }
 }
 
@@ -75,6 +95,10 @@ impl RunResult {
             Some(version) => format!("{} {version}", self.provider),
             None => self.provider.clone(),
         }
+    }
+
+    pub fn is_red(&self) -> bool {
+        self.error.is_some() || self.cases.iter().any(|case| case.outcome.fails_the_run())
     }
 
     pub fn skipped_everything(&self) -> bool {

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestRerun, TestSuite};
 
 use crate::event::{CaseResult, Outcome, RunResult};
 
@@ -28,11 +28,17 @@ pub(super) fn render(runs: &[RunResult]) -> Result<String> {
 }
 
 fn test_case(run: &RunResult, result: &CaseResult) -> TestCase {
-    let status = match result.outcome {
-        Outcome::Passed | Outcome::GateConfirmed => TestCaseStatus::success(),
+    let mut status = match result.outcome {
+        Outcome::Passed | Outcome::Flaky | Outcome::GateConfirmed => TestCaseStatus::success(),
         Outcome::Failed | Outcome::GateStale => TestCaseStatus::non_success(NonSuccessKind::Failure),
         Outcome::Skipped => TestCaseStatus::skipped(),
     };
+    status.add_reruns(result.failed_attempts.iter().map(|attempt| {
+        let mut rerun = TestRerun::new(NonSuccessKind::Failure);
+        rerun.set_message(attempt.reason.lines().next().unwrap_or_default()).set_stack_trace(&attempt.reason);
+        rerun.set_time(duration(attempt.seconds)).set_system_out(&attempt.output);
+        rerun
+    }));
     let mut case =
         TestCase::new(&result.name, explained(status, result.reason.as_deref().unwrap_or_default()));
     // CI systems tell cases apart by class and name, so the class carries the version.

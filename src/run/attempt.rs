@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Error, Result, anyhow};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{schedule::Turn, signals::Interrupt};
+use super::signals::Interrupt;
 use crate::{
     case::{Body, Case, Context, Stage, is_symptom},
     cluster::open_faults,
@@ -29,12 +29,15 @@ pub(super) fn capture_panics() {
     }));
 }
 
-/// Runs a case and cleans up after it. With `audited_bug`, the case is expected to show that bug.
+/// Runs a case once and cleans up after it. With `audited_bug`, it is expected to show that bug.
+///
+/// `settled` gets the outcome, and whether the clean-up worked. It is called as soon as the case's
+/// pods are gone, and again if the namespace's removal then changes the outcome.
 pub(super) async fn run(
     stage: &Arc<Stage>,
     case: &Case,
     audited_bug: Option<&str>,
-    turn: Turn,
+    mut settled: impl FnMut(Outcome, bool),
     interrupt: &Interrupt,
 ) -> CaseResult {
     let started = Instant::now();
@@ -47,23 +50,23 @@ pub(super) async fn run(
         }
         None => interrupt.bound(Context::open(stage, &case.name, &log)).await.flatten(),
     };
-    let (ended, diagnostics, leftovers) = match opened.map(|cx| cx.allow_node_faults(case.gates.node_faults))
-    {
-        Ok(cx) => {
-            let ended = interrupt
-                .guard(run_body(&case.body, &cx, &log, case.timeout.unwrap_or(stage.case_timeout)))
-                .await;
-            let diagnostics =
-                if ended.is_err() { cx.diagnostics(case.gates.operator).await } else { String::new() };
-            (ended, diagnostics, close(&cx, &log, || drop(turn), interrupt).await)
+    let cx = match opened {
+        Ok(cx) => cx.allow_node_faults(case.gates.node_faults),
+        Err(error) => {
+            settled(Outcome::Failed, false);
+            return CaseResult::new(&case.name, Outcome::Failed, Some(format!("{error:#}")));
         }
-        Err(error) => (Err(error), String::new(), Ok(())),
     };
 
+    let ended =
+        interrupt.guard(run_body(&case.body, &cx, &log, case.timeout.unwrap_or(stage.case_timeout))).await;
+    let diagnostics = if ended.is_err() { cx.diagnostics(case.gates.operator).await } else { String::new() };
     let (mut outcome, mut reason) = judge(ended, audited_bug);
-    if let Err(error) = leftovers {
+    let freed = |is_clean| settled(if is_clean { outcome } else { Outcome::Failed }, is_clean);
+    if let Err(error) = close(&cx, &log, freed, interrupt).await {
         outcome = Outcome::Failed;
         reason = Some(reason.map_or(String::new(), |text| text + "\n") + &format!("{error:#}"));
+        settled(outcome, false);
     }
     CaseResult {
         seconds: started.elapsed().as_secs_f64(),
@@ -103,7 +106,7 @@ pub(super) async fn run_body(body: &Body, cx: &Context, log: &CaseLog, limit: Du
 pub(super) async fn close(
     cx: &Context,
     log: &CaseLog,
-    freed: impl FnOnce(),
+    freed: impl FnOnce(bool),
     interrupt: &Interrupt,
 ) -> Result<()> {
     let errors =

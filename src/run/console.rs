@@ -63,7 +63,7 @@ fn arguments(selection: &Selection) -> Arguments {
 fn completion(result: CaseResult) -> Result<Completion, Failed> {
     let reason = result.reason.unwrap_or_default();
     match result.outcome {
-        Outcome::Passed | Outcome::GateConfirmed => Ok(Completion::Completed),
+        Outcome::Passed | Outcome::Flaky | Outcome::GateConfirmed => Ok(Completion::Completed),
         Outcome::Skipped => Ok(Completion::ignored_with(reason)),
         Outcome::GateStale => Err(format!("gate_stale: {reason}").into()),
         Outcome::Failed => Err(format!("{reason}\n\n{}", last_lines(&result.output, 40)).trim_end().into()),

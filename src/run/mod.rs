@@ -6,6 +6,7 @@ mod describe;
 mod exit;
 mod on_cluster;
 mod plan;
+mod rounds;
 mod schedule;
 mod signals;
 
@@ -19,7 +20,7 @@ use self::{plan::Plan, signals::Interrupt};
 use crate::{
     case::Suite,
     config::{RunArgs, Settings},
-    event::progress,
+    event::{RunResult, progress},
     report::Report,
 };
 
@@ -75,7 +76,11 @@ async fn run_everywhere(settings: &Settings, plan: &Plan) -> Result<Exit> {
         if interrupt.signal().is_some() {
             break;
         }
-        report.runs[index] = on_cluster::run(target, settings, plan, &interrupt).await;
+        report.runs[index] = if settings.fail_fast && report.runs[..index].iter().any(RunResult::is_red) {
+            on_cluster::left_out(target, plan)
+        } else {
+            on_cluster::run(target, settings, plan, &interrupt).await
+        };
         report.write(&settings.artifacts)?;
     }
 

@@ -12,6 +12,7 @@ use futures::FutureExt;
 use super::{
     attempt, console,
     plan::{Fixture, Plan},
+    rounds::{FAILED_FAST, Rounds},
     schedule,
     signals::Interrupt,
 };
@@ -45,6 +46,13 @@ pub(super) fn unfinished(target: &Target, plan: &Plan) -> RunResult {
     }
 }
 
+/// The result of a version that `--fail-fast` left out.
+pub(super) fn left_out(target: &Target, plan: &Plan) -> RunResult {
+    let skipped =
+        |case: &Arc<Case>| CaseResult::new(&case.name, Outcome::Skipped, Some(FAILED_FAST.to_owned()));
+    RunResult { error: None, cases: plan.cases.iter().map(skipped).collect(), ..unfinished(target, plan) }
+}
+
 pub(super) async fn run(
     target: &Target,
     settings: &Settings,
@@ -61,6 +69,14 @@ pub(super) async fn run(
     run.record(lease.release(settings.keep).await);
     if let Some(number) = interrupt.signal().filter(|_| run.result.error.is_none()) {
         run.result.add_error(format_args!("interrupted by signal {number}"));
+    }
+    for case in run.result.cases.iter().filter(|case| case.outcome == Outcome::Flaky) {
+        let first = case.failed_attempts.first().and_then(|attempt| attempt.reason.lines().next());
+        progress::note(format_args!(
+            "FLAKY: {} passed only on a retry. It first failed with: {}",
+            case.name,
+            first.unwrap_or_default()
+        ));
     }
     if run.result.skipped_everything() {
         progress::note(format_args!(
@@ -163,7 +179,7 @@ impl Run<'_> {
                 self.interrupt.bound(attempt::run_body(teardown, cx, log, self.settings.case_timeout)).await;
             self.record(ended.flatten().with_context(failed));
         }
-        self.record(attempt::close(cx, log, || (), self.interrupt).await.with_context(failed));
+        self.record(attempt::close(cx, log, |_| (), self.interrupt).await.with_context(failed));
     }
 
     /// Runs and prints the cases. Without a stage, every verdict is a skip.
@@ -194,11 +210,13 @@ impl Run<'_> {
         }
         if let Some(stage) = stage {
             let threads = selection.test_threads.map_or(DEFAULT_THREADS, Into::into);
+            let rounds = Rounds::new(self.settings);
             let start = |index: usize, turn| {
+                let rounds = rounds.clone();
                 let (stage, case, interrupt, finish) =
                     (stage.clone(), cases[index].clone(), self.interrupt.clone(), finisher(index));
                 let bug = if let Verdict::Audit(bug) = &verdicts[index] { Some(bug.clone()) } else { None };
-                async move { finish(attempt::run(&stage, &case, bug.as_deref(), turn, &interrupt).await) }
+                async move { finish(rounds.run(&stage, &case, bug.as_deref(), turn, &interrupt).await) }
             };
             schedule::run(cases, chosen, threads, start).await;
         }

@@ -10,13 +10,17 @@ use std::{
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 
-/// A folder in the cache that only this user can enter.
-pub(crate) fn folder(name: &str) -> Result<PathBuf> {
-    let root = match std::env::var_os("E2E_CACHE_DIR").filter(|dir| !dir.is_empty()) {
+/// Where the cache is. It may not exist yet.
+pub(crate) fn root() -> Result<PathBuf> {
+    Ok(match std::env::var_os("E2E_CACHE_DIR").filter(|dir| !dir.is_empty()) {
         Some(dir) => std::path::absolute(dir)?,
         None => dirs::cache_dir().context("there is no home folder; set E2E_CACHE_DIR")?.join("kind-e2e"),
-    };
-    let path = root.join(name);
+    })
+}
+
+/// A folder in the cache that only this user can enter.
+pub(crate) fn folder(name: &str) -> Result<PathBuf> {
+    let path = root()?.join(name);
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&path).with_context(|| {
         format!("cannot create {}; set E2E_CACHE_DIR to a folder that you can write", path.display())
     })?;

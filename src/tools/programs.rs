@@ -95,13 +95,10 @@ impl Program {
 
     /// From PATH if the version there fits, and else from the cache, fetching it if need be.
     pub async fn locate(&self) -> Result<PathBuf> {
-        let fits: VersionRange = self.fits.parse()?;
-        if let Some(path) = on_path(self.name)
-            && self.version_of(&path).await.is_some_and(|found| fits.contains(&found))
-        {
+        if let Some(path) = self.fitting_on_path().await {
             return Ok(path);
         }
-        let folder = match on_path("micromamba").or_else(|| on_path("conda")) {
+        let folder = match conda() {
             Some(conda) => self.install_with(conda).await,
             None => self.download().await,
         };
@@ -109,6 +106,24 @@ impl Program {
         let path = folder.with_context(advice)?.join(self.name);
         ensure!(path.exists(), advice());
         Ok(path)
+    }
+
+    /// Says where `locate` would take it from, and fetches nothing.
+    pub async fn whereabouts(&self) -> String {
+        match (self.fitting_on_path().await, conda()) {
+            (Some(path), _) => format!("{} is {}", self.name, path.display()),
+            (None, Some(_)) => {
+                format!("{} {} comes from conda-forge, unless it is cached", self.name, self.version)
+            }
+            (None, None) => {
+                format!("{} {} comes from {}, unless it is cached", self.name, self.version, self.release.url)
+            }
+        }
+    }
+
+    async fn fitting_on_path(&self) -> Option<PathBuf> {
+        let (path, fits) = (on_path(self.name)?, self.fits.parse::<VersionRange>().ok()?);
+        fits.contains(&self.version_of(&path).await?).then_some(path)
     }
 
     async fn version_of(&self, path: &Path) -> Option<Version> {
@@ -157,6 +172,10 @@ impl Program {
         cache::entry(&format!("release-{name}-{}", self.version), |dir| progress::step(label, save(dir)))
             .await
     }
+}
+
+fn conda() -> Option<PathBuf> {
+    on_path("micromamba").or_else(|| on_path("conda"))
 }
 
 pub(crate) fn on_path(name: &str) -> Option<PathBuf> {

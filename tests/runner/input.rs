@@ -10,6 +10,7 @@ crate::trials![
     a_flag_beats_a_variable_which_beats_the_file,
     a_missing_engine_exits_3_and_replaces_a_green_report,
     slow_cases_alone_are_skipped_loudly,
+    the_doctor_prints_fixes_and_changes_nothing,
 ];
 
 fn filters_select_and_listing_starts_nothing() {
@@ -43,6 +44,7 @@ fn bad_arguments_exit_2_before_any_side_effect() {
         ("--kubeconfig kubeconfig --context b", "one of [\"a\"]"),
         ("--kind-config pod.yaml", "`kind: Cluster`"),
         ("--config missing.toml", "cannot read missing.toml"),
+        ("--retries 1 --repeat 2", "add --retries 0"),
         ("--shard 0/2", "from 1 to N"),
     ] {
         sandbox.run(&format!("run {arguments}")).exits(2).says(cause);
@@ -102,4 +104,17 @@ fn slow_cases_alone_are_skipped_loudly() {
         &["--include-ignored"],
     );
     sandbox.run("run passes_slowly --fail-if-all-skipped").exits(101);
+}
+
+fn the_doctor_prints_fixes_and_changes_nothing() {
+    let sandbox = Sandbox::new();
+    let doctor = duct::cmd!(env!("CARGO_BIN_EXE_kind-e2e"), "doctor", "--engine=docker")
+        .env("E2E_CACHE_DIR", sandbox.path.join("cache"))
+        .env("DOCKER_HOST", format!("unix://{}/none.sock", sandbox.path.display()))
+        .env("HTTP_PROXY", "http://me:hunter2@127.0.0.1:9")
+        .unchecked();
+    let ran = sandbox.finish(&doctor);
+    ran.exits(3).says("PROBLEM engine").says("Install and start Docker").says("ok      programs  kind");
+    ran.says("unset HTTP_PROXY").does_not_say("hunter2");
+    assert_eq!(sandbox.path.read_dir().unwrap().count(), 0);
 }

@@ -139,6 +139,11 @@ fn the_next_run_removes_what_a_killed_one_left_and_spares_a_live_one() {
     assert_eq!(processes_in(&left), 4);
     assert_eq!(killed.report("target/e2e")["runs"][0]["error"], "the run did not finish");
 
+    killed
+        .run("doctor --engine private")
+        .exits(3)
+        .says("clusters from killed runs: 1;")
+        .says("run `kind-e2e down`");
     killed.run("run --provider bare --k8s 1.99").says("which a killed run left");
     assert_eq!((processes_in(&left), left.exists(), processes_in(&in_use)), (0, false, 4));
     end(1, Signal::SIGINT);

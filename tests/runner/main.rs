@@ -5,6 +5,7 @@
 
 mod cases;
 mod fixtures;
+mod flakes;
 mod input;
 mod lifecycle;
 mod matrix;
@@ -36,7 +37,14 @@ fn main() -> ExitCode {
     let has_kind = arguments.ignored || arguments.include_ignored;
     arguments.test_threads.get_or_insert(if has_kind { 1 } else { 2 });
     let nightly = on_kind::trials().into_iter().map(|trial| trial.with_ignored_flag(true));
-    let quick = [input::trials(), cases::trials(), matrix::trials(), lifecycle::trials(), shipped::trials()];
+    let quick = [
+        input::trials(),
+        cases::trials(),
+        matrix::trials(),
+        lifecycle::trials(),
+        flakes::trials(),
+        shipped::trials(),
+    ];
     let trials: Vec<Trial> = quick.into_iter().flatten().chain(nightly).collect();
     libtest_mimic::run(&arguments, trials).exit_code()
 }

@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 use super::private_engine;
 use crate::{
     config::EngineChoice,
-    event::progress,
     tools::{Cmd, Env, on_path},
 };
 
@@ -35,7 +34,7 @@ impl Engine {
         if let Err(no_private) = private_engine::check_host() {
             bail!("{WAYS_OUT}.\nDocker: {no_docker:#}\nA private engine: {no_private:#}");
         }
-        progress::note("No usable Docker answers, so kind runs on a private engine with no route out.");
+
         Ok(Self::Private)
     }
 
