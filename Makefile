@@ -9,6 +9,8 @@ test:
 lint:
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
+	@# --all-targets passes over a target with `test = false`.
+	cargo clippy --locked --test e2e -- -D warnings
 	@# The way a user builds it who picks a k8s-openapi version feature of their own.
 	cargo clippy --locked --package kind-e2e --no-default-features --features k8s-openapi/earliest -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps --lib --workspace
