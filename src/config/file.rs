@@ -77,6 +77,10 @@ impl ConfigFile {
         Ok(Self { text: manifest::read_text(&path)?, path })
     }
 
+    pub fn exists(&self) -> bool {
+        !self.path.as_os_str().is_empty()
+    }
+
     pub fn root(&self) -> Result<Root> {
         // Checked first, since a later format may have keys that this release would call misspelt.
         let format = self.value::<u32>(&["format"])?.unwrap_or(FORMAT);
@@ -111,7 +115,11 @@ impl ConfigFile {
             && let Some(typed) = quoted.next()
             && let [nearest] = manifest::nearest(typed, quoted, 1)[..]
         {
-            message = format!("{message}; did you mean `{nearest}`?");
+            message += &if strsim::jaro_winkler(typed, nearest) > 0.7 {
+                format!("; did you mean `{nearest}`?")
+            } else {
+                "; a key belongs to the last [table] above it".to_owned()
+            };
         }
         self.error_at(error.span().unwrap_or_default(), &message)
     }
@@ -133,6 +141,7 @@ mod tests {
             ("k8s = '1.30'\nk8s = '1.31'", ["e2e.toml:2:", "duplicate"]),
             ("k8s = 1.30", ["k8s = 1.30", "put the version in quotes"]),
             ("k8s = ['1.31', 1.30]", ["e2e.toml:1:", "put the version in quotes"]),
+            ("[operator]\ntimeout = '5m'", ["e2e.toml:2:", "the last [table] above it"]),
             ("timeout = '5'", ["e2e.toml:1:", "like 90s or 5m"]),
             ("[operator]\nmanifest = []", ["e2e.toml:2:", "did you mean `manifests`?"]),
             ("format = 2\nnew_key = 1", ["format 2", "upgrade"]),

@@ -32,6 +32,10 @@ impl Project {
         manifest::read_objects(&self.dir.join(path))
     }
 
+    pub(crate) fn has_settings(&self) -> bool {
+        self.file.exists()
+    }
+
     pub(crate) fn dir(&self) -> &Path {
         &self.dir
     }

@@ -31,6 +31,14 @@ struct KnownKeys {
 #[derive(Deserialize)]
 struct Node {
     image: Option<String>,
+    role: Option<Role>,
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Role {
+    ControlPlane,
+    Worker,
 }
 
 impl Shape {
@@ -45,6 +53,10 @@ impl Shape {
         };
         let known = KnownKeys::deserialize(&config)?;
         ensure!(known.kind == "Cluster", "a kind configuration has `kind: Cluster`");
+        ensure!(
+            known.nodes.is_empty() || known.nodes.iter().any(|node| node.role != Some(Role::Worker)),
+            "add a node with `role: control-plane`"
+        );
         let images = known.nodes.iter().filter(|node| node.image.is_some()).count();
         ensure!(images == 0 || images == known.nodes.len(), "give every node an `image`, or none");
         let has_pod_network = known.networking["disableDefaultCNI"] != true;

@@ -29,8 +29,14 @@ pub(crate) fn read_objects(path: &Path) -> Result<Vec<Value>> {
     let files = if path.is_dir() { manifests_in(path)? } else { vec![path.to_owned()] };
     let mut objects = Vec::new();
     for file in files {
-        let found = objects_or_none(&read_text(&file)?);
-        objects.extend(found.with_context(|| format!("in {}", file.display()))?);
+        ensure!(
+            file.file_stem().is_none_or(|stem| stem != "kustomization"),
+            "{} is for kustomize; render it with `kubectl kustomize`, and name the result",
+            file.display()
+        );
+        let text = read_text(&file)?;
+        let advice = if text.contains("{{") { " (a Helm template needs `helm template` first)" } else { "" };
+        objects.extend(objects_or_none(&text).with_context(|| format!("in {}{advice}", file.display()))?);
     }
     ensure!(!objects.is_empty(), "{} holds no Kubernetes object", path.display());
     Ok(objects)

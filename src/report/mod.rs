@@ -41,7 +41,8 @@ impl Report {
         let path = dir.join("report.json");
         let text = fs::read_to_string(&path)
             .with_context(|| format!("cannot read {}; name the artifacts folder of a run", path.display()))?;
-        let invalid = || format!("{} is not a report of kind-e2e", path.display());
+        let invalid =
+            || format!("{} is not a report of kind-e2e, or needs a later release of it", path.display());
         let value: serde_json::Value =
             serde_json::from_str(text.trim_start_matches('\u{feff}')).with_context(invalid)?;
         let format = value["format"].as_u64().with_context(invalid)?;

@@ -37,6 +37,12 @@ pub(crate) fn run(args: RunArgs, suites: Vec<Suite>) -> Exit {
         let _ = write!(std::io::stdout(), "{}", describe::markdown(&plan));
         return Exit::Success;
     }
+    if !settings.project.has_settings() {
+        progress::note(format_args!(
+            "There is no e2e.toml in {}, so cases that need an operator will skip.",
+            settings.project.dir().display()
+        ));
+    }
     attempt::capture_panics();
     block_on(run_everywhere(&settings, &plan))
 }

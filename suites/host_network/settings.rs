@@ -70,8 +70,26 @@ impl Settings {
         if let Readiness::Status(fields) = &table.ready {
             ensure!(!fields.is_empty(), "`ready.status` is empty, so it would check nothing; name a field");
         }
+        if let Readiness::Condition(kind) = &table.ready {
+            ensure!(
+                !kind.is_empty() && !kind.contains('='),
+                "`ready.condition` is a condition's type alone, like \"Ready\""
+            );
+        }
         for (index, component) in table.components.iter().enumerate() {
-            let Component { name, switch, replicas, selector, .. } = component;
+            let Component { name, switch, replicas, selector, service, .. } = component;
+            ensure!(
+                !selector.contains(':'),
+                "the selector of {name} must be written like \"app=demo,tier=db\""
+            );
+            let is_name =
+                !service.is_empty() && service.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+            ensure!(is_name, "the service of {name} must be a Service's name alone");
+            let has_root = switch.0.split('.').next().is_some_and(|key| resource.get(key).is_some());
+            ensure!(
+                has_root && matches!(switch.get(&resource), Value::Null | Value::Bool(_)),
+                "the switch of {name} must be the whole path of a true-or-false field, like spec.hostNetwork"
+            );
             ensure!(
                 !selector.trim().is_empty(),
                 "the selector of {name} is empty, so it would match every pod"

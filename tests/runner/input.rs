@@ -26,6 +26,7 @@ fn filters_select_and_listing_starts_nothing() {
 
 fn bad_arguments_exit_2_before_any_side_effect() {
     let sandbox = Sandbox::new();
+    sandbox.write("workers.yaml", "{kind: Cluster, nodes: [{role: worker}]}");
     sandbox
         .write("pod.yaml", "kind: Pod")
         .write("kubeconfig", "contexts: [{name: a, context: {cluster: a}}]");
@@ -43,6 +44,7 @@ fn bad_arguments_exit_2_before_any_side_effect() {
         ("--provider bare --kubeconfig kubeconfig", "--kubeconfig does not apply"),
         ("--kubeconfig kubeconfig --context b", "one of [\"a\"]"),
         ("--kind-config pod.yaml", "`kind: Cluster`"),
+        ("--kind-config workers.yaml", "`role: control-plane`"),
         ("--config missing.toml", "cannot read missing.toml"),
         ("--retries 1 --repeat 2", "add --retries 0"),
         ("--shard 0/2", "from 1 to N"),
@@ -61,6 +63,12 @@ fn bad_suite_settings_name_the_line_and_the_fix() {
         ("spec.members.replicas", "spec.members.size", "must set spec.members.size"),
         ("{ condition = \"Ready\" }", "{ status = {} }", "would check nothing"),
         ("\"etcd-operator:e2e\"", "\"other:e2e\"", "the manifests name [\"etcd-operator:e2e\"]"),
+        ("spec.members.hostNetwork", "members.hostNetwork", "the whole path"),
+        ("spec.members.hostNetwork", "spec.image", "true-or-false"),
+        ("\"Ready\"", "\"Ready=True\"", "type alone"),
+        ("\"demo-member\"", "\"demo-member:2379\"", "name alone"),
+        ("instance=demo", "instance: demo", "must be written like"),
+        ("examples/etcd-operator/deploy", "kustomization.yaml", "kubectl kustomize"),
         ("sample.yaml", "simple.yaml", &format!("cannot read {REPOSITORY}")),
     ] {
         sandbox.write("e2e.toml", &good.replace(from, to)).run_shipped("run").exits(2).says(cause);
@@ -98,7 +106,7 @@ fn a_missing_engine_exits_3_and_replaces_a_green_report() {
 
 fn slow_cases_alone_are_skipped_loudly() {
     let sandbox = Sandbox::new();
-    sandbox.run("run passes_slowly").exits(0).says("NOTHING RAN").case(
+    sandbox.run("run passes_slowly").exits(0).says("NOTHING RAN").says("There is no e2e.toml").case(
         "plain::passes_slowly",
         "skipped",
         &["--include-ignored"],
