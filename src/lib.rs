@@ -32,6 +32,7 @@ mod cluster;
 mod config;
 mod event;
 mod manifest;
+mod observe;
 mod operator;
 mod report;
 mod run;

@@ -12,8 +12,11 @@ use kube::{
 };
 use serde_json::Value;
 
-use super::{Patience, Server, Wait};
-use crate::manifest::{Mismatch, describe};
+use super::{Patience, Server, Wait, past_webhooks};
+use crate::{
+    event::secrets,
+    manifest::{Mismatch, describe},
+};
 
 /// An object that did not exist before it was applied.
 pub(crate) struct Created {
@@ -37,13 +40,18 @@ impl Server {
     }
 
     /// Creates or updates an object. The server refuses fields that it does not know, if it can.
+    ///
+    /// A webhook that cannot be reached gets `patience`.
     pub async fn apply(
         &self,
         api: &Api<DynamicObject>,
         object: &Value,
+        patience: Duration,
     ) -> Result<(DynamicObject, Option<Created>)> {
-        let (stored, is_new) =
-            self.store(api, object).await.with_context(|| format!("cannot apply {}", describe(object)))?;
+        secrets::learn(object);
+        let (stored, is_new) = past_webhooks(patience, || self.store(api, object))
+            .await
+            .with_context(|| format!("cannot apply {}", describe(object)))?;
         let created = is_new.then(|| Created::new(api.clone(), &stored));
         Ok((stored, created))
     }

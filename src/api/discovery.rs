@@ -7,24 +7,79 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::APIResource};
 use kube::{
     Api,
     api::{ApiResource, DynamicObject, GroupVersionKind},
 };
 
-use super::Server;
+use super::{Server, within};
 use crate::manifest;
 
 #[derive(Default)]
 pub(super) struct Discovery(Mutex<HashMap<String, Vec<APIResource>>>);
 
+/// A kind that the server serves.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Kind {
+    pub resource: ApiResource,
+    pub is_namespaced: bool,
+}
+
+impl Kind {
+    pub fn pod() -> Self {
+        Self { resource: ApiResource::erase::<Pod>(&()), is_namespaced: true }
+    }
+
+    fn new(api_version: &str, found: &APIResource) -> Self {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let kind = GroupVersionKind::gvk(group, version, &found.kind);
+        Self {
+            resource: ApiResource::from_gvk_with_plural(&kind, &found.name),
+            is_namespaced: found.namespaced,
+        }
+    }
+
+    /// Whether the two differ at most in their version.
+    pub fn is(&self, other: &Self) -> bool {
+        (&self.resource.group, &self.resource.kind) == (&other.resource.group, &other.resource.kind)
+    }
+
+    pub fn api(&self, server: &Server, namespace: Option<&str>) -> Api<DynamicObject> {
+        match namespace.filter(|_| self.is_namespaced) {
+            Some(namespace) => Api::namespaced_with(server.client.clone(), namespace, &self.resource),
+            None => Api::all_with(server.client.clone(), &self.resource),
+        }
+    }
+}
+
 impl Server {
+    /// The namespaced kinds that can be watched, in the groups that are `wanted` and that answer.
+    pub async fn watchable_kinds(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<Kind>> {
+        let groups = self.client.list_api_groups().await.context("cannot list the API groups")?.groups;
+        // The first version is the preferred one. A kind may be in a later one alone.
+        let versions =
+            groups.into_iter().filter(|group| wanted(&group.name)).flat_map(|group| group.versions);
+        let versions: Vec<_> =
+            ["v1".to_owned()].into_iter().chain(versions.map(|of| of.group_version)).collect();
+        let listing = versions.iter().map(|version| within(Duration::from_secs(5), self.discover(version)));
+        let mut kinds: Vec<Kind> = Vec::new();
+        for (version, resources) in versions.iter().zip(futures::future::join_all(listing).await) {
+            for found in resources.unwrap_or_default() {
+                let (kind, can_watch) =
+                    (Kind::new(version, &found), found.verbs.iter().any(|verb| verb == "watch"));
+                if found.namespaced && can_watch && !kinds.iter().any(|other| other.is(&kind)) {
+                    kinds.push(kind);
+                }
+            }
+        }
+        Ok(kinds)
+    }
+
     pub async fn serves(&self, api_version: &str, kind: &str) -> Result<bool> {
         Ok(self.find(api_version, kind).await?.is_some())
     }
 
-    /// The API of a kind. A kind that is not served may be a new CRD's, so it gets `patience`.
     pub async fn api_of(
         &self,
         api_version: &str,
@@ -32,6 +87,11 @@ impl Server {
         namespace: &str,
         patience: Duration,
     ) -> Result<Api<DynamicObject>> {
+        Ok(self.kind(api_version, kind, patience).await?.api(self, Some(namespace)))
+    }
+
+    /// A kind that is not served may be a new CRD's, so it gets `patience`.
+    pub async fn kind(&self, api_version: &str, kind: &str, patience: Duration) -> Result<Kind> {
         let deadline = Instant::now() + patience;
         let found = loop {
             match self.find(api_version, kind).await? {
@@ -48,24 +108,16 @@ impl Server {
                 }
             }
         };
-        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        let resource =
-            ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), &found.name);
-        let client = self.client.clone();
-        Ok(if found.namespaced {
-            Api::namespaced_with(client, namespace, &resource)
-        } else {
-            Api::all_with(client, &resource)
-        })
+        Ok(Kind::new(api_version, &found))
     }
 
     async fn find(&self, api_version: &str, kind: &str) -> Result<Option<APIResource>> {
-        let cached = || {
-            self.discovery.0.lock().unwrap().get(api_version)?.iter().find(|api| api.kind == kind).cloned()
-        };
-        if let Some(found) = cached() {
-            return Ok(Some(found));
-        }
+        let pick = |resources: &Vec<APIResource>| resources.iter().find(|api| api.kind == kind).cloned();
+        let cached = self.discovery.0.lock().unwrap().get(api_version).and_then(pick);
+        Ok(if cached.is_some() { cached } else { pick(&self.discover(api_version).await?) })
+    }
+
+    async fn discover(&self, api_version: &str) -> Result<Vec<APIResource>> {
         let listed = if api_version.contains('/') {
             self.client.list_api_group_resources(api_version).await
         } else {
@@ -76,7 +128,7 @@ impl Server {
             listed => listed.with_context(|| format!("cannot discover {api_version}"))?.resources,
         };
         resources.retain(|api| !api.name.contains('/'));
-        self.discovery.0.lock().unwrap().insert(api_version.to_owned(), resources);
-        Ok(cached())
+        self.discovery.0.lock().unwrap().insert(api_version.to_owned(), resources.clone());
+        Ok(resources)
     }
 }

@@ -1,8 +1,14 @@
 //! Everything that talks to an API server.
 
+mod admission;
 mod apply;
 pub mod conditions;
 mod discovery;
+#[cfg(test)]
+mod faulty_server_tests;
+mod feed;
+mod ledger;
+mod logs;
 mod object;
 mod pod;
 mod server;
@@ -10,12 +16,17 @@ mod summary;
 mod wait;
 mod watch;
 
+pub(crate) use admission::{past_webhooks, refusal};
 pub(crate) use apply::Created;
+pub(crate) use discovery::Kind;
+pub(crate) use feed::{Feed, Scope};
+pub(crate) use ledger::Ledger;
+pub(crate) use logs::ContainerRun;
 pub use object::Object;
 pub(crate) use object::{Watchable, api_for};
 pub(crate) use pod::probe_pod;
 pub use pod::{ExecOutput, PodHandle, PortForward};
 pub(crate) use server::{Server, client_for, within};
-pub(crate) use summary::warnings;
+pub(crate) use summary::{pull_failure, warnings};
 pub(crate) use wait::Patience;
 pub use wait::{Wait, WaitAll};

@@ -64,6 +64,17 @@ fn words(values: &[&Value]) -> String {
         .join(" ")
 }
 
+/// Why a pod cannot get one of its images, if it cannot.
+pub(crate) fn pull_failure(pod: &Value) -> Option<String> {
+    let lists = ["initContainerStatuses", "containerStatuses"].map(|list| pod["status"][list].as_array());
+    lists.into_iter().flatten().flatten().find_map(|container| {
+        let waiting = &container["state"]["waiting"];
+        let reason = waiting["reason"].as_str()?;
+        matches!(reason, "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName")
+            .then(|| format!("{reason}: {}", words(&[&waiting["message"]])))
+    })
+}
+
 /// The latest Warning events of a namespace, oldest first.
 pub(crate) async fn warnings(client: &Client, namespace: &str) -> Result<Vec<String>> {
     let api = Api::<Event>::namespaced(client.clone(), namespace);

@@ -162,6 +162,7 @@ impl<K: Watchable> WaitAll<K> {
         self.patience.log.write(&waiting);
         let mut missing = Unfinished { log: self.patience.log.clone(), waiting: &waiting, mismatch: None };
         let watch = &mut self.watch;
+        watch.look_again_within(self.patience.limit);
         let settled = timeout(self.patience.limit, async {
             watch.list_once().await?;
             while let Err(mismatch) = check(&watch.objects) {

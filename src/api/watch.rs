@@ -11,6 +11,8 @@ use kube::{
     runtime::watcher::{self, Event},
 };
 
+use tokio::time::{Instant, timeout_at};
+
 use super::object::Watchable;
 
 /// Short, so that a connection that has gone silent is soon replaced.
@@ -29,6 +31,7 @@ pub(super) struct Watch<K> {
     pub has_listed: bool,
     /// The latest error, if nothing has arrived since.
     pub trouble: Option<String>,
+    last_look: Option<Instant>,
 }
 
 impl<K: Watchable> Watch<K> {
@@ -42,13 +45,23 @@ impl<K: Watchable> Watch<K> {
             objects: Vec::new(),
             has_listed: false,
             trouble: None,
+            last_look: None,
         }
     }
 
     /// Waits for the next change, and returns the object's new or last version. `None` is a new list.
     pub async fn next(&mut self) -> Result<Option<K>> {
         loop {
-            let event = match self.events.next().await.context("the watch ended")? {
+            let arrived = match self.last_look.filter(|_| self.has_listed) {
+                Some(moment) => timeout_at(moment, self.events.next()).await.ok(),
+                None => Some(self.events.next().await),
+            };
+            let Some(arrived) = arrived else {
+                (self.events, self.last_look) = (events(&self.api, &self.selector), None);
+                self.trouble.get_or_insert_with(|| "the server stopped answering".to_owned());
+                continue;
+            };
+            let event = match arrived.context("the watch ended")? {
                 Ok(event) => event,
                 // 1.9 gives no version to watch from when the name asked for does not exist.
                 Err(watcher::Error::NoResourceVersion) => {
@@ -121,6 +134,12 @@ impl<K: Watchable> Watch<K> {
         Ok(())
     }
 
+    /// A watch can go silent with no error, so it gets a new list shortly before `limit` has passed.
+    pub fn look_again_within(&mut self, limit: Duration) {
+        let margin = (limit / 4).clamp(Duration::from_secs(1), Duration::from_secs(5));
+        self.last_look = (limit >= 2 * margin).then(|| Instant::now() + limit - margin);
+    }
+
     pub async fn list_once(&mut self) -> Result<()> {
         if !self.has_listed {
             ensure!(self.next().await?.is_none(), "a change arrived before the list");
@@ -147,7 +166,22 @@ fn events<K: Watchable>(api: &Api<K>, selector: &ListParams) -> Events<K> {
         timeout: Some(WATCH_SECONDS),
         ..watcher::Config::default()
     };
-    watcher::watcher(api.clone(), config).boxed()
+    relisting(api.clone(), config)
+}
+
+/// kube's watcher lists again after a 410 inside a stream, but not after one that is the whole reply.
+pub(super) fn relisting<K: Watchable>(api: Api<K>, config: watcher::Config) -> Events<K> {
+    let has_expired = |event: &watcher::Result<Event<K>>| match event {
+        Err(watcher::Error::WatchStartFailed(error) | watcher::Error::WatchFailed(error)) => {
+            matches!(error, kube::Error::Api(status) if status.code == 410)
+        }
+        _ => false,
+    };
+    let until_expiry = move || {
+        watcher::watcher(api.clone(), config.clone())
+            .take_while(move |event| std::future::ready(!has_expired(event)))
+    };
+    futures::stream::repeat_with(until_expiry).flatten().boxed()
 }
 
 /// The same events, with a selection by name made here and not by the server.

@@ -9,9 +9,10 @@ use kube::{Api, ResourceExt, api::DeleteParams};
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
-use super::{Context, Stage};
+use super::{Conduct, Context, Stage};
 use crate::{
     api::{self, Patience, Wait, WaitAll},
+    cluster::RUN_LABEL,
     event::CaseLog,
     manifest::Mismatch,
 };
@@ -20,12 +21,18 @@ const REQUEST_LIMIT: Duration = Duration::from_secs(30);
 const NODE_RECOVERY: Duration = Duration::from_mins(6);
 
 impl Context {
-    pub(crate) async fn open(stage: &Arc<Stage>, case: &str, log: &CaseLog) -> Result<Self> {
+    pub(crate) async fn open(
+        stage: &Arc<Stage>,
+        case: &str,
+        conduct: Conduct,
+        log: &CaseLog,
+    ) -> Result<Self> {
+        let observer = api::within(REQUEST_LIMIT, stage.observer()).await?;
         let own_name = case.rsplit("::").next().unwrap_or(case);
         let slug: String = own_name.to_lowercase().replace(['_', '.'], "-").chars().take(24).collect();
         let metadata = json!({
             "generateName": format!("e2e-{}-", slug.trim_matches('-')),
-            "labels": {"app.kubernetes.io/managed-by": "kind-e2e"},
+            "labels": {"app.kubernetes.io/managed-by": "kind-e2e", RUN_LABEL: stage.cluster.name()},
             "annotations": {"kind-e2e.local/case": case},
         });
         let namespace: Namespace = serde_json::from_value(json!({"metadata": metadata}))?;
@@ -35,16 +42,13 @@ impl Context {
         log.write(format_args!("namespace {name}"));
         Ok(Self {
             stage: stage.clone(),
+            recording: Arc::new(observer.record(&name).await),
             namespace: name.as_str().into(),
             home: name.into(),
             log: log.clone(),
             debts: Arc::default(),
-            may_break_nodes: false,
+            conduct,
         })
-    }
-
-    pub(crate) fn allow_node_faults(self, allowed: bool) -> Self {
-        Self { may_break_nodes: allowed, ..self }
     }
 
     /// A pod is refused until its ServiceAccount exists and, before 1.24, has a token.
@@ -57,20 +61,11 @@ impl Context {
         Wait::new(self.api(), "ServiceAccount", "default", patience).until(usable).await.map(drop)
     }
 
-    /// What may explain a failure. It is gathered before the clean-up destroys it.
-    pub(crate) async fn diagnostics(&self, with_operator: bool) -> String {
-        let gather = async {
-            let warnings =
-                api::warnings(&self.server().client, &self.namespace).await.unwrap_or_default().join("\n");
-            let operator = match self.stage.operator.as_ref().filter(|_| with_operator) {
-                Some(operator) => operator.log_tail().await,
-                None => String::new(),
-            };
-            let sections = [("Warning events", warnings), ("The operator's last lines", operator)];
-            let filled = sections.into_iter().filter(|(_, text)| !text.trim().is_empty());
-            filled.map(|(title, text)| format!("\n{title}:\n{}\n", text.trim_end())).collect()
-        };
-        timeout(Duration::from_secs(10), gather).await.unwrap_or_default()
+    /// Runs the case's clean-ups alone, and leaves its objects and its namespace.
+    pub(crate) async fn leave(&self) -> Vec<Error> {
+        // Mending a node has its own deadlines, and is worth waiting for.
+        let limit = self.clean_up_limit();
+        self.run_clean_ups(if self.conduct.breaks_nodes { limit.max(NODE_RECOVERY) } else { limit * 2 }).await
     }
 
     /// Runs the case's clean-ups, deletes its objects in reverse, and waits until its pods are gone.
@@ -78,11 +73,9 @@ impl Context {
     /// It goes on after an error. When only the namespace's removal is left, `freed` is told
     /// whether all went well so far.
     pub(crate) async fn close(&self, freed: impl FnOnce(bool)) -> Vec<Error> {
-        // A wait's own timeout may be short on purpose. A namespace takes over five seconds to go.
-        let limit = self.stage.wait_timeout.max(Duration::from_secs(30));
-        // Mending a node has its own deadlines, and is worth waiting for.
-        let mut errors =
-            self.run_clean_ups(if self.may_break_nodes { limit.max(NODE_RECOVERY) } else { limit * 2 }).await;
+        self.log("clean up");
+        let has_died = self.settle_incidents().is_err();
+        let (limit, mut errors) = (self.clean_up_limit(), self.leave().await);
 
         let deadline = Instant::now() + limit;
         let remaining = || {
@@ -101,6 +94,8 @@ impl Context {
         errors.extend(api::within(REQUEST_LIMIT, self.start_emptying()).await.err());
         errors
             .extend(WaitAll::new(self.api::<Pod>(), "Pod", "", Patience::unlogged(limit)).gone().await.err());
+        // Later deaths may be the doing of the next case.
+        errors.extend(self.settle_incidents().err().filter(|_| !has_died));
         freed(errors.is_empty());
 
         if errors.is_empty() {
@@ -112,6 +107,11 @@ impl Context {
             }
         }
         errors
+    }
+
+    /// A wait's own timeout may be short on purpose. A namespace takes over five seconds to go.
+    fn clean_up_limit(&self) -> Duration {
+        self.stage.wait_timeout.max(Duration::from_secs(30))
     }
 
     async fn run_clean_ups(&self, limit: Duration) -> Vec<Error> {

@@ -17,11 +17,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
-use super::Stage;
+use super::{Conduct, Stage};
 use crate::{
-    api::{self, Created, Object, Patience, PodHandle, Server, Wait, WaitAll, conditions::ready},
-    event::CaseLog,
+    api::{self, Created, Ledger, Object, Patience, PodHandle, Server, Wait, WaitAll, conditions::ready},
+    event::{CaseLog, secrets},
     manifest::{self, Mismatch},
+    observe::Recording,
     version::ServerVersion,
 };
 
@@ -38,7 +39,8 @@ pub struct Context {
     pub(super) home: Arc<str>,
     pub(super) log: CaseLog,
     pub(super) debts: Arc<Mutex<Debts>>,
-    pub(super) may_break_nodes: bool,
+    pub(super) conduct: Conduct,
+    pub(super) recording: Arc<Recording>,
 }
 
 /// What the clean-up has to undo, oldest first.
@@ -50,6 +52,7 @@ pub(super) struct Debts {
     pub open_faults: BTreeSet<(String, &'static str)>,
     /// Nodes that must be shown to work again.
     pub mended_nodes: BTreeSet<String>,
+    pub has_killed_operator: bool,
 }
 
 /// The cluster.
@@ -107,7 +110,7 @@ impl Context {
         self.debts.lock().unwrap().clean_ups.push(clean_up.boxed());
     }
 
-    /// Kills the operator, and returns once it is dead. It is ready again before the next case starts.
+    /// Kills the operator, and returns once it is dead. The next case that needs it waits for the new one.
     ///
     /// The case must be marked `needs_operator` and `alone`.
     pub async fn kill_operator(&self) -> Result<()> {
@@ -117,9 +120,24 @@ impl Context {
             .as_ref()
             .context("the operator is not deployed; mark the case `needs_operator()`")?;
         self.log("kill the operator");
-        let stage = self.stage.clone();
-        self.defer(async move { stage.operator.as_ref().expect("checked above").ready().await });
+        self.debts.lock().unwrap().has_killed_operator = true;
         operator.kill(&self.patience()).await
+    }
+
+    /// Waits until none of the case's objects has been written for `time`. A reconcile loop fails this.
+    ///
+    /// That stretch must begin within `wait_timeout`. Events and Leases do not count, and a write
+    /// that changes nothing cannot be seen.
+    pub async fn operator_goes_quiet(&self, time: Duration) -> Result<()> {
+        ensure!(self.conduct.needs_operator, "nothing would be checked; mark the case `needs_operator()`");
+        let (shown, patience) = (humantime::format_duration(time), self.stage.wait_timeout);
+        self.log(format_args!("waiting for {shown} with no write"));
+        self.recording.quiet_for(time, patience).await.with_context(|| {
+            format!(
+                "the operator did not go quiet for {shown} within {}",
+                humantime::format_duration(patience)
+            )
+        })
     }
 }
 
@@ -131,9 +149,25 @@ impl Context {
         self.log(format_args!("apply {}", manifest::describe(&object)));
         let api = self.api_of(&object).await?;
         self.check_reach(&api)?;
-        let (stored, created) = self.server().apply(&api, &object).await?;
-        self.debts.lock().unwrap().objects.extend(created);
+        let (stored, created) = self.server().apply(&api, &object, self.stage.wait_timeout).await?;
+        self.adopt(&stored, created).await?;
         Ok(stored)
+    }
+
+    /// Checks that the server refuses an object, with `reason` somewhere in its message.
+    ///
+    /// A webhook that cannot be reached has refused nothing: that is retried, and then an error.
+    pub async fn apply_is_refused(&self, object: &(impl Serialize + Sync), reason: &str) -> Result<()> {
+        ensure!(!reason.is_empty(), "give some words of the expected message, or any mistake would pass");
+        let error = match self.apply(object).await {
+            Ok(_) => Mismatch::new("it was accepted").into(),
+            Err(error) => match api::refusal(&error) {
+                Some(message) if message.contains(reason) => return Ok(()),
+                Some(message) => Mismatch::new(format!("it was refused with {message:?}")).into(),
+                None => error,
+            },
+        };
+        Err(error.context(format!("expected a refusal with {reason:?}")))
     }
 
     /// Applies the objects in a YAML or JSON text, in order.
@@ -263,6 +297,19 @@ impl Context {
         Ok(())
     }
 
+    /// Has a written object recorded, and if it is new, removed at the end.
+    pub(crate) async fn adopt(&self, stored: &DynamicObject, created: Option<Created>) -> Result<()> {
+        let (namespace, is_new) = (stored.metadata.namespace.as_deref(), created.is_some());
+        self.debts.lock().unwrap().objects.extend(created);
+        if is_new && namespace != Some(&self.home) {
+            Ledger::of_cases(&self.stage.cluster.dir).add(stored)?;
+        }
+        let types = stored.types.clone().unwrap_or_default();
+        let kind = self.server().kind(&types.api_version, &types.kind, Duration::ZERO).await?;
+        self.recording.include(kind, namespace, &stored.name_any()).await;
+        Ok(())
+    }
+
     async fn api_of(&self, object: &Value) -> Result<Api<DynamicObject>> {
         self.server().api_of_object(object, &self.namespace, self.stage.wait_timeout).await
     }
@@ -289,8 +336,12 @@ impl Context {
     ) -> Result<K> {
         self.log(format_args!("patch {kind} {name}"));
         self.check_reach(&api)?;
-        let patched =
-            api.patch(name, &PatchParams::default().validation_strict(), &Patch::Merge(patch)).await;
+        if kind == "Secret" {
+            secrets::learn_fields(&patch);
+        }
+        let (params, patch) = (PatchParams::default().validation_strict(), Patch::Merge(patch));
+        let write = || async { Ok(api.patch(name, &params, &patch).await?) };
+        let patched = api::past_webhooks(self.stage.wait_timeout, write).await;
         patched.with_context(|| format!("cannot patch {kind} {name}"))
     }
 

@@ -3,7 +3,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use anyhow::Result;
 use futures::{FutureExt, future::BoxFuture};
 
-use super::{Context, gates::Gates};
+use super::{Conduct, Context, gates::Gates};
 use crate::version::VersionRange;
 
 pub(crate) type Body = Arc<dyn Fn(Context) -> BoxFuture<'static, Result<()>> + Send + Sync>;
@@ -27,6 +27,8 @@ pub struct Case {
     pub(crate) locks: BTreeSet<String>,
     pub(crate) alone: bool,
     pub(crate) slow: bool,
+    restarts_operator: bool,
+    allows_pull_errors: bool,
     pub(crate) timeout: Option<Duration>,
     /// Reported when the run is planned, so that building a case stays infallible.
     pub(crate) mistakes: Vec<anyhow::Error>,
@@ -46,6 +48,8 @@ impl Case {
             locks: BTreeSet::new(),
             alone: false,
             slow: false,
+            restarts_operator: false,
+            allows_pull_errors: false,
             timeout: None,
             mistakes: Vec::new(),
         }
@@ -95,8 +99,24 @@ impl Case {
     }
 
     /// Has the operator of e2e.toml deployed first. Skips if there is none.
+    ///
+    /// The case fails if the operator crashes or is restarted while it runs.
     pub fn needs_operator(mut self) -> Self {
         self.gates.operator = true;
+        self
+    }
+
+    /// Declares that the case deletes the operator's pods or crashes it on purpose. It then runs alone.
+    ///
+    /// [`Context::kill_operator`] needs no such mark.
+    pub fn restarts_operator(mut self) -> Self {
+        self.restarts_operator = true;
+        self.needs_operator().alone()
+    }
+
+    /// Lets pods fail to get their image. Otherwise 30 seconds of that end the case, with the cause.
+    pub fn allows_pull_errors(mut self) -> Self {
+        self.allows_pull_errors = true;
         self
     }
 
@@ -145,6 +165,15 @@ impl Case {
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.timeout = Some(limit);
         self
+    }
+
+    pub(crate) fn conduct(&self) -> Conduct {
+        Conduct {
+            breaks_nodes: self.gates.node_faults,
+            needs_operator: self.gates.operator,
+            restarts_operator: self.restarts_operator,
+            allows_pull_errors: self.allows_pull_errors,
+        }
     }
 
     fn parse(&mut self, range: &str) -> Option<VersionRange> {

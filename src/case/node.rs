@@ -32,7 +32,7 @@ pub struct NodeFault {
 impl Context {
     /// A node to break. The case must be marked [`disrupts_nodes`](crate::Case::disrupts_nodes).
     pub async fn node(&self, name: &str) -> Result<NodeHandle> {
-        let nodes = self.stage.cluster.nodes.clone().filter(|_| self.may_break_nodes);
+        let nodes = self.stage.cluster.nodes.clone().filter(|_| self.conduct.breaks_nodes);
         let nodes = nodes.context("to break a node, mark the case `disrupts_nodes()`")?;
         let names = nodes.names().await?;
         ensure!(

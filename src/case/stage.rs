@@ -1,8 +1,12 @@
 use std::{sync::Arc, time::Duration};
 
+use anyhow::Result;
+use tokio::sync::OnceCell;
+
 use crate::{
     cluster::Cluster,
     config::{Project, Settings},
+    observe::Observer,
     operator::Operator,
 };
 
@@ -16,6 +20,8 @@ pub(crate) struct Stage {
     pub wait_timeout: Duration,
     pub may_disrupt: bool,
     pub echo: bool,
+    operator_namespaces: Vec<String>,
+    observer: OnceCell<Observer>,
 }
 
 impl Stage {
@@ -28,7 +34,15 @@ impl Stage {
             wait_timeout: settings.wait_timeout,
             may_disrupt: settings.may_disrupt(cluster.provider),
             echo: settings.selection.nocapture,
+            operator_namespaces: operator.iter().map(|operator| operator.namespace.clone()).collect(),
+            observer: OnceCell::new(),
             cluster,
         }
+    }
+
+    /// Started on first use, which is after the operator has brought its CRDs.
+    pub async fn observer(&self) -> Result<&Observer> {
+        let start = || Observer::start(&self.cluster.server, self.may_disrupt, &self.operator_namespaces);
+        self.observer.get_or_try_init(start).await
     }
 }

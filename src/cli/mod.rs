@@ -12,7 +12,7 @@ use crate::{
     cluster,
     config::{EngineChoice, Project, Provider, RunArgs},
     report::{self, Report},
-    run::{self, Exit},
+    run::{self, Caller, Exit},
 };
 
 /// End-to-end tests for a Kubernetes operator
@@ -86,14 +86,14 @@ struct ProjectArg {
 /// Return its value from your own `main`: it is the exit code, and the clean-up is over by then.
 #[must_use = "return this from `main`, or a failed run exits with 0"]
 pub fn main(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
-    run::run(TestBinary::parse().args, suites.into_iter().collect()).into()
+    run::run(TestBinary::parse().args, Caller::TestBinary, suites.into_iter().collect()).into()
 }
 
 /// The `main` of the `kind-e2e` command, with `suites` as what `run` runs.
 #[must_use = "return this from `main`, or a failed run exits with 0"]
 pub fn command(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
     match CommandLine::parse().command {
-        Command::Run(args) => run::run(*args, suites.into_iter().collect()),
+        Command::Run(args) => run::run(*args, Caller::Command, suites.into_iter().collect()),
         Command::Exec { project, provider, command } => {
             in_project(&project, async |project| exec::exec(project.dir(), provider, &command).await)
         }
@@ -117,12 +117,17 @@ fn in_project(arg: &ProjectArg, work: impl AsyncFnOnce(Project) -> anyhow::Resul
 
 fn merge(dirs: Vec<PathBuf>, artifacts: Option<PathBuf>, fail_if_all_skipped: bool) -> Exit {
     let reports = dirs.into_iter().map(|dir| Report::read(&dir).map(|report| (dir, report)));
-    let merged = match reports.collect::<Result<_, _>>().and_then(report::merge) {
+    let read = reports.collect::<Result<Vec<_>, _>>();
+    let (merged, parts) = match read.and_then(|parts| Ok((report::merge(parts.clone())?, parts))) {
         Ok(merged) => merged,
         Err(error) => return Exit::BadInput.because(&error),
     };
     let _ = write!(std::io::stdout(), "{}", merged.grid());
-    match artifacts.map_or(Ok(()), |dir| merged.write(&dir)) {
+    let write = |dir: PathBuf| {
+        merged.write(&dir)?;
+        parts.iter().try_for_each(|(from, part)| report::copy_bundles(part, from, &dir))
+    };
+    match artifacts.map_or(Ok(()), write) {
         Ok(()) => Exit::of(&merged, fail_if_all_skipped),
         Err(error) => Exit::Environment.because(&error),
     }

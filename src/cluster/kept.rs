@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Cluster, bare, kind, slot::Slot};
+use super::{Cluster, bare, borrowed, kind, slot::Slot};
 use crate::{config::Provider, event::progress};
 
 pub(super) async fn connect(slot: &Slot) -> Result<Cluster> {
@@ -19,6 +19,7 @@ pub(crate) async fn open_kept(project: &Path, provider: Option<Provider>) -> Res
     let mut slots = Slot::read_all()?;
     slots.retain(|Slot { record, .. }| {
         record.project == project
+            && record.provider != Provider::Existing
             && !record.fingerprint.is_empty()
             && provider.is_none_or(|wanted| wanted == record.provider)
     });
@@ -34,8 +35,13 @@ pub(super) async fn remove_leftovers() {
     let remove = async {
         let mut had_engine = false;
         for slot in Slot::claim(|record| !record.kept).await?.into_iter().filter(Slot::is_held) {
+            if slot.has_borrowed() {
+                borrowed::remove_credentials(&slot.dir)?;
+                continue;
+            }
             had_engine |= slot.record.engine.is_some();
-            progress::step(format!("Removing {}, which a killed run left", slot.name), slot.sweep()).await?;
+            progress::step(format!("Removing {}, which a killed run left", slot.name), slot.destroy())
+                .await?;
         }
         if had_engine { kind::stop_idle_engine().await.map(drop) } else { Ok(()) }
     };
@@ -52,7 +58,15 @@ pub(crate) async fn down(project: Option<&Path>) -> Result<()> {
             continue;
         }
         did_something = true;
-        if let Err(error) = progress::step(format!("Removing the cluster {}", slot.name), slot.sweep()).await
+        if slot.has_borrowed() {
+            progress::note(format_args!(
+                "A run may have left its operator and namespaces on an existing cluster. To remove the \
+                 namespaces there: kubectl delete namespaces --selector {}",
+                borrowed::selector(&slot)
+            ));
+        }
+        if let Err(error) =
+            progress::step(format!("Removing the cluster {}", slot.name), slot.destroy()).await
         {
             progress::note(format_args!("error: {error:#}"));
             failures += 1;

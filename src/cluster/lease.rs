@@ -3,14 +3,26 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::{
-    Cluster, bare, host, kept, kind,
+    Cluster, bare, borrowed, host, kept, kind,
     slot::{Record, Slot},
 };
 use crate::{
+    api::Server,
     config::{EngineChoice, Provider, Target},
     event::progress,
     tools::PINS,
 };
+
+/// What becomes of a cluster after the run.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Afterwards {
+    Remove,
+    Reuse,
+    /// It holds what a failed case made, so it can be looked at and not reused.
+    Inspect,
+}
+
+const HOLDS_A_FAILURE: &str = "holds-a-failure";
 
 /// One run's claim on one cluster.
 pub(crate) struct Lease {
@@ -19,11 +31,13 @@ pub(crate) struct Lease {
     slot: Option<Slot>,
     /// The slot holds a kept cluster that this run has not changed yet.
     untouched: bool,
+    /// The server of an existing cluster.
+    borrowed: Option<Server>,
 }
 
 impl Lease {
     pub fn new(project: &Path, probe_image: Option<String>) -> Self {
-        Self { project: project.to_owned(), probe_image, slot: None, untouched: false }
+        Self { project: project.to_owned(), probe_image, slot: None, untouched: false, borrowed: None }
     }
 
     /// Provides the cluster. With `reuse`, the project's kept cluster serves if it fits.
@@ -33,7 +47,12 @@ impl Lease {
         let mut cluster = match target {
             Target::Existing { kubeconfig } => {
                 let slot = self.take_slot(Provider::Existing, None, false).await?;
-                Cluster::connect(Provider::Existing, kubeconfig, &slot.dir).await?
+                let cluster = Cluster::connect(Provider::Existing, kubeconfig, &slot.dir).await?;
+                slot.record.fingerprint = borrowed::fingerprint(kubeconfig);
+                slot.save()?;
+                borrowed::remove_leftovers(&cluster.server, &slot.record.fingerprint).await?;
+                self.borrowed = Some(cluster.server.clone());
+                cluster
             }
             Target::Bare { .. } => {
                 let recipe = bare::Recipe::prepare(wanted).await?;
@@ -62,18 +81,40 @@ impl Lease {
         Ok(cluster)
     }
 
-    /// Removes the cluster, or with `keep` leaves it for the next run if it did start.
-    pub async fn release(self, keep: bool) -> Result<()> {
+    /// A file name and a text for each log of a cluster that failed to start.
+    pub async fn logs(&self) -> Vec<(String, String)> {
+        match self.slot.as_ref().filter(|slot| slot.record.fingerprint.is_empty()) {
+            Some(slot) => match slot.record.engine {
+                Some(engine) => kind::logs(engine, slot).await.unwrap_or_default(),
+                None => bare::logs(&slot.dir),
+            },
+            None => Vec::new(),
+        }
+    }
+
+    /// A cluster that did not start is removed in any case.
+    pub async fn release(self, afterwards: Afterwards) -> Result<()> {
         let Some(mut slot) = self.slot else { return Ok(()) };
-        if self.untouched || (keep && !slot.record.fingerprint.is_empty()) {
+        if slot.record.provider == Provider::Existing {
+            return match &self.borrowed {
+                Some(server)
+                    if afterwards == Afterwards::Inspect || borrowed::has_leftovers(server, &slot).await =>
+                {
+                    progress::note("The next run on this cluster removes what this one has left there.");
+                    Ok(())
+                }
+                _ => slot.destroy().await,
+            };
+        }
+        if self.untouched || (afterwards != Afterwards::Remove && !slot.record.fingerprint.is_empty()) {
+            if afterwards == Afterwards::Inspect && !self.untouched {
+                std::fs::write(slot.dir.join(HOLDS_A_FAILURE), "")?;
+            }
             slot.record.kept = true;
             progress::note(
                 "The cluster stays. Reach it with `kind-e2e exec -- kubectl …`; remove it with `kind-e2e down`.",
             );
             return slot.save();
-        }
-        if slot.record.provider == Provider::Existing {
-            return slot.destroy().await;
         }
         let had_engine = slot.record.engine.is_some();
         progress::step("Removing the cluster", async {
@@ -88,7 +129,7 @@ impl Lease {
         provider: Provider,
         engine: Option<kind::Engine>,
         reuse: bool,
-    ) -> Result<&Slot> {
+    ) -> Result<&mut Slot> {
         let is_ours = |record: &Record| {
             reuse
                 && record.kept
@@ -120,6 +161,7 @@ impl Lease {
             let reused = async {
                 ensure!(slot.record.fingerprint == fingerprint, "its version or shape has changed");
                 ensure!(kind::open_faults(&slot.dir) == 0, "one of its nodes was left broken");
+                ensure!(!slot.dir.join(HOLDS_A_FAILURE).exists(), "it holds what a failed run left");
                 let cluster = kept::connect(slot).await?;
                 kind::ensure_intact(&cluster).await.map(|()| cluster)
             };

@@ -4,6 +4,7 @@
 //! behind is removed by [`Lease::release`], or by the next run if this one is killed.
 
 mod bare;
+mod borrowed;
 mod host;
 mod kept;
 mod kind;
@@ -16,10 +17,11 @@ use anyhow::Result;
 use kube::config::Kubeconfig;
 use tempfile::NamedTempFile;
 
+pub(crate) use borrowed::RUN_LABEL;
 pub(crate) use host::examine;
 pub(crate) use kept::{down, open_kept};
 pub(crate) use kind::{Fault, Nodes, open_faults, wait_until_usable};
-pub(crate) use lease::Lease;
+pub(crate) use lease::{Afterwards, Lease};
 
 use crate::{
     api::Server,
@@ -52,6 +54,10 @@ impl Cluster {
             nodes: None,
             kubeconfig: file,
         })
+    }
+
+    pub fn name(&self) -> String {
+        self.dir.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
     /// What a child process needs to reach this cluster, and its engine.

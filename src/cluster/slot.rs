@@ -9,14 +9,14 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{bare, kind};
-use crate::{config::Provider, event::progress, tools::cache};
+use crate::{config::Provider, tools::cache};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Record {
     pub project: PathBuf,
     pub provider: Provider,
     pub engine: Option<kind::Engine>,
-    /// Stands for the version and the shape. Empty until the cluster has started.
+    /// Stands for the version and the shape, or for an existing cluster. Empty until the cluster has started.
     pub fingerprint: String,
     /// A run left it on purpose, and in order. Any other unlocked slot is a killed run's.
     pub kept: bool,
@@ -44,6 +44,11 @@ impl Slot {
     /// The slots whose record is `wanted`. Those that no run is using are now held by the caller.
     pub async fn claim(wanted: impl Fn(&Record) -> bool) -> Result<Vec<Self>> {
         let _registry = cache::lock("clusters").await?;
+        // A run that was killed while it made or removed its folder leaves one with no record.
+        let folders = cache::root()?.join("clusters").read_dir().into_iter().flatten().flatten();
+        for folder in folders.map(|entry| entry.path()).filter(|dir| !dir.join("record.json").exists()) {
+            let _ = fs::remove_dir_all(folder);
+        }
         let mut slots = Self::read_all()?;
         slots.retain(|slot| wanted(&slot.record));
         for slot in &mut slots {
@@ -103,15 +108,9 @@ impl Slot {
         Ok(())
     }
 
-    /// Like `destroy`, for a slot that a killed run may have left.
-    pub async fn sweep(self) -> Result<()> {
-        if self.record.provider == Provider::Existing {
-            progress::note(
-                "A killed run may have left its operator and namespaces on an existing cluster. To remove the \
-                 namespaces there: kubectl delete namespaces --selector app.kubernetes.io/managed-by=kind-e2e",
-            );
-        }
-        self.destroy().await
+    /// Whether it may have left objects on an existing cluster.
+    pub fn has_borrowed(&self) -> bool {
+        self.record.provider == Provider::Existing && !self.record.fingerprint.is_empty()
     }
 
     /// Removes the cluster, its credentials and the slot.

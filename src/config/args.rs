@@ -117,6 +117,9 @@ pub(crate) struct RunArgs {
     /// Leave the cluster for the next run
     #[arg(long, env = "E2E_KEEP", value_parser = BoolishValueParser::new())]
     pub keep: bool,
+    /// After a failure, leave the cluster and the failed case's namespace to look at
+    #[arg(long, env = "E2E_KEEP_FAILED", value_parser = BoolishValueParser::new())]
+    pub keep_failed: bool,
     /// Run the cases that `broken_on` would skip, and check that they do fail
     #[arg(long, env = "E2E_AUDIT_GATES", value_parser = BoolishValueParser::new())]
     pub audit_gates: bool,

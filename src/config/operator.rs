@@ -25,6 +25,8 @@ pub(super) struct OperatorTable {
 pub(crate) struct Image {
     pub name: String,
     pub build: Option<CommandLine>,
+    /// Where the image is, if not in the engine.
+    pub archive: Option<PathBuf>,
 }
 
 #[derive(Clone, Deserialize)]

@@ -33,6 +33,8 @@ impl Target {
 
 pub(crate) struct Settings {
     pub project: Arc<Project>,
+    /// As they were given, for the commands that a failure prints.
+    pub args: RunArgs,
     pub selection: Selection,
     pub targets: Vec<Target>,
     pub operator: Option<OperatorSettings>,
@@ -42,6 +44,7 @@ pub(crate) struct Settings {
     pub probe_image: Option<String>,
     allow_disruption: bool,
     pub keep: bool,
+    pub keep_failed: bool,
     pub retries: u32,
     pub repeat: u32,
     pub fail_fast: bool,
@@ -55,7 +58,9 @@ impl Settings {
         let project = Project::open(args.config.as_deref())?;
         let root = project.file.root()?;
         let targets = targets(&args, &root, &project)?;
-        ensure!(!args.keep || targets.len() == 1, "--keep keeps one cluster; pick one version with --k8s");
+        for (flag, given) in [("--keep", args.keep), ("--keep-failed", args.keep_failed)] {
+            ensure!(!given || targets.len() == 1, "{flag} keeps one cluster; pick one version with --k8s");
+        }
         let (retries, repeat) = (args.retries.unwrap_or(0), args.repeat.map_or(1, Into::into));
         ensure!(
             retries == 0 || repeat == 1,
@@ -63,6 +68,7 @@ impl Settings {
         );
         let in_project = |path: Option<PathBuf>| project.dir().join(path.unwrap_or("target/e2e".into()));
         Ok(Self {
+            args: args.clone(),
             selection: args.selection,
             targets,
             operator: root.operator.map(|table| table.load(&project)).transpose()?,
@@ -72,6 +78,7 @@ impl Settings {
             probe_image: root.probe_image,
             allow_disruption: args.allow_disruption,
             keep: args.keep,
+            keep_failed: args.keep_failed,
             retries,
             repeat,
             fail_fast: args.fail_fast,

@@ -1,64 +1,51 @@
 use std::{
-    collections::VecDeque,
     fmt::Display,
     sync::{Arc, Mutex},
     time::Instant,
 };
+
+use super::{Line, Tail, progress};
 
 const MAX_BYTES: usize = 256 * 1024;
 
 /// The captured output of one case. Past a limit, the oldest lines go.
 #[derive(Clone)]
 pub(crate) struct CaseLog {
-    started: Instant,
+    pub started: Instant,
     /// With `--nocapture`, the name that marks this case's lines on the console.
     echo_as: Option<Arc<str>>,
-    kept: Arc<Mutex<Kept>>,
-}
-
-#[derive(Default)]
-struct Kept {
-    lines: VecDeque<String>,
-    bytes: usize,
-    dropped: usize,
+    kept: Arc<Mutex<Tail>>,
 }
 
 impl CaseLog {
     pub fn new(echo_as: Option<&str>) -> Self {
-        Self { started: Instant::now(), echo_as: echo_as.map(Arc::from), kept: Arc::default() }
+        let kept = Arc::new(Mutex::new(Tail::new(MAX_BYTES)));
+        Self { started: Instant::now(), echo_as: echo_as.map(Arc::from), kept }
     }
 
     pub fn write(&self, message: impl Display) {
-        let mut line = format!("{:>6.1}s {message}\n", self.started.elapsed().as_secs_f64());
+        let text = message.to_string();
         if let Some(name) = &self.echo_as {
-            eprint!("{name} {line}");
+            progress::note(format_args!("{name} {:>6.1}s {text}", self.started.elapsed().as_secs_f64()));
         }
-        if line.len() > MAX_BYTES / 2 {
-            line.truncate(line.floor_char_boundary(MAX_BYTES / 2));
-            line.push_str(" [cut]\n");
-        }
-        let mut kept = self.kept.lock().unwrap();
-        kept.bytes += line.len();
-        kept.lines.push_back(line);
-        while kept.bytes > MAX_BYTES {
-            kept.bytes -= kept.lines.pop_front().map_or(0, |line| line.len());
-            kept.dropped += 1;
-        }
+        self.kept.lock().unwrap().push(&text);
+    }
+
+    pub fn lines(&self) -> Vec<Line> {
+        self.kept.lock().unwrap().since(self.started)
     }
 
     pub fn text(&self) -> String {
-        let kept = self.kept.lock().unwrap();
-        let cut = (kept.dropped > 0).then(|| format!("[{} earlier lines cut]\n", kept.dropped));
-        cut.iter().chain(&kept.lines).map(String::as_str).collect()
+        self.dated(&self.lines())
     }
-}
 
-/// The end of a text, with a mark where it was cut.
-pub(crate) fn last_lines(text: &str, count: usize) -> String {
-    let lines: Vec<_> = text.trim_end().lines().collect();
-    match lines.len().saturating_sub(count) {
-        0 => lines.join("\n"),
-        cut => format!("[{cut} earlier lines cut]\n{}", lines[cut..].join("\n")),
+    /// Lines from anywhere, each with its time in this case.
+    pub fn dated(&self, lines: &[Line]) -> String {
+        lines.iter().map(|line| format!("{:>6.1}s {}\n", self.seconds_at(line.at), line.text)).collect()
+    }
+
+    pub fn seconds_at(&self, moment: Instant) -> f64 {
+        (moment.duration_since(self.started).as_secs_f64() * 1000.0).round() / 1000.0
     }
 }
 

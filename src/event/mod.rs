@@ -3,6 +3,9 @@
 mod log;
 pub(crate) mod progress;
 mod results;
+pub(crate) mod secrets;
+mod tail;
 
-pub(crate) use log::{CaseLog, last_lines};
-pub(crate) use results::{CaseResult, FailedAttempt, Outcome, RunResult};
+pub(crate) use log::CaseLog;
+pub(crate) use results::{CaseResult, FailedAttempt, Moment, Outcome, RunResult, Source};
+pub(crate) use tail::{Line, Tail, last_lines, shorten};

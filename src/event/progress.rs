@@ -14,6 +14,7 @@ static SPINNERS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// Prints a line above any spinners.
 pub(crate) fn note(message: impl Display) {
+    let message = super::secrets::scrub(&message.to_string());
     // A closed pipe must not end the run before its clean-up.
     let _ = SPINNERS.suspend(|| writeln!(std::io::stderr(), "{message}"));
 }

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::secrets::scrub;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Outcome {
@@ -44,6 +46,48 @@ pub(crate) struct CaseResult {
     /// The attempts that `--retries` followed with another.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed_attempts: Vec<FailedAttempt>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub timeline: Vec<Moment>,
+    /// The folder of a failure's evidence, relative to the report.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<String>,
+    /// The command that runs a failed case again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rerun: Option<String>,
+    /// The namespace that `--keep-failed` left.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept_namespace: Option<String>,
+}
+
+/// One entry of a case's timeline.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Moment {
+    /// Since the case's start.
+    pub seconds: f64,
+    pub source: Source,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Source {
+    Step,
+    Change,
+    Event,
+    Operator,
+    Failure,
+}
+
+impl Source {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Step => "step",
+            Self::Change => "change",
+            Self::Event => "event",
+            Self::Operator => "operator",
+            Self::Failure => "failure",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,6 +95,8 @@ pub(crate) struct FailedAttempt {
     pub reason: String,
     pub seconds: f64,
     pub output: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<String>,
 }
 
 impl CaseResult {
@@ -58,11 +104,15 @@ impl CaseResult {
         Self {
             name: name.to_owned(),
             outcome,
-            reason,
+            reason: reason.as_deref().map(scrub),
             seconds: 0.0,
             output: String::new(),
             audited: None,
             failed_attempts: Vec::new(),
+            timeline: Vec::new(),
+            bundle: None,
+            rerun: None,
+            kept_namespace: None,
         }
     }
 }
@@ -80,13 +130,16 @@ pub(crate) struct RunResult {
     pub error: Option<String>,
     #[serde(default)]
     pub seconds: f64,
+    /// The folder of the logs of a cluster that failed to start, relative to the report.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<String>,
     pub cases: Vec<CaseResult>,
 }
 
 impl RunResult {
     pub fn add_error(&mut self, error: impl std::fmt::Display) {
         let earlier = self.error.take().map_or(String::new(), |text| text + "\n");
-        self.error = Some(format!("{earlier}{error:#}"));
+        self.error = Some(earlier + &scrub(&format!("{error:#}")));
     }
 
     /// Names the cluster, by the version that it reported where it got that far.

@@ -2,6 +2,8 @@ use std::fmt::{self, Display};
 
 use serde_json::Value;
 
+use crate::event::secrets;
+
 /// A check saw the cluster's state, and it was not the expected one.
 ///
 /// Conditions return it, and so does a wait that runs out of time. It is kept apart from other
@@ -37,6 +39,10 @@ impl std::error::Error for Mismatch {}
 
 /// Checks that `actual` holds everything in `pattern`. The rules are on `conditions::has`.
 pub(crate) fn matches(pattern: &Value, actual: &Value) -> Result<(), Mismatch> {
+    if actual["kind"] == "Secret" {
+        // The expected value is as secret as the one seen, and is in no Secret yet.
+        [pattern, actual].into_iter().for_each(secrets::learn_fields);
+    }
     let differences = differences("", pattern, actual);
     Mismatch::unless(differences.is_empty(), differences.join("; "))
 }

@@ -8,10 +8,12 @@ use super::read_text;
 /// The documents of a YAML or JSON text, without the empty ones.
 pub(crate) fn documents(text: &str) -> Result<Vec<Value>> {
     let options = serde_saphyr::options! {
-        // kubectl reads YAML 1.1, where `defaultMode: 0644` is octal.
-        legacy_octal_numbers: true,
-        budget: serde_saphyr::budget! { max_depth: 128, max_documents: 10_000, max_nodes: 1_000_000 },
-    };
+           // kubectl reads YAML 1.1, where `defaultMode: 0644` is octal.
+           legacy_octal_numbers: true,
+    // The lines around a mistake could hold a value that nothing has been able to learn yet.
+    with_snippet: !text.contains("Secret"),
+           budget: serde_saphyr::budget! { max_depth: 128, max_documents: 10_000, max_nodes: 1_000_000 },
+       };
     let documents: Vec<Value> =
         serde_saphyr::from_multiple_with_options(text, options).map_err(|error| anyhow!("{error}"))?;
     Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
@@ -82,6 +84,7 @@ fn spread(mut document: Value, objects: &mut Vec<Value>) -> Result<()> {
         "the {} needs `metadata.name`, as text",
         document["kind"]
     );
+    crate::event::secrets::learn(&document);
     objects.push(document);
     Ok(())
 }
@@ -108,6 +111,13 @@ mod tests {
         let list = json!({"apiVersion": "v1", "kind": "List", "items": [pod, pod]});
         let text = format!("---\n# nothing\n---\n{POD}---\n---\n{list}\n");
         assert_eq!(objects(&text).unwrap(), [pod.clone(), pod.clone(), pod]);
+    }
+
+    #[test]
+    fn a_mistake_in_a_secret_shows_no_value() {
+        let error =
+            objects("kind: Secret\nstringData:\n  a: hunter2\n  a: hunter3\n").unwrap_err().to_string();
+        assert!(error.contains("line 4") && !error.contains("hunter"), "{error}");
     }
 
     #[test]

@@ -22,7 +22,10 @@ pub(super) async fn build(
                 let command = Cmd::of_user(&build.0, project).env(&nodes.env().set("IMAGE", &image.name));
                 progress::step(format!("Building {}", image.name), command.run()).await?;
             }
-            ids.push(nodes.load_image(&image.name).await?);
+            ids.push(match &image.archive {
+                Some(archive) => nodes.load_archive(&image.name, &project.join(archive)).await?,
+                None => nodes.load_image(&image.name).await?,
+            });
         }
     } else if cluster.provider == Provider::Bare {
         if let Some(build) = settings.local.as_ref().and_then(|local| local.build.as_ref()) {

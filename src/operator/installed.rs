@@ -1,13 +1,13 @@
 //! The operator's objects in a cluster, and a record of those that the runner created.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::{READY_WITHIN, manifests};
 use crate::{
-    api::{Created, Patience, Server},
+    api::{Ledger, Server},
     cluster::Cluster,
     manifest::{describe, matches},
 };
@@ -16,7 +16,7 @@ pub(super) struct Installed {
     server: Server,
     namespace: String,
     /// On disk, so that the next run on a kept cluster knows them too.
-    record: PathBuf,
+    ledger: Ledger,
 }
 
 impl Installed {
@@ -24,7 +24,7 @@ impl Installed {
         Self {
             server: cluster.server.clone(),
             namespace: namespace.to_owned(),
-            record: cluster.dir.join("operator.json"),
+            ledger: Ledger::of_operator(&cluster.dir),
         }
     }
 
@@ -34,7 +34,8 @@ impl Installed {
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}});
         let implied = objects.iter().all(|object| matches(&namespace, object).is_err()).then_some(&namespace);
         let objects: Vec<_> = implied.into_iter().chain(objects).collect();
-        self.remove_unless(|created| objects.iter().any(|object| identity(object) == identity(created)))
+        self.ledger
+            .remove_unless(&self.server, |created| objects.iter().any(|object| self.is_same(object, created)))
             .await?;
 
         for object in objects {
@@ -50,11 +51,8 @@ impl Installed {
                 );
                 continue;
             }
-            if let (stored, Some(_)) = self.server.apply(&api, object).await? {
-                let metadata = json!({"name": stored.metadata.name, "namespace": object["metadata"]["namespace"], "uid": stored.metadata.uid});
-                let entry =
-                    json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": metadata});
-                self.save(&[self.created(), vec![entry]].concat())?;
+            if let (stored, Some(_)) = self.server.apply(&api, object, READY_WITHIN).await? {
+                self.ledger.add(&stored)?;
             }
             if let Some((api_version, kind)) = manifests::defined_kind(object) {
                 self.server.api_of(&api_version, kind, &self.namespace, READY_WITHIN).await?;
@@ -64,34 +62,14 @@ impl Installed {
     }
 
     pub async fn remove_all(&self) -> Result<()> {
-        self.remove_unless(|_| false).await
+        self.ledger.remove_unless(&self.server, |_| false).await
     }
 
-    /// Deletes created objects, last first. It goes on after an error.
-    async fn remove_unless(&self, stays: impl Fn(&Value) -> bool) -> Result<()> {
-        let (staying, going): (Vec<_>, Vec<_>) = self.created().into_iter().partition(stays);
-        let mut first_error = Ok(());
-        for entry in going.iter().rev() {
-            let remove = async {
-                let api = self.server.api_of_object(entry, &self.namespace, Duration::ZERO).await?;
-                let object = Created::new(api, &serde_json::from_value(entry.clone())?);
-                object.delete().await?;
-                object.gone(&Patience::unlogged(Duration::from_mins(1))).await
-            };
-            first_error = first_error.and(remove.await);
-        }
-        first_error.and_then(|()| self.save(&staying))
+    /// Whether an object of the manifests is the one that was created. A new API version is the same one.
+    fn is_same(&self, object: &Value, created: &Value) -> bool {
+        let group = |object: &Value| Some(object["apiVersion"].as_str()?.split_once('/')?.0.to_owned());
+        let namespace = object["metadata"]["namespace"].as_str().unwrap_or(&self.namespace);
+        (group(object), describe(object)) == (group(created), describe(created))
+            && created["metadata"]["namespace"].as_str().is_none_or(|stored| stored == namespace)
     }
-
-    fn created(&self) -> Vec<Value> {
-        fs::read(&self.record).ok().and_then(|text| serde_json::from_slice(&text).ok()).unwrap_or_default()
-    }
-
-    fn save(&self, created: &[Value]) -> Result<()> {
-        Ok(fs::write(&self.record, serde_json::to_vec(created)?)?)
-    }
-}
-
-fn identity(object: &Value) -> [&Value; 4] {
-    [&object["apiVersion"], &object["kind"], &object["metadata"]["namespace"], &object["metadata"]["name"]]
 }

@@ -85,7 +85,7 @@ mod tests {
         let template = json!({"metadata": {"labels": {"a": "b"}}, "spec": {"containers": containers}});
         let mut deployment =
             json!({"apiVersion": "apps/v1", "kind": "Deployment", "spec": {"template": template}});
-        let loaded = [Image { name: "docker.io/library/op".into(), build: None }];
+        let loaded = [Image { name: "docker.io/library/op".into(), build: None, archive: None }];
         adapt(&mut deployment, &loaded, &[("A".into(), "new".into())].into(), "r1");
 
         let template = &deployment["spec"]["template"];

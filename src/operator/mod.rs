@@ -3,14 +3,23 @@
 mod build;
 mod installed;
 mod manifests;
+mod monitor;
+mod pods;
+mod process;
 mod workload;
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::Path,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use serde_json::json;
+use tokio_util::task::AbortOnDropHandle;
 
-use self::{installed::Installed, workload::Workload};
+pub(crate) use self::monitor::{Incident, Monitor};
+use self::{installed::Installed, pods::PodWatch, process::Process, workload::Workload};
 use crate::{
     api::{self, Patience, Server},
     cluster::Cluster,
@@ -25,18 +34,26 @@ pub(crate) struct Operator {
     server: Server,
     /// What runs it in a cluster with kubelets.
     workloads: Vec<Workload>,
+    pods: OnceLock<PodWatch>,
     /// What runs it beside a bare cluster.
-    process: Option<(Daemon, Cmd)>,
+    process: Option<(Arc<Process>, AbortOnDropHandle<()>)>,
     objects: Installed,
+    pub monitor: Arc<Monitor>,
+    /// Why it did not come back from a death, so that only one case waits in vain.
+    lost: OnceLock<String>,
 }
 
 impl Operator {
     /// Starts nothing yet, so that `remove` can undo a `deploy` that failed half way.
     pub fn new(settings: &OperatorSettings, cluster: &Cluster, project: &Path) -> Self {
+        let monitor = Arc::new(Monitor::new());
         let local = settings.local.as_ref().filter(|_| cluster.provider == Provider::Bare);
         let process = local.map(|local| {
             let env = settings.env.iter().fold(cluster.env(), |env, (name, value)| env.set(name, value));
-            (Daemon::named("operator", &cluster.dir), Cmd::of_user(&local.command.0, project).env(&env))
+            let command = Cmd::of_user(&local.command.0, project).env(&env);
+            let process =
+                Arc::new(Process::new(Daemon::named("operator", &cluster.dir), command, monitor.clone()));
+            (process.clone(), AbortOnDropHandle::new(tokio::spawn(process.supervise())))
         });
         let workloads =
             settings.objects.iter().filter_map(|object| Workload::of(object, &settings.namespace));
@@ -44,8 +61,11 @@ impl Operator {
         Self {
             server: cluster.server.clone(),
             workloads,
+            pods: OnceLock::new(),
             process,
             objects: Installed::new(cluster, &settings.namespace),
+            monitor,
+            lost: OnceLock::new(),
         }
     }
 
@@ -69,22 +89,47 @@ impl Operator {
 
         let deploy = async {
             self.objects.apply(&objects, may_replace).await?;
-            if let Some((daemon, command)) = &self.process {
-                daemon.stop(Duration::ZERO).await?;
-                daemon.start(command)?;
+            if let Some((process, _)) = &self.process {
+                return process.start().await;
             }
-            self.ready().await
+            self.wait_until_ready(true).await?;
+            let scopes = self.workloads.iter().map(Workload::pod_scope).collect();
+            let _ = self.pods.set(PodWatch::start(&self.server, scopes, self.monitor.clone()).await);
+            Ok(())
         };
         progress::step("Deploying the operator", api::within(Duration::from_mins(10), deploy)).await
     }
 
+    /// Waits until it runs again, after it has died or may have.
     pub async fn ready(&self) -> Result<()> {
-        if let Some((daemon, _)) = &self.process {
-            return daemon.ensure_running();
+        if let Some(why) = self.lost.get() {
+            anyhow::bail!("{why}");
+        }
+        let ready = self.wait_until_ready(false).await;
+        ready.inspect_err(|error| _ = self.lost.set(format!("{error:#}")))
+    }
+
+    /// Brings the monitor up to the present.
+    pub async fn look(&self) -> Result<()> {
+        if let Some((process, _)) = &self.process {
+            process.look().await;
+        }
+        match self.pods.get() {
+            Some(pods) => api::within(Duration::from_secs(30), pods.look()).await,
+            None => Ok(()),
+        }
+    }
+
+    /// A crash loop ends the wait only for a new build. One that has worked may work again.
+    async fn wait_until_ready(&self, is_new: bool) -> Result<()> {
+        if let Some((process, _)) = &self.process {
+            return process.ready().await;
         }
         for workload in &self.workloads {
-            if let Err(error) = workload.ready(&self.server, &Patience::unlogged(READY_WITHIN)).await {
-                anyhow::bail!("the operator is not ready: {error:#}\n{}", self.log_tail().await);
+            if let Err(error) = workload.ready(&self.server, &Patience::unlogged(READY_WITHIN), is_new).await
+            {
+                let log = api::within(Duration::from_secs(10), workload.log_tail(&self.server)).await;
+                anyhow::bail!("the operator is not ready: {error:#}\n{}", log.unwrap_or_default());
             }
         }
         Ok(())
@@ -92,10 +137,8 @@ impl Operator {
 
     /// Ends the running operator without warning, and returns once it is dead. A new one starts.
     pub async fn kill(&self, patience: &Patience) -> Result<()> {
-        if let Some((daemon, command)) = &self.process {
-            daemon.ensure_running()?;
-            daemon.stop(Duration::ZERO).await?;
-            return daemon.start(command);
+        if let Some((process, _)) = &self.process {
+            return process.kill().await;
         }
         anyhow::ensure!(
             !self.workloads.is_empty(),
@@ -105,22 +148,10 @@ impl Operator {
         futures::future::try_join_all(kills).await.map(drop).context("cannot kill the operator")
     }
 
-    pub async fn log_tail(&self) -> String {
-        if let Some((daemon, _)) = &self.process {
-            let exited = if daemon.pid().is_none() { "\n[the operator has exited]" } else { "" };
-            return daemon.log_tail() + exited;
-        }
-        let mut text = String::new();
-        for workload in &self.workloads {
-            text += &workload.log_tail(&self.server).await.unwrap_or_default();
-        }
-        text
-    }
-
     /// Stops a local process. Objects go only if `objects`: elsewhere the cluster takes them along.
     pub async fn remove(&self, objects: bool) -> Result<()> {
-        if let Some((daemon, _)) = &self.process {
-            daemon.stop(Duration::ZERO).await?;
+        if let Some((process, _)) = &self.process {
+            process.stop().await?;
         }
         if objects {
             api::within(Duration::from_mins(5), self.objects.remove_all())

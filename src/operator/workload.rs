@@ -8,10 +8,13 @@ use kube::{
     core::Selector,
 };
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
-    api::{Patience, Server, Wait, WaitAll, conditions::rolled_out},
+    api::{
+        Kind, Patience, Scope, Server, Wait, WaitAll,
+        conditions::{has, ready, rolled_out},
+    },
     manifest::Mismatch,
 };
 
@@ -40,22 +43,28 @@ impl Workload {
         })
     }
 
-    /// Waits for the rollout, and ends early if a new pod will evidently never be ready.
-    pub async fn ready(&self, server: &Server, patience: &Patience) -> Result<()> {
+    pub fn pod_scope(&self) -> Scope {
+        Scope { labels: Some(self.labels.clone()), ..Scope::new(Kind::pod(), Some(&self.namespace)) }
+    }
+
+    /// Waits for the rollout. With `may_give_up`, it ends early if a new pod will evidently never be ready.
+    pub async fn ready(&self, server: &Server, patience: &Patience, may_give_up: bool) -> Result<()> {
         let api = server.api_of("apps/v1", &self.kind, &self.namespace, Duration::ZERO).await?;
         let template = api.get(&self.name).await?.data["spec"]["template"].take();
         let rollout = Wait::new(api, &self.kind, &self.name, patience.clone()).until(rolled_out());
         let stuck = |pods: &[Pod]| pods.iter().filter(|pod| is_from(&template, pod)).find_map(why_stuck);
         let any_stuck = |pods: &[Pod]| Mismatch::unless(stuck(pods).is_some(), "none is stuck");
         let settled = |pods: &[Pod]| {
-            let is_leaving = pods.iter().any(|pod| pod.metadata.deletion_timestamp.is_some());
-            Mismatch::unless(!is_leaving, "an old pod is still there")
+            let has_failed = |pod: &&Pod| has(json!({"status": {"phase": "Failed"}}))(pod).is_ok();
+            let mut living = pods.iter().filter(|pod| !has_failed(pod));
+            living.try_for_each(|pod| ready()(pod).map_err(|wrong| wrong.of(pod.name_any())))
         };
         tokio::select! {
             done = rollout => done?,
-            Ok(pods) = self.wait_for_pods(server, patience).until(any_stuck) => bail!("{}", stuck(&pods).unwrap_or_default()),
+            Ok(pods) = self.wait_for_pods(server, patience).until(any_stuck), if may_give_up => bail!("{}", stuck(&pods).unwrap_or_default()),
         };
-        // An old build that is still terminating could act on the first case.
+        // An old build that is still terminating could act on the first case. And just after a death,
+        // the rollout has not noticed it yet.
         if !self.pods(server).await?.is_empty() {
             self.wait_for_pods(server, patience).until(settled).await?;
         }
@@ -114,7 +123,7 @@ impl Workload {
 
 /// On a kept cluster, the last run's broken pod is still there while its mended successor starts.
 fn is_from(template: &Value, pod: &Pod) -> bool {
-    let pattern = serde_json::json!({
+    let pattern = json!({
         "metadata": {"annotations": template["metadata"]["annotations"].as_object().cloned().unwrap_or_default()},
         "spec": {"containers": template["spec"]["containers"]},
     });

@@ -1,8 +1,8 @@
 //! The grid of cases by versions.
 
-use std::fmt::Write;
+use std::{collections::BTreeSet, fmt::Write};
 
-use crate::event::{CaseResult, RunResult};
+use crate::event::{CaseResult, RunResult, shorten};
 
 pub(super) fn plain(runs: &[RunResult]) -> String {
     let rows = rows(runs);
@@ -25,22 +25,40 @@ pub(super) fn markdown(runs: &[RunResult]) -> String {
             let _ = writeln!(text, "{}|", "|---".repeat(row.len()));
         }
     }
-    notes(runs).fold(text, |text, note| format!("{text}\n{}\n", escaped(&note)))
+    notes(runs).chain(failures(runs)).fold(text, |text, note| format!("{text}\n{}\n", escaped(&note)))
+}
+
+/// The first causes, so that a CI job's page says why it is red.
+fn failures(runs: &[RunResult]) -> impl Iterator<Item = String> {
+    let of_run = |run: &RunResult| {
+        let failed = run.cases.iter().filter(|case| case.rerun.is_some());
+        let line = |case: &CaseResult| {
+            format!(
+                "FAILED {} on {}: {}",
+                case.name,
+                run.title(),
+                shorten(case.reason.as_deref().unwrap_or_default(), 500)
+            )
+        };
+        failed.map(line).collect::<Vec<_>>()
+    };
+    runs.iter().flat_map(of_run).take(50)
+}
+
+pub(super) fn case_names(runs: &[RunResult]) -> BTreeSet<&str> {
+    runs.iter().flat_map(|run| &run.cases).map(|case| case.name.as_str()).collect()
 }
 
 fn rows(runs: &[RunResult]) -> Vec<Vec<String>> {
-    let mut names: Vec<_> = runs.iter().flat_map(|run| &run.cases).map(|case| case.name.as_str()).collect();
-    names.sort_unstable();
-    names.dedup();
     let header = std::iter::once("case".to_owned()).chain(runs.iter().map(RunResult::title)).collect();
     let row = |name: &str| {
         let cells = runs.iter().map(|run| run.cases.iter().find(|case| case.name == name).map_or("-", cell));
         std::iter::once(name).chain(cells).map(str::to_owned).collect()
     };
-    std::iter::once(header).chain(names.into_iter().map(row)).collect()
+    std::iter::once(header).chain(case_names(runs).into_iter().map(row)).collect()
 }
 
-fn cell(case: &CaseResult) -> &'static str {
+pub(super) fn cell(case: &CaseResult) -> &'static str {
     if case.audited == Some(false) { "skipped (not audited)" } else { case.outcome.name() }
 }
 

@@ -44,6 +44,7 @@ fn join(mut parts: Vec<Part>) -> Result<RunResult> {
     for run in runs {
         joined.server_version = joined.server_version.or(run.server_version);
         joined.seconds += run.seconds;
+        joined.bundle = joined.bundle.or(run.bundle);
         joined.cases.extend(run.cases);
         run.error.into_iter().for_each(|error| joined.add_error(error));
     }

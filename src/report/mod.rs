@@ -1,6 +1,9 @@
 //! Results, as files and as a grid.
 
+mod bundle;
+mod github;
 mod grid;
+mod html;
 mod junit;
 mod merge;
 
@@ -9,6 +12,8 @@ use std::{fs, path::Path};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use bundle::{Bundles, copy_bundles, remove_bundles};
+pub(crate) use github::Workflow;
 pub(crate) use merge::merge;
 
 use crate::{config::Shard, event::RunResult};
@@ -16,7 +21,7 @@ use crate::{config::Shard, event::RunResult};
 const FORMAT: u32 = 1;
 
 /// report.json. Fields may be added, with a default, and never changed.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Report {
     format: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -56,7 +61,7 @@ impl Report {
         Ok(report)
     }
 
-    /// Writes report.json, junit.xml and summary.md. Each replaces the earlier file in one step.
+    /// Writes all report files. Each replaces the earlier file in one step.
     pub fn write(&self, dir: &Path) -> Result<()> {
         let write = || {
             fs::create_dir_all(dir)?;
@@ -64,16 +69,15 @@ impl Report {
                 ("report.json", serde_json::to_string_pretty(self)? + "\n"),
                 ("junit.xml", junit::render(&self.runs)?),
                 ("summary.md", grid::markdown(&self.runs)),
+                ("report.html", html::render(&self.runs)?),
             ] {
                 let draft = dir.join(format!(".{name}.{}", std::process::id()));
-                fs::write(&draft, text)?;
+                fs::write(&draft, text).inspect_err(|_| _ = fs::remove_file(&draft))?;
                 fs::rename(draft, dir.join(name))?;
             }
             anyhow::Ok(())
         };
-        write().with_context(|| {
-            format!("cannot write the reports into {}; pick another folder with --artifacts", dir.display())
-        })
+        write().with_context(|| cannot_write(dir))
     }
 
     pub fn grid(&self) -> String {
@@ -87,6 +91,10 @@ impl Report {
     pub fn has_failure(&self) -> bool {
         self.runs.iter().flat_map(|run| &run.cases).any(|case| case.outcome.fails_the_run())
     }
+}
+
+fn cannot_write(dir: &Path) -> String {
+    format!("cannot write into {}; make room there, or pick another folder with --artifacts", dir.display())
 }
 
 #[cfg(test)]

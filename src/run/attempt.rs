@@ -1,118 +1,123 @@
 //! One case, from its namespace to its outcome.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
-use anyhow::{Error, Result, anyhow};
-use tokio_util::task::AbortOnDropHandle;
+use anyhow::{Context as _, Result, bail};
 
-use super::signals::Interrupt;
+use super::{body, signals::Interrupt};
 use crate::{
-    case::{Body, Case, Context, Stage, is_symptom},
+    case::{Case, Context, Evidence, Stage, is_symptom},
     cluster::open_faults,
-    event::{CaseLog, CaseResult, Outcome},
+    event::{CaseLog, CaseResult, Line, Outcome, secrets::scrub},
+    report::Bundles,
 };
 
-tokio::task_local! {
-    static LOG: CaseLog;
+pub(super) struct Attempt<'a> {
+    pub stage: &'a Arc<Stage>,
+    pub case: &'a Case,
+    /// The bug that it is expected to show.
+    pub audited_bug: Option<&'a str>,
+    /// Counted from 1.
+    pub round: u32,
+    /// A failure leaves its objects and its namespace.
+    pub keeps_failure: bool,
+    pub bundles: &'a Bundles,
+    pub interrupt: &'a Interrupt,
 }
 
-/// Sends the message of a panic in a case to that case's output, not to the console.
-pub(super) fn capture_panics() {
-    let elsewhere = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        if LOG.try_with(|log| log.write(panic)).is_err() {
-            elsewhere(panic);
-        }
-    }));
+/// How an attempt stands when it has no more use for its thread and locks.
+#[derive(Clone, Copy)]
+pub(super) struct Standing {
+    pub outcome: Outcome,
+    pub is_clean: bool,
+    pub is_kept: bool,
 }
 
-/// Runs a case once and cleans up after it. With `audited_bug`, it is expected to show that bug.
-///
-/// `settled` gets the outcome, and whether the clean-up worked. It is called as soon as the case's
-/// pods are gone, and again if the namespace's removal then changes the outcome.
-pub(super) async fn run(
-    stage: &Arc<Stage>,
-    case: &Case,
-    audited_bug: Option<&str>,
-    mut settled: impl FnMut(Outcome, bool),
-    interrupt: &Interrupt,
-) -> CaseResult {
-    let started = Instant::now();
-    let log = CaseLog::new(stage.echo.then_some(&case.name));
-    // Not cancelled half way, or the namespace could exist with nobody to remove it.
-    let opened = match interrupt.signal() {
-        Some(number) => Err(anyhow!("not run: interrupted by signal {number}")),
-        None if open_faults(&stage.cluster.dir) > 0 => {
-            Err(anyhow!("not run: an earlier case left a node broken"))
-        }
-        None => interrupt.bound(Context::open(stage, &case.name, &log)).await.flatten(),
-    };
-    let cx = match opened {
-        Ok(cx) => cx.allow_node_faults(case.gates.node_faults),
-        Err(error) => {
-            settled(Outcome::Failed, false);
-            return CaseResult::new(&case.name, Outcome::Failed, Some(format!("{error:#}")));
-        }
-    };
+impl Attempt<'_> {
+    /// Runs the case once and cleans up after it.
+    ///
+    /// `settled` is called as soon as the case's pods are gone, and again if the namespace's
+    /// removal then changes the outcome.
+    pub async fn run(&self, mut settled: impl FnMut(Standing)) -> CaseResult {
+        let Self { stage, case, interrupt, .. } = *self;
+        let unclean = Standing { outcome: Outcome::Failed, is_clean: false, is_kept: false };
+        let (cx, log) = match self.open().await {
+            Ok(opened) => opened,
+            Err(error) => {
+                settled(unclean);
+                return CaseResult::new(&case.name, Outcome::Failed, Some(format!("{error:#}")));
+            }
+        };
 
-    let ended =
-        interrupt.guard(run_body(&case.body, &cx, &log, case.timeout.unwrap_or(stage.case_timeout))).await;
-    let diagnostics = if ended.is_err() { cx.diagnostics(case.gates.operator).await } else { String::new() };
-    let (mut outcome, mut reason) = judge(ended, audited_bug);
-    let freed = |is_clean| settled(if is_clean { outcome } else { Outcome::Failed }, is_clean);
-    if let Err(error) = close(&cx, &log, freed, interrupt).await {
-        outcome = Outcome::Failed;
-        reason = Some(reason.map_or(String::new(), |text| text + "\n") + &format!("{error:#}"));
-        settled(outcome, false);
-    }
-    CaseResult {
-        seconds: started.elapsed().as_secs_f64(),
-        output: log.text() + &diagnostics,
-        audited: audited_bug.map(|_| true),
-        ..CaseResult::new(&case.name, outcome, reason)
-    }
-}
+        let limit = case.timeout.unwrap_or(stage.case_timeout);
+        let ended = interrupt.guard(body::run(&case.body, &cx, &log, limit)).await;
+        let (mut outcome, mut reason) = judge(ended, self.audited_bug);
+        let mut failure =
+            if outcome.fails_the_run() { Some((Instant::now(), cx.evidence().await)) } else { None };
 
-/// Runs a user's function as a task of its own, so that neither a panic nor blocking gets past it.
-pub(super) async fn run_body(body: &Body, cx: &Context, log: &CaseLog, limit: Duration) -> Result<()> {
-    let (body, cx) = (body.clone(), cx.clone());
-    let work = async move {
-        cx.accepts_pods().await?;
-        body(cx).await
-    };
-    let mut task = AbortOnDropHandle::new(tokio::spawn(LOG.scope(log.clone(), work)));
-    match tokio::time::timeout(limit, &mut task).await {
-        Ok(Ok(ended)) => ended,
-        Ok(Err(failure)) => {
-            let payload = failure.try_into_panic().map_err(Error::from)?;
-            let message = payload
-                .downcast_ref::<String>()
-                .map(String::as_str)
-                .or(payload.downcast_ref::<&str>().copied());
-            Err(anyhow!("panicked: {}", message.unwrap_or("with no message")))
+        let is_kept = self.keeps_failure && failure.is_some() && interrupt.signal().is_none();
+        let cleaned = if is_kept {
+            let left = body::clean_up(cx.leave(), &log, interrupt).await;
+            settled(Standing { outcome, is_kept, ..unclean });
+            left
+        } else {
+            let freed =
+                |is_clean| settled(if is_clean { Standing { outcome, is_clean, is_kept } } else { unclean });
+            body::clean_up(cx.close(freed), &log, interrupt).await
+        };
+        if let Err(error) = cleaned {
+            outcome = Outcome::Failed;
+            reason = Some(reason.map_or(String::new(), |text| text + "\n") + &format!("{error:#}"));
+            settled(unclean);
+            if failure.is_none() {
+                failure = Some((Instant::now(), cx.evidence().await));
+            }
         }
-        Err(_) => {
-            task.abort();
-            // As it unwinds, an unfinished wait logs what it was missing.
-            let _ = tokio::time::timeout(Duration::from_secs(1), task).await;
-            Err(anyhow!("it did not end within its deadline of {}", humantime::format_duration(limit)))
+
+        let moment = failure.as_ref().zip(reason.clone()).map(|((at, _), text)| Line { at: *at, text });
+        let digest = failure.as_ref().map_or("", |(_, evidence)| &evidence.digest);
+        let result = CaseResult {
+            seconds: log.started.elapsed().as_secs_f64(),
+            output: scrub(&(log.text() + digest)),
+            audited: self.audited_bug.map(|_| true),
+            timeline: cx.timeline(moment),
+            kept_namespace: is_kept.then(|| cx.namespace().to_owned()),
+            ..CaseResult::new(&case.name, outcome, reason)
+        };
+        CaseResult {
+            bundle: failure.and_then(|(_, evidence)| self.write_bundle(&result, evidence)),
+            ..result
         }
     }
-}
 
-pub(super) async fn close(
-    cx: &Context,
-    log: &CaseLog,
-    freed: impl FnOnce(bool),
-    interrupt: &Interrupt,
-) -> Result<()> {
-    let errors =
-        interrupt.bound(LOG.scope(log.clone(), cx.close(freed))).await.unwrap_or_else(|error| vec![error]);
-    let lines: Vec<_> = errors.iter().map(|error| format!("the clean-up failed: {error:#}")).collect();
-    if lines.is_empty() { Ok(()) } else { Err(Error::msg(lines.join("\n"))) }
+    async fn open(&self) -> Result<(Context, CaseLog)> {
+        let Self { stage, case, interrupt, .. } = *self;
+        if let Some(number) = interrupt.signal() {
+            bail!("not run: interrupted by signal {number}");
+        }
+        if open_faults(&stage.cluster.dir) > 0 {
+            bail!("not run: an earlier case left a node broken");
+        }
+        if let Some(operator) =
+            stage.operator.as_ref().filter(|operator| case.gates.operator && operator.monitor.has_incidents())
+        {
+            interrupt.guard(operator.ready()).await.context("not run: the operator died earlier")?;
+        }
+        let log = CaseLog::new(stage.echo.then_some(&case.name));
+        // Not cancelled half way, or the namespace could exist with nobody to remove it.
+        Ok((interrupt.bound(Context::open(stage, &case.name, case.conduct(), &log)).await??, log))
+    }
+
+    fn write_bundle(&self, result: &CaseResult, Evidence { mut files, .. }: Evidence) -> Option<String> {
+        let reason = result.reason.as_deref().unwrap_or_default();
+        let moments = result.timeline.iter();
+        let timeline = moments
+            .map(|moment| format!("{:>7.2}s {:8} {}\n", moment.seconds, moment.source.name(), moment.text));
+        files.push(("failure.txt".to_owned(), format!("{reason}\n\n{}", result.output)));
+        files.push(("timeline.txt".to_owned(), timeline.collect()));
+        let round = if self.round > 1 { format!("+{}", self.round) } else { String::new() };
+        self.bundles.write(&format!("{}{round}", result.name), &files)
+    }
 }
 
 fn judge(ended: Result<()>, audited_bug: Option<&str>) -> (Outcome, Option<String>) {

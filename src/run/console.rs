@@ -1,6 +1,9 @@
 //! libtest's output. libtest-mimic cannot cancel or order, so each trial only awaits its outcome.
 
-use std::sync::mpsc::{self, Sender};
+use std::{
+    path::Path,
+    sync::mpsc::{self, Sender},
+};
 
 use libtest_mimic::{Arguments, Completion, Failed, FormatSetting, Trial};
 use tokio::task::JoinHandle;
@@ -9,7 +12,7 @@ use super::plan::Plan;
 use crate::{
     case::Verdict,
     config::Selection,
-    event::{CaseResult, Outcome, last_lines},
+    event::{CaseResult, Outcome, last_lines, shorten},
 };
 
 /// A trial blocks a thread until its case ends. With more cases, some results print a little late.
@@ -29,11 +32,13 @@ pub(super) fn start(
     plan: &Plan,
     verdicts: &[Verdict],
     selection: &Selection,
+    artifacts: &Path,
 ) -> (Vec<Sender<CaseResult>>, JoinHandle<()>) {
     let (mut senders, mut trials) = (Vec::new(), Vec::new());
     for (case, verdict) in plan.cases.iter().zip(verdicts) {
         let (sender, receiver) = mpsc::channel();
-        let trial = Trial::ignorable_test(&case.name, move || completion(receiver.recv()?));
+        let artifacts = artifacts.to_owned();
+        let trial = Trial::ignorable_test(&case.name, move || completion(&receiver.recv()?, &artifacts));
         trials.push(if matches!(verdict, Verdict::Audit(_)) { trial.with_kind("audit") } else { trial });
         senders.push(sender);
     }
@@ -60,12 +65,26 @@ fn arguments(selection: &Selection) -> Arguments {
     }
 }
 
-fn completion(result: CaseResult) -> Result<Completion, Failed> {
-    let reason = result.reason.unwrap_or_default();
+fn completion(result: &CaseResult, artifacts: &Path) -> Result<Completion, Failed> {
+    let reason = result.reason.as_deref().unwrap_or_default();
     match result.outcome {
         Outcome::Passed | Outcome::Flaky | Outcome::GateConfirmed => Ok(Completion::Completed),
         Outcome::Skipped => Ok(Completion::ignored_with(reason)),
-        Outcome::GateStale => Err(format!("gate_stale: {reason}").into()),
-        Outcome::Failed => Err(format!("{reason}\n\n{}", last_lines(&result.output, 40)).trim_end().into()),
+        Outcome::GateStale => Err(format!("gate_stale: {}", screen(result, reason, artifacts)).into()),
+        Outcome::Failed => Err(screen(result, reason, artifacts).into()),
     }
+}
+
+/// A failure in about a screen. The bundle has the rest.
+fn screen(result: &CaseResult, reason: &str, artifacts: &Path) -> String {
+    let mut lines: Vec<_> = reason.lines().map(|line| shorten(line, 1000)).collect();
+    if lines.len() > 20 {
+        lines.splice(12..lines.len() - 7, ["[lines cut]".to_owned()]);
+    }
+    lines.push(String::new());
+    lines.extend(last_lines(&result.output, 30).lines().map(|line| shorten(line, 400)));
+    lines.push(String::new());
+    lines.extend(result.bundle.iter().map(|bundle| format!("Bundle: {}", artifacts.join(bundle).display())));
+    lines.extend(result.rerun.iter().map(|command| format!("Rerun:  {command}")));
+    lines.join("\n").replace("\n\n\n", "\n\n")
 }

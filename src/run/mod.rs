@@ -1,6 +1,8 @@
 //! A whole run: the plan, each version in turn, and the reports.
 
+mod advice;
 mod attempt;
+mod body;
 mod console;
 mod describe;
 mod exit;
@@ -14,6 +16,7 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 
+pub(crate) use advice::Caller;
 pub(crate) use exit::Exit;
 
 use self::{plan::Plan, signals::Interrupt};
@@ -21,10 +24,10 @@ use crate::{
     case::Suite,
     config::{RunArgs, Settings},
     event::{RunResult, progress},
-    report::Report,
+    report::{self, Report, Workflow},
 };
 
-pub(crate) fn run(args: RunArgs, suites: Vec<Suite>) -> Exit {
+pub(crate) fn run(args: RunArgs, caller: Caller, suites: Vec<Suite>) -> Exit {
     let (settings, plan) = match validate(args, suites) {
         Ok(valid) => valid,
         Err(error) => return Exit::BadInput.because(&error),
@@ -43,8 +46,8 @@ pub(crate) fn run(args: RunArgs, suites: Vec<Suite>) -> Exit {
             settings.project.dir().display()
         ));
     }
-    attempt::capture_panics();
-    block_on(run_everywhere(&settings, &plan))
+    body::capture_panics();
+    block_on(run_everywhere(&settings, caller, &plan))
 }
 
 /// Runs `work` on a new runtime. Its error is the environment's.
@@ -71,12 +74,14 @@ fn validate(args: RunArgs, suites: Vec<Suite>) -> Result<(Settings, Plan)> {
     Ok((settings, plan))
 }
 
-async fn run_everywhere(settings: &Settings, plan: &Plan) -> Result<Exit> {
+async fn run_everywhere(settings: &Settings, caller: Caller, plan: &Plan) -> Result<Exit> {
     let interrupt = Interrupt::listen()?;
     // Written first, so that a run that is killed leaves no earlier green report behind.
     let unfinished = settings.targets.iter().map(|target| on_cluster::unfinished(target, plan));
     let mut report = Report::new(plan.shard.clone(), unfinished.collect());
     report.write(&settings.artifacts)?;
+    report::remove_bundles(&settings.artifacts)?;
+    let workflow = Workflow::detect();
 
     for (index, target) in settings.targets.iter().enumerate() {
         if interrupt.signal().is_some() {
@@ -85,7 +90,7 @@ async fn run_everywhere(settings: &Settings, plan: &Plan) -> Result<Exit> {
         report.runs[index] = if settings.fail_fast && report.runs[..index].iter().any(RunResult::is_red) {
             on_cluster::left_out(target, plan)
         } else {
-            on_cluster::run(target, settings, plan, &interrupt).await
+            on_cluster::run(target, settings, caller, plan, &interrupt).await
         };
         report.write(&settings.artifacts)?;
     }
@@ -97,6 +102,9 @@ async fn run_everywhere(settings: &Settings, plan: &Plan) -> Result<Exit> {
         } else {
             let _ = writeln!(std::io::stdout(), "{grid}");
         }
+    }
+    if let Some(workflow) = workflow {
+        workflow.annotate(&report);
     }
     progress::note(format_args!("Reports are in {}", settings.artifacts.display()));
     Ok(interrupt.signal().map_or_else(|| Exit::of(&report, settings.fail_if_all_skipped), Exit::Signal))

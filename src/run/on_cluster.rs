@@ -10,7 +10,8 @@ use anyhow::{Context as _, Result, anyhow};
 use futures::FutureExt;
 
 use super::{
-    attempt, console,
+    advice::{Advice, Caller},
+    body, console,
     plan::{Fixture, Plan},
     rounds::{FAILED_FAST, Rounds},
     schedule,
@@ -18,10 +19,12 @@ use super::{
 };
 use crate::{
     api::within,
-    case::{Case, Context, Facts, Stage, Verdict},
-    cluster::Lease,
+    case::{Case, Conduct, Context, Facts, Stage, Verdict},
+    cluster::{Afterwards, Lease},
     config::{Provider, Settings, Target},
-    event::{CaseLog, CaseResult, Outcome, RunResult, progress},
+    event::{CaseLog, CaseResult, Outcome, RunResult, progress, secrets::scrub},
+    operator::Operator,
+    report::Bundles,
     tools::PINS,
 };
 
@@ -56,17 +59,26 @@ pub(super) fn left_out(target: &Target, plan: &Plan) -> RunResult {
 pub(super) async fn run(
     target: &Target,
     settings: &Settings,
+    caller: Caller,
     plan: &Plan,
     interrupt: &Interrupt,
 ) -> RunResult {
     let started = Instant::now();
     let result = RunResult { error: None, ..unfinished(target, plan) };
-    let mut run = Run { settings, plan, interrupt, result };
+    let bundles = Arc::new(Bundles::new(&settings.artifacts, &result.title()));
+    let advice = Advice::new(caller, &settings.args, target.provider(), &result);
+    let mut run = Run { settings, plan, interrupt, bundles, advice, result };
     let mut lease = Lease::new(settings.project.dir(), settings.probe_image.clone());
 
     let ended = AssertUnwindSafe(run.provision_and_test(target, &mut lease)).catch_unwind().await;
     run.record(ended.unwrap_or_else(|_| Err(anyhow!("the runner panicked; please report it"))));
-    run.record(lease.release(settings.keep).await);
+    run.record(run.bundles.finish());
+    run.record(lease.release(run.afterwards()).await);
+    for case in &run.result.cases {
+        if let Some(namespace) = &case.kept_namespace {
+            progress::note(format_args!("To look into {}: {}", case.name, run.advice.look_into(namespace)));
+        }
+    }
     if let Some(number) = interrupt.signal().filter(|_| run.result.error.is_none()) {
         run.result.add_error(format_args!("interrupted by signal {number}"));
     }
@@ -91,6 +103,8 @@ struct Run<'a> {
     settings: &'a Settings,
     plan: &'a Plan,
     interrupt: &'a Interrupt,
+    bundles: Arc<Bundles>,
+    advice: Advice,
     result: RunResult,
 }
 
@@ -105,7 +119,11 @@ impl Run<'_> {
             return Ok(());
         }
 
-        let cluster = interrupt.guard(lease.start(target, settings.targets.len() == 1)).await?;
+        let started = interrupt.guard(lease.start(target, settings.targets.len() == 1)).await;
+        if started.is_err() {
+            self.keep_logs(lease).await;
+        }
+        let cluster = started?;
         self.result.server_version = Some(cluster.server.version.to_string());
         let gates: Vec<_> = plan.cases.iter().map(|case| &case.gates).collect();
         let facts = interrupt
@@ -131,11 +149,34 @@ impl Run<'_> {
         for (fixture, cx, log) in opened.into_iter().rev() {
             self.tear_down(fixture, &cx, &log).await;
         }
-        match &stage.operator {
-            Some(operator) => {
-                interrupt.bound(operator.remove(stage.cluster.provider == Provider::Existing)).await?
-            }
-            None => Ok(()),
+        let Some(operator) = &stage.operator else { return Ok(()) };
+        self.record(unexplained_crash(operator));
+        let is_borrowed = stage.cluster.provider == Provider::Existing;
+        interrupt.bound(operator.remove(is_borrowed && self.afterwards() != Afterwards::Inspect)).await?
+    }
+
+    fn afterwards(&self) -> Afterwards {
+        let has_kept_case = self.result.cases.iter().any(|case| case.kept_namespace.is_some());
+        let has_failed = self.interrupt.signal().is_none() && self.result.is_red();
+        if has_kept_case || (self.settings.keep_failed && has_failed) {
+            Afterwards::Inspect
+        } else if self.settings.keep {
+            Afterwards::Reuse
+        } else {
+            Afterwards::Remove
+        }
+    }
+
+    async fn keep_logs(&mut self, lease: &Lease) {
+        let mut logs = self.interrupt.guard(lease.logs().map(Ok)).await.unwrap_or_default();
+        logs.iter_mut().for_each(|(_, text)| *text = scrub(text));
+        if let Some(bundle) = (!logs.is_empty()).then(|| self.bundles.write("provisioning", &logs)).flatten()
+        {
+            progress::note(format_args!(
+                "The cluster's logs are in {}",
+                self.settings.artifacts.join(&bundle).display()
+            ));
+            self.result.bundle = Some(bundle);
         }
     }
 
@@ -159,10 +200,13 @@ impl Run<'_> {
         }
         for fixture in fixtures {
             let log = CaseLog::new(stage.echo.then_some(&fixture.suite));
-            let cx = self.interrupt.bound(Context::open(stage, &fixture.suite, &log)).await??;
+            let cx = self
+                .interrupt
+                .bound(Context::open(stage, &fixture.suite, Conduct::default(), &log))
+                .await??;
             opened.push((fixture, cx.clone(), log.clone()));
             if let Some(set_up) = &fixture.set_up {
-                let work = self.interrupt.guard(attempt::run_body(set_up, &cx, &log, stage.case_timeout));
+                let work = self.interrupt.guard(body::run(set_up, &cx, &log, stage.case_timeout));
                 let ended = progress::step(format!("Setting up {}", fixture.suite), work).await;
                 ended.map_err(|error| {
                     anyhow!("the set-up of {} failed: {error:#}\n{}", fixture.suite, log.text())
@@ -175,11 +219,10 @@ impl Run<'_> {
     async fn tear_down(&mut self, fixture: &Fixture, cx: &Context, log: &CaseLog) {
         let failed = || format!("the teardown of {} failed", fixture.suite);
         if let Some(teardown) = &fixture.teardown {
-            let ended =
-                self.interrupt.bound(attempt::run_body(teardown, cx, log, self.settings.case_timeout)).await;
+            let ended = self.interrupt.bound(body::run(teardown, cx, log, self.settings.case_timeout)).await;
             self.record(ended.flatten().with_context(failed));
         }
-        self.record(attempt::close(cx, log, |_| (), self.interrupt).await.with_context(failed));
+        self.record(body::clean_up(cx.close(|_| ()), log, self.interrupt).await.with_context(failed));
     }
 
     /// Runs and prints the cases. Without a stage, every verdict is a skip.
@@ -188,7 +231,7 @@ impl Run<'_> {
         if stage.is_some() {
             progress::note(format_args!("Testing on {}", self.result.title()));
         }
-        let (printers, printing) = console::start(self.plan, verdicts, selection);
+        let (printers, printing) = console::start(self.plan, verdicts, selection, &self.settings.artifacts);
         let results = Arc::new(Mutex::new(self.result.cases.clone()));
         let finisher = |index: usize| {
             let (results, printer) = (results.clone(), printers[index].clone());
@@ -210,7 +253,7 @@ impl Run<'_> {
         }
         if let Some(stage) = stage {
             let threads = selection.test_threads.map_or(DEFAULT_THREADS, Into::into);
-            let rounds = Rounds::new(self.settings);
+            let rounds = Arc::new(Rounds::new(self.settings, self.bundles.clone(), self.advice.clone()));
             let start = |index: usize, turn| {
                 let rounds = rounds.clone();
                 let (stage, case, interrupt, finish) =
@@ -232,4 +275,13 @@ impl Run<'_> {
             self.result.add_error(error);
         }
     }
+}
+
+/// A crash that no case has answered for must not end in a green run.
+fn unexplained_crash(operator: &Operator) -> Result<()> {
+    let Some(crash) = operator.monitor.unclaimed().into_iter().find(|incident| incident.is_crash) else {
+        return Ok(());
+    };
+    let log = operator.monitor.last_words(crash.at);
+    anyhow::bail!("the operator crashed while no case was using it: {}. Its last log:{log}", crash.what)
 }

@@ -1,35 +1,52 @@
 //! How often a case runs: `--retries`, `--repeat` and `--fail-fast`.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
-use super::{attempt, schedule::Turn, signals::Interrupt};
+use super::{
+    advice::Advice,
+    attempt::{Attempt, Standing},
+    schedule::Turn,
+    signals::Interrupt,
+};
 use crate::{
     case::{Case, Stage},
     config::Settings,
     event::{CaseResult, FailedAttempt, Outcome},
+    report::Bundles,
 };
 
 pub(super) const FAILED_FAST: &str = "not run: --fail-fast, and something has failed";
 
 /// Shared by all cases on one cluster.
-#[derive(Clone)]
 pub(super) struct Rounds {
     retries: u32,
     repeat: u32,
     fail_fast: bool,
-    has_failure: Arc<AtomicBool>,
+    keep_failed: bool,
+    bundles: Arc<Bundles>,
+    advice: Advice,
+    has_failure: AtomicBool,
+    /// The locks whose pods `--keep-failed` has left running, each with its case.
+    kept_locks: Mutex<BTreeMap<String, String>>,
 }
 
 impl Rounds {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &Settings, bundles: Arc<Bundles>, advice: Advice) -> Self {
         Self {
             retries: settings.retries,
             repeat: settings.repeat,
             fail_fast: settings.fail_fast,
-            has_failure: Arc::default(),
+            keep_failed: settings.keep_failed,
+            bundles,
+            advice,
+            has_failure: AtomicBool::default(),
+            kept_locks: Mutex::default(),
         }
     }
 
@@ -42,15 +59,21 @@ impl Rounds {
         turn: Turn,
         interrupt: &Interrupt,
     ) -> CaseResult {
-        if self.must_stop() {
-            return CaseResult::new(&case.name, Outcome::Skipped, Some(FAILED_FAST.to_owned()));
+        if let Some(reason) = self.why_not(case) {
+            return CaseResult::new(&case.name, Outcome::Skipped, Some(reason));
         }
         let (mut turn, mut failed_attempts, mut seconds) = (Some(turn), Vec::new(), 0.0);
         let mut round = 0;
         loop {
             round += 1;
             // Decided before the turn is freed, so that the next case knows of a failure.
-            let decide = |outcome: Outcome, is_clean: bool| {
+            let decide = |Standing { outcome, is_clean, is_kept }| {
+                if is_kept {
+                    self.kept_locks
+                        .lock()
+                        .unwrap()
+                        .extend(case.locks.iter().map(|lock| (lock.clone(), case.name.clone())));
+                }
                 let goes_again = match outcome {
                     Outcome::Failed => round <= self.retries && is_clean,
                     Outcome::GateStale => false,
@@ -61,7 +84,9 @@ impl Rounds {
                     turn = None;
                 }
             };
-            let mut result = attempt::run(stage, case, audited_bug, decide, interrupt).await;
+            let (keeps_failure, bundles) = (self.keep_failed && round > self.retries, &self.bundles);
+            let attempt = Attempt { stage, case, audited_bug, round, keeps_failure, bundles, interrupt };
+            let mut result = attempt.run(decide).await;
             seconds += result.seconds;
             if turn.is_none() {
                 if result.outcome == Outcome::Passed && !failed_attempts.is_empty() {
@@ -71,7 +96,8 @@ impl Rounds {
                     result.reason =
                         result.reason.map(|reason| format!("in round {round} of {}: {reason}", self.repeat));
                 }
-                return CaseResult { seconds, failed_attempts, ..result };
+                let rerun = result.outcome.fails_the_run().then(|| self.advice.rerun(case));
+                return CaseResult { seconds, failed_attempts, rerun, ..result };
             }
             if result.outcome == Outcome::Failed {
                 let reason = result.reason.unwrap_or_default();
@@ -79,9 +105,19 @@ impl Rounds {
                     reason,
                     seconds: result.seconds,
                     output: result.output,
+                    bundle: result.bundle,
                 });
             }
         }
+    }
+
+    fn why_not(&self, case: &Case) -> Option<String> {
+        let kept = self.kept_locks.lock().unwrap();
+        let held = case.locks.iter().find_map(|lock| Some((lock, kept.get(lock)?)));
+        let held = held.map(|(lock, holder)| {
+            format!("not run: --keep-failed has kept {holder}, which holds the lock {lock}")
+        });
+        self.must_stop().then(|| FAILED_FAST.to_owned()).or(held)
     }
 
     fn must_stop(&self) -> bool {

@@ -74,6 +74,14 @@ pub(crate) fn fingerprint(inputs: impl IntoIterator<Item = impl AsRef<[u8]>>) ->
     hex(&hash.finalize()[..6])
 }
 
+pub(crate) fn fingerprint_of_file(path: &Path) -> Result<String> {
+    let (mut file, mut hash, mut buffer) = (File::open(path)?, Sha256::new(), vec![0; 1 << 20]);
+    while let length @ 1.. = std::io::Read::read(&mut file, &mut buffer)? {
+        hash.update(&buffer[..length]);
+    }
+    Ok(hex(&hash.finalize()))
+}
+
 pub(super) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -6,7 +6,7 @@ use std::{
     fmt,
     fs::File,
     io::{Read, Seek},
-    os::unix::process::CommandExt,
+    os::unix::{fs::FileExt, process::CommandExt},
     path::{Path, PathBuf},
     process::ExitStatus,
     sync::Arc,
@@ -14,14 +14,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use nix::{
-    sys::signal::{Signal, killpg},
-    unistd::Pid,
-};
 
-use crate::event::last_lines;
-
-const GRACE: Duration = Duration::from_secs(3);
+use super::group::Group;
+use crate::event::{last_lines, shorten};
 
 /// Changes to the environment that a child inherits.
 #[derive(Clone, Debug, Default)]
@@ -52,13 +47,14 @@ pub(crate) struct Cmd {
     words: Vec<OsString>,
     env: Env,
     dir: Option<PathBuf>,
+    input: Option<PathBuf>,
     timeout: Duration,
 }
 
 impl Cmd {
     pub fn new(program: impl AsRef<OsStr>) -> Self {
         let words = vec![program.as_ref().to_owned()];
-        Self { words, env: Env::default(), dir: None, timeout: Duration::from_hours(1) }
+        Self { words, env: Env::default(), dir: None, input: None, timeout: Duration::from_hours(1) }
     }
 
     /// A user's command, run in `dir`. A program with a slash in its name is relative to that too.
@@ -98,6 +94,12 @@ impl Cmd {
         self
     }
 
+    /// A file for standard input, which is otherwise empty.
+    pub fn input(mut self, file: &Path) -> Self {
+        self.input = Some(file.to_owned());
+        self
+    }
+
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
@@ -107,8 +109,11 @@ impl Cmd {
     pub async fn run(self) -> Result<String> {
         // Files, because a pipe would stay open for as long as any grandchild lives.
         let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
-        let group = Group(Arc::new(self.start(stdout.try_clone()?, stderr.try_clone()?, false)?));
-        let handle = group.0.clone();
+        let mut group = Group::new()?;
+        let id = group.id();
+        let join = move |command: &mut std::process::Command| _ = command.process_group(id);
+        let handle = Arc::new(self.start(stdout.try_clone()?, stderr.try_clone()?, join)?);
+        group.child = Some(handle.clone());
         let exit = tokio::task::spawn_blocking(move || handle.wait().map(|output| output.status));
         let ending = match tokio::time::timeout(self.timeout, exit).await {
             Ok(status) => match status?? {
@@ -118,7 +123,7 @@ impl Cmd {
             Err(_) => format!("did not end within {}", humantime::format_duration(self.timeout)),
         };
         drop(group);
-        let output = [read_all(stdout)?, read_all(stderr)?].map(|text| last_lines(&text, 30)).join("\n");
+        let output = [end_of(&stdout, 30), end_of(&stderr, 30)].join("\n");
         bail!("`{self}` {ending}\n{}", output.trim())
     }
 
@@ -127,17 +132,23 @@ impl Cmd {
         Ok(self.expression().run().with_context(|| self.start_failure())?.status)
     }
 
-    /// Starts the child in a process group of its own, with nothing on standard input.
-    pub(super) fn start(&self, stdout: File, stderr: File, outlives_us: bool) -> Result<duct::Handle> {
-        let in_own_group = move |command: &mut std::process::Command| {
-            command.process_group(0);
-            if !outlives_us {
-                end_with_parent(command);
-            }
+    /// Starts the child. `prepare` must give it a process group.
+    pub(super) fn start(
+        &self,
+        stdout: File,
+        stderr: File,
+        prepare: impl Fn(&mut std::process::Command) + Send + Sync + 'static,
+    ) -> Result<duct::Handle> {
+        let expression = self
+            .expression()
+            .stdin_path(self.input.as_deref().unwrap_or(Path::new("/dev/null")))
+            .stdout_file(stdout)
+            .stderr_file(stderr);
+        let prepared = expression.before_spawn(move |command| {
+            prepare(command);
             Ok(())
-        };
-        let expression = self.expression().stdin_null().stdout_file(stdout).stderr_file(stderr);
-        expression.before_spawn(in_own_group).start().with_context(|| self.start_failure())
+        });
+        prepared.start().with_context(|| self.start_failure())
     }
 
     fn start_failure(&self) -> String {
@@ -180,27 +191,15 @@ impl fmt::Display for Cmd {
     }
 }
 
-/// Ends a child's process group when dropped: TERM, then KILL for whatever is left.
-struct Group(Arc<duct::Handle>);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        let group = Pid::from_raw(self.0.pids()[0].cast_signed());
-        if killpg(group, Signal::SIGTERM).is_ok() {
-            let _ = self.0.wait_timeout(GRACE);
-            let _ = killpg(group, Signal::SIGKILL);
-        }
-    }
-}
-
-/// Or else a killed run's `kind create` could go on to make nodes that nobody knows of.
-#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-fn end_with_parent(command: &mut std::process::Command) {
-    #[cfg(target_os = "linux")]
-    // SAFETY: prctl is one system call, and touches no memory of the process.
-    unsafe {
-        command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?));
-    }
+/// The last lines of a file of any size.
+pub(crate) fn end_of(file: &File, lines: usize) -> String {
+    let length = file.metadata().map_or(0, |metadata| metadata.len());
+    let start = length.saturating_sub(1 << 20);
+    let mut bytes = vec![0; usize::try_from(length - start).unwrap_or_default()];
+    let _ = file.read_exact_at(&mut bytes, start);
+    let end = last_lines(&String::from_utf8_lossy(&bytes), lines);
+    let mark = (start > 0).then(|| format!("[{start} earlier bytes cut]"));
+    mark.into_iter().chain(end.lines().map(|line| shorten(line, 4096))).collect::<Vec<_>>().join("\n")
 }
 
 fn read_all(mut file: File) -> Result<String> {

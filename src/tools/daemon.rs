@@ -1,6 +1,9 @@
 use std::{
     fs::{self, File},
+    io::{Read, Write},
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -10,8 +13,7 @@ use nix::{
     unistd::Pid,
 };
 
-use super::Cmd;
-use crate::event::last_lines;
+use super::{Cmd, end_of};
 
 /// A process that may outlive this one. Its files are `NAME.pid` and `NAME.log`. Linux only.
 ///
@@ -29,15 +31,28 @@ impl Daemon {
 
     pub fn start(&self, command: &Cmd) -> Result<()> {
         let log = File::options().create(true).append(true).open(self.file("log"))?;
-        let pid = command.start(log.try_clone()?, log, true)?.pids()[0];
-        Ok(fs::write(self.file("pid"), format!("{pid} {}", birth(pid).unwrap_or_default()))?)
+        fs::write(self.file("pid"), boot())?;
+        let record = File::options().append(true).open(self.file("pid"))?;
+        let record = Arc::new(record);
+        let prepare = move |command: &mut std::process::Command| {
+            let record = record.clone();
+            // Written by the child, so that killing the runner at no moment leaves it unknown.
+            let write_record = move || {
+                let mut stat = [0; 1024];
+                let length = File::open("/proc/self/stat")?.read(&mut stat)?;
+                (&*record).write_all(&stat[..length])
+            };
+            // SAFETY: it only opens, reads and writes, and allocates nothing.
+            unsafe { command.process_group(0).pre_exec(write_record) };
+        };
+        command.start(log.try_clone()?, log, prepare).map(drop)
     }
 
     /// Its id, if it is still running.
     pub fn pid(&self) -> Option<u32> {
         let record = fs::read_to_string(self.file("pid")).ok()?;
-        let (pid, born) = record.split_once(' ')?;
-        pid.parse().ok().filter(|pid| birth(*pid).as_deref() == Some(born))
+        let (pid, born) = identity(record.strip_prefix(&boot())?)?;
+        (identity(&fs::read_to_string(format!("/proc/{pid}/stat")).ok()?)? == (pid, born)).then_some(pid)
     }
 
     pub fn ensure_running(&self) -> Result<()> {
@@ -66,7 +81,11 @@ impl Daemon {
     }
 
     pub fn log_tail(&self) -> String {
-        last_lines(&String::from_utf8_lossy(&fs::read(self.file("log")).unwrap_or_default()), 15)
+        self.open_log().map(|log| end_of(&log, 15)).unwrap_or_default()
+    }
+
+    pub fn open_log(&self) -> Result<File> {
+        Ok(File::open(self.file("log"))?)
     }
 
     /// Sends TERM, then KILL after `grace`. With no grace it sends only KILL.
@@ -88,13 +107,15 @@ impl Daemon {
     }
 }
 
-/// The boot and the tick at which a live process started.
-fn birth(pid: u32) -> Option<String> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+fn boot() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}
+
+/// The id of a live process and the tick at which it started, from its `stat` file.
+fn identity(stat: &str) -> Option<(u32, u64)> {
     let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
-    let (state, start_tick) = (fields.first()?, fields.get(19)?);
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-    (*state != "Z").then(|| format!("{}/{start_tick}", boot.trim()))
+    let (pid, start_tick) = (stat.split(' ').next()?.parse().ok()?, fields.get(19)?.parse().ok()?);
+    (fields[0] != "Z").then_some((pid, start_tick))
 }
 
 #[cfg(all(test, target_os = "linux"))]
@@ -106,7 +127,8 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let (live, stale) = (Daemon::named("live", dir.path()), Daemon::named("stale", dir.path()));
         live.start(&Cmd::new("sleep").arg("600")).unwrap();
-        fs::write(stale.file("pid"), format!("{} earlier-boot/1", live.pid().unwrap())).unwrap();
+        let earlier = format!("{}{} (sleep) S{}", boot(), live.pid().unwrap(), " 1".repeat(30));
+        fs::write(stale.file("pid"), earlier).unwrap();
 
         stale.stop(Duration::ZERO).await.unwrap();
         assert!(live.pid().is_some());

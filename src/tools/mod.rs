@@ -4,11 +4,12 @@ pub(crate) mod cache;
 mod command;
 mod daemon;
 mod download;
+mod group;
 mod pins;
 mod programs;
 pub(crate) mod scripts;
 
-pub(crate) use command::{Cmd, Env};
+pub(crate) use command::{Cmd, Env, end_of};
 pub(crate) use daemon::Daemon;
 pub(crate) use download::crypto_provider;
 pub(crate) use pins::PINS;

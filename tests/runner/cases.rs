@@ -1,13 +1,14 @@
 //! How cases run, fail and are cleaned up after, on a bare control plane.
 
-use crate::sandbox::{REPOSITORY, Sandbox};
+use crate::sandbox::Sandbox;
 
 crate::trials![
     the_context_works_on_the_oldest_and_the_newest_server,
     every_kind_of_failure_is_explained_and_cleaned_up,
     gates_skip_with_their_reasons,
     a_failed_set_up_exits_3_and_still_tears_down,
-    an_operator_runs_beside_a_bare_cluster,
+    clean_up_has_its_order_and_holds_the_lock,
+    only_a_denial_is_a_refusal,
 ];
 
 fn the_context_works_on_the_oldest_and_the_newest_server() {
@@ -84,17 +85,29 @@ fn a_failed_set_up_exits_3_and_still_tears_down() {
     ran.says("good_set_up tears down").says("broken_set_up tears down");
 }
 
-fn an_operator_runs_beside_a_bare_cluster() {
+fn clean_up_has_its_order_and_holds_the_lock() {
     let sandbox = Sandbox::new();
-    sandbox.write("e2e.toml", crate::on_kind::example_settings().split("[suite.").next().unwrap());
-    sandbox.write(
-        "sample.yaml",
-        &std::fs::read_to_string(format!("{REPOSITORY}/examples/etcd-operator/sample.yaml")).unwrap(),
-    );
-    let ran = sandbox.run("run --provider bare --test-threads 1 operator:: good_set_up");
-    ran.exits(0).case("operator::reconciles_again_after_a_kill", "passed", &[]).case(
-        "good_set_up::case",
-        "passed",
-        &[],
-    );
+    let ran = sandbox.run("run --provider bare --keep leaving::");
+    ran.exits(0).says("4 passed");
+    let mut deletions = ran.timeline("leaving::in_order", "change");
+    deletions.retain(|line| line.ends_with("deleted"));
+    assert_eq!(deletions, ["ConfigMap c: deleted", "ConfigMap a: deleted", "ConfigMap b: deleted"]);
+    sandbox.run("exec -- kubectl get clusterrole replaced").exits(0);
+    sandbox
+        .run("run --provider bare --nocapture panicking::")
+        .exits(3)
+        .says("panicked: on purpose")
+        .says("panicking tears down");
+}
+
+fn only_a_denial_is_a_refusal() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("e2e.toml", "wait_timeout = '8s'")
+        .run("run --provider bare webhook::")
+        .exits(101)
+        .case("webhook::listens_late_and_denies", "passed", &[])
+        .case("webhook::is_unreachable", "failed", &["expected a refusal", "connection refused"])
+        .case("webhook::accepts", "failed", &["it was accepted"])
+        .case("webhook::denies_for_another_reason", "failed", &["it was refused with", "red paint"]);
 }

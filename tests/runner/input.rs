@@ -40,6 +40,7 @@ fn bad_arguments_exit_2_before_any_side_effect() {
         ("--k8s 1.x", "like 1.34"),
         ("--k8s 1.30,1.30", "listed twice"),
         ("--k8s 1.30,1.31 --keep", "--keep keeps one cluster"),
+        ("--k8s 1.30,1.31 --keep-failed", "--keep-failed keeps one cluster"),
         ("--provider existing", "needs --kubeconfig"),
         ("--provider bare --kubeconfig kubeconfig", "--kubeconfig does not apply"),
         ("--kubeconfig kubeconfig --context b", "one of [\"a\"]"),
@@ -56,7 +57,7 @@ fn bad_arguments_exit_2_before_any_side_effect() {
 
 fn bad_suite_settings_name_the_line_and_the_fix() {
     let sandbox = Sandbox::new();
-    let good = crate::on_kind::example_settings();
+    let good = crate::sandbox::example_settings();
     for (from, to, cause) in [
         ("port = 2379\n", "prot = 2379\n", "did you mean `port`?\n    prot = 2379"),
         ("suite.host_network", "suite.hostnetwork", "did you mean `host_network`?"),

@@ -1,21 +1,22 @@
 //! Kept, existing and abandoned clusters, and what the runner must not touch.
 
 use std::{
-    io::{ErrorKind, Read},
+    io::{BufRead, ErrorKind, Read},
     net::TcpListener,
     os::unix::fs::PermissionsExt,
 };
 
 use nix::sys::signal::Signal;
 
-use crate::sandbox::{Sandbox, processes_in, send};
+use crate::sandbox::{Sandbox, cluster_role, processes_in, send};
 
 crate::trials![
     a_kept_cluster_is_reused_replaced_and_removed,
     a_kept_cluster_loses_what_left_the_manifests,
-    an_existing_cluster_is_left_as_it_was,
     ambient_clusters_and_proxies_get_no_request,
     a_signal_ends_in_clean_up_and_reports,
+    a_second_signal_names_the_command_that_finishes,
+    a_killed_run_takes_its_children_along,
     the_next_run_removes_what_a_killed_one_left_and_spares_a_live_one,
 ];
 
@@ -57,39 +58,6 @@ fn a_kept_cluster_loses_what_left_the_manifests() {
     run_with("renamed").exits(101).says("Using the kept cluster").says("\"op\" not found");
 }
 
-fn cluster_role(name: &str) -> String {
-    format!("{{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {{name: {name}}}}}")
-}
-
-fn an_existing_cluster_is_left_as_it_was() {
-    let (owner, sandbox) = (Sandbox::new(), Sandbox::new());
-    owner.run(&format!("{QUICK} --keep")).exits(0);
-    owner.run("exec -- sh -c 'cp \"$KUBECONFIG\" kubeconfig'").exits(0);
-    sandbox.write("kubeconfig", &owner.read("kubeconfig"));
-    sandbox.write("e2e.toml", "[operator]\nnamespace = 'op'\nmanifests = ['role.yaml']");
-    sandbox.write("role.yaml", &cluster_role("op"));
-    let inventory =
-        || owner.run("exec -- kubectl get namespaces,clusterroles,nodes --output name").exits(0).text.clone();
-    let before = inventory();
-
-    let run = "run --kubeconfig kubeconfig reach:: context::simulated";
-    sandbox
-        .run(run)
-        .exits(101)
-        .case("context::simulated_nodes_obey", "skipped", &["--allow-disruption"])
-        .case("reach::undeclared", "failed", &["outside the case's namespace"])
-        .case("reach::sees_the_operator", "passed", &[]);
-    sandbox.run(&format!("{run} --allow-disruption")).exits(0).says("3 passed");
-
-    assert_eq!(inventory(), before);
-
-    owner.run("exec -- kubectl create clusterrole op --verb=get --resource=pods").exits(0);
-    sandbox.run(run).exits(3).says("the cluster has ClusterRole op already");
-    owner.run("exec -- kubectl get clusterrole op --output yaml").exits(0).says("- pods");
-    assert_eq!(sandbox.read("kubeconfig"), owner.read("kubeconfig"));
-    assert!(sandbox.clusters().is_empty());
-}
-
 fn ambient_clusters_and_proxies_get_no_request() {
     let sandbox = Sandbox::new();
     // Programs are fetched beforehand, since a download is right to use the proxy.
@@ -101,13 +69,37 @@ fn ambient_clusters_and_proxies_get_no_request() {
         "current-context: a\ncontexts: [{{name: a, context: {{cluster: a}}}}]\nclusters: [{{name: a, cluster: {{server: 'http://{address}'}}}}]"
     );
     sandbox.write("ambient", &ambient);
-    let command = sandbox
-        .command("run --provider bare --exact plain::passes")
-        .env("KUBECONFIG", sandbox.path.join("ambient"))
-        .env("KUBERNETES_SERVICE_HOST", "127.0.0.1")
-        .env("KUBERNETES_SERVICE_PORT", address.port().to_string())
-        .env("HTTPS_PROXY", format!("http://{address}"));
-    sandbox.finish(&command).exits(0).says("1 passed");
+    sandbox
+        .write("home/.kube/config", &ambient)
+        .write_operator("echo \"$KUBECONFIG $KUBERNETES_SERVICE_HOST.\" >seen; sleep 600");
+    let home_config = sandbox.path.join("home/.kube/config");
+    std::fs::set_permissions(&home_config, std::fs::Permissions::from_mode(0o400)).unwrap();
+    let run = |line: &str| {
+        let command = sandbox
+            .command(line)
+            .env("KUBECONFIG", sandbox.path.join("ambient"))
+            .env("HOME", sandbox.path.join("home"))
+            .env("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+            .env("KUBERNETES_SERVICE_PORT", address.port().to_string())
+            .env("HTTPS_PROXY", format!("http://{address}"));
+        sandbox.finish(&command)
+    };
+    std::thread::scope(|both| {
+        for artifacts in ["a", "b"] {
+            both.spawn(move || {
+                _ = run(&format!("run --provider bare reach::sees --artifacts {artifacts}"))
+                    .exits(0)
+                    .says("1 passed")
+            });
+        }
+    });
+    run("run --provider bare --k8s 1.99 reach::sees").exits(3);
+    let seen = sandbox.read("seen");
+    assert!(seen.starts_with(sandbox.cache.to_str().unwrap()) && seen.ends_with(" .\n"), "{seen}");
+    assert_eq!(
+        (sandbox.read("home/.kube/config"), sandbox.path.join("home/.kube").read_dir().unwrap().count()),
+        (ambient.clone(), 1)
+    );
     assert_eq!(trap.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
     assert_eq!(sandbox.read("ambient"), ambient);
 }
@@ -124,6 +116,38 @@ fn a_signal_ends_in_clean_up_and_reports() {
     assert!(rest.contains("first clean-up"), "{rest}");
     assert_eq!(sandbox.report("target/e2e")["runs"][0]["cases"][0]["reason"], "interrupted by signal 15");
     assert_eq!((processes_in(&cluster), cluster.exists()), (0, false));
+}
+
+fn a_second_signal_names_the_command_that_finishes() {
+    let cache = tempfile::tempdir().unwrap();
+    let [sandbox, _] = Sandbox::pair_apart(cache.path());
+    let mut run = sandbox.run_until("run --provider bare --nocapture stuck::", "waiting for ConfigMap never");
+    send(run.get_ref(), Signal::SIGINT);
+    assert!((&mut run).lines().any(|line| line.unwrap().contains("stuck in a clean-up")));
+    send(run.get_ref(), Signal::SIGINT);
+    let ran = sandbox.wait_for(run);
+    let cluster = sandbox.clusters().remove(0);
+    sandbox.run(ran.exits(130).after("run: kind-e2e")).exits(0);
+    assert_eq!((processes_in(&cluster), cluster.exists()), (0, false));
+}
+
+fn a_killed_run_takes_its_children_along() {
+    let cache = tempfile::tempdir().unwrap();
+    let [sandbox, _] = Sandbox::pair_apart(cache.path());
+    let build = "trap '' TERM; flock lock sh -c 'touch locked; sleep 600' & wait";
+    sandbox.write("build.sh", build);
+    sandbox.write(
+        "e2e.toml",
+        "[operator]\nmanifests = []\nlocal = { build = ['sh', 'build.sh'], command = ['true'] }",
+    );
+    let run = sandbox.run_until("run --provider bare reach::sees", "Building the operator");
+    while !sandbox.path.join("locked").exists() {
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+    send(run.get_ref(), Signal::SIGKILL);
+    sandbox.wait_for(run);
+    // The lock comes free only when the grandchild is dead.
+    duct::cmd!("flock", "--wait", "30", "lock", "true").dir(&sandbox.path).run().unwrap();
 }
 
 fn the_next_run_removes_what_a_killed_one_left_and_spares_a_live_one() {

@@ -4,14 +4,22 @@
 //! with suites that pass, fail, panic and hang on purpose.
 
 mod cases;
+mod existing;
+mod failures;
+mod faults_on_kind;
 mod fixtures;
 mod flakes;
 mod input;
 mod lifecycle;
 mod matrix;
 mod on_kind;
+mod operator;
+mod outages;
+mod ran;
 mod sandbox;
 mod shipped;
+mod soak;
+mod viewers;
 
 use std::process::ExitCode;
 
@@ -36,12 +44,19 @@ fn main() -> ExitCode {
     // A small machine carries two bare control planes at a time, or one kind cluster.
     let has_kind = arguments.ignored || arguments.include_ignored;
     arguments.test_threads.get_or_insert(if has_kind { 1 } else { 2 });
-    let nightly = on_kind::trials().into_iter().map(|trial| trial.with_ignored_flag(true));
+    let nightly = [viewers::trials(), on_kind::trials(), faults_on_kind::trials(), soak::trials()]
+        .into_iter()
+        .flatten()
+        .map(|trial| trial.with_ignored_flag(true));
     let quick = [
         input::trials(),
         cases::trials(),
         matrix::trials(),
         lifecycle::trials(),
+        existing::trials(),
+        failures::trials(),
+        operator::trials(),
+        outages::trials(),
         flakes::trials(),
         shipped::trials(),
     ];

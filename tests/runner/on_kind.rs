@@ -5,7 +5,7 @@ use std::io::Read;
 use nix::sys::signal::Signal;
 
 use crate::{
-    sandbox::{REPOSITORY, Sandbox, send},
+    sandbox::{REPOSITORY, Sandbox, example_settings, send},
     shipped::{FOR_OLDER_VERSIONS, PLATFORM_SUITES},
 };
 
@@ -14,13 +14,6 @@ crate::trials![
     node_faults_are_undone_however_a_case_ends,
     the_suite_catches_planted_faults
 ];
-
-/// The repository's e2e.toml, made to work from any folder.
-pub fn example_settings() -> String {
-    let settings = std::fs::read_to_string(format!("{REPOSITORY}/e2e.toml")).unwrap();
-    let with_manifest = format!("\"--manifest-path={REPOSITORY}/Cargo.toml\", \"--bin\"");
-    settings.replace("\"examples/", &format!("\"{REPOSITORY}/examples/")).replace("\"--bin\"", &with_manifest)
-}
 
 fn pods_network_and_volumes_work_and_the_cluster_can_be_kept() {
     let sandbox = Sandbox::new();

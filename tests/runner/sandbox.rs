@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{BufRead, BufReader},
+    io::{BufRead, BufReader, Read},
     path::{Path, PathBuf},
 };
 
@@ -12,19 +12,14 @@ use nix::{
 };
 use serde_json::Value;
 
+use crate::ran::Ran;
+
 pub const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 
 pub struct Sandbox {
     _dir: tempfile::TempDir,
     pub path: PathBuf,
-    cache: PathBuf,
-}
-
-pub struct Ran {
-    pub code: i32,
-    /// Standard output and standard error together.
-    pub text: String,
-    pub report: Value,
+    pub cache: PathBuf,
 }
 
 impl Sandbox {
@@ -33,6 +28,51 @@ impl Sandbox {
         let default = || dirs::cache_dir().unwrap().join("kind-e2e");
         let cache = std::env::var_os("E2E_CACHE_DIR").map_or_else(default, PathBuf::from);
         Self { path: dir.path().canonicalize().unwrap(), _dir: dir, cache }
+    }
+
+    /// A project with the example operator, and perhaps one of its planted faults.
+    pub fn with_example(fault: Option<&str>, wait_timeout: &str) -> Self {
+        let sandbox = Self::new();
+        let env = fault
+            .map(|fault| format!("env = {{ ETCD_OPERATOR_TEST_FAULT = '{fault}' }}\n"))
+            .unwrap_or_default();
+        let settings = example_settings()
+            .replace("[operator]\n", &format!("wait_timeout = '{wait_timeout}'\n[operator]\n{env}"));
+        sandbox.write("e2e.toml", settings.split("[suite.").next().unwrap());
+        sandbox.write(
+            "sample.yaml",
+            &fs::read_to_string(format!("{REPOSITORY}/examples/etcd-operator/sample.yaml")).unwrap(),
+        );
+        sandbox
+    }
+
+    /// Makes a shell script the operator, with the ClusterRole `op` as its manifest.
+    pub fn write_operator(&self, script: &str) -> &Self {
+        let settings = "[operator]\nmanifests = ['role.yaml']\nlocal = { command = ['sh', 'operator.sh'] }";
+        self.write("e2e.toml", settings).write("role.yaml", &cluster_role("op")).write("operator.sh", script)
+    }
+
+    /// Keeps a bare cluster, and gives `guest` its credentials as the file `kubeconfig`.
+    pub fn lend_to(guest: &Self) -> Self {
+        let owner = Self::new();
+        owner.run("run --provider bare gates::old --keep").exits(0);
+        owner.run("exec -- sh -c 'cp \"$KUBECONFIG\" kubeconfig'").exits(0);
+        guest.write("kubeconfig", &owner.read("kubeconfig"));
+        owner
+    }
+
+    /// The names of all that a run could leave on the kept cluster.
+    pub fn inventory(&self) -> String {
+        self.run("exec -- kubectl get namespaces,clusterroles,nodes,crds --output name").exits(0).text.clone()
+    }
+
+    /// The text of every file in a folder and below it.
+    pub fn read_all(&self, folder: &str) -> String {
+        let read = |entry: fs::DirEntry| match entry.path() {
+            path if path.is_dir() => self.read_all(path.to_str().unwrap()),
+            path => String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned(),
+        };
+        self.path.join(folder).read_dir().into_iter().flatten().flatten().map(read).collect()
     }
 
     /// Projects that share fetched programs with other tests, and clusters only with each other.
@@ -47,6 +87,7 @@ impl Sandbox {
     }
 
     pub fn write(&self, name: &str, text: &str) -> &Self {
+        fs::create_dir_all(self.path.join(name).parent().unwrap()).unwrap();
         fs::write(self.path.join(name), text).unwrap();
         self
     }
@@ -66,7 +107,11 @@ impl Sandbox {
 
     /// Runs the real `kind-e2e` command, with the shipped suites.
     pub fn run_shipped(&self, line: &str) -> Ran {
-        self.finish(&self.start(env!("CARGO_BIN_EXE_kind-e2e").into(), line))
+        self.finish(&self.shipped(line))
+    }
+
+    pub fn shipped(&self, line: &str) -> duct::Expression {
+        self.start(env!("CARGO_BIN_EXE_kind-e2e").into(), line)
     }
 
     pub fn finish(&self, command: &duct::Expression) -> Ran {
@@ -83,6 +128,14 @@ impl Sandbox {
             assert!(output.read_line(&mut text).unwrap() > 0, "it ended without {marker:?}:\n{text}");
         }
         output
+    }
+
+    /// Waits for the end of a run from `run_until`.
+    pub fn wait_for(&self, mut run: BufReader<duct::ReaderHandle>) -> Ran {
+        let mut rest = Vec::new();
+        run.read_to_end(&mut rest).unwrap();
+        let code = run.get_ref().try_wait().unwrap().unwrap().status.code().unwrap_or(-1);
+        Ran { code, text: String::from_utf8_lossy(&rest).into_owned(), report: self.report("target/e2e") }
     }
 
     pub fn report(&self, artifacts: &str) -> Value {
@@ -106,13 +159,14 @@ impl Sandbox {
             .collect()
     }
 
-    fn start(&self, program: PathBuf, line: &str) -> duct::Expression {
+    pub fn start(&self, program: PathBuf, line: &str) -> duct::Expression {
         let command =
             duct::cmd(program, shlex::split(line).unwrap()).dir(&self.path).stdin_null().unchecked();
         let command = command.env("E2E_CACHE_DIR", &self.cache);
         let is_setting = |name: &String| {
             (name.starts_with("E2E_") && !matches!(name.as_str(), "E2E_CACHE_DIR" | "E2E_ENGINE"))
                 || name.starts_with("NEXTEST")
+                || name == "GITHUB_ACTIONS"
         };
         let ambient: Vec<_> = std::env::vars().map(|(name, _)| name).filter(is_setting).collect();
         ambient.into_iter().fold(command, |command, name| command.env_remove(name))
@@ -127,57 +181,6 @@ impl Drop for Sandbox {
     }
 }
 
-impl Ran {
-    #[track_caller]
-    pub fn exits(&self, code: i32) -> &Self {
-        assert_eq!(self.code, code, "{}", self.text);
-        self
-    }
-
-    #[track_caller]
-    pub fn says(&self, part: &str) -> &Self {
-        assert!(self.text.contains(part), "{part:?} is not in:\n{}", self.text);
-        self
-    }
-
-    #[track_caller]
-    pub fn does_not_say(&self, part: &str) -> &Self {
-        assert!(!self.text.contains(part), "{part:?} is in:\n{}", self.text);
-        self
-    }
-
-    /// Checks a case of the first run: its outcome, and that its reason or output has each of `parts`.
-    #[track_caller]
-    pub fn case(&self, name: &str, outcome: &str, parts: &[&str]) -> &Self {
-        let case = find_case(&self.report["runs"][0], name);
-        let text =
-            [&case["reason"], &case["output"]].map(|text| text.as_str().unwrap_or_default()).join("\n");
-        assert_eq!(case["outcome"], outcome, "{name}: {text}\n{}", self.text);
-        for part in parts {
-            assert!(text.contains(part), "{name}: {part:?} is not in:\n{text}");
-        }
-        self
-    }
-
-    /// The cases that one of the runs skipped with `part` in their reason.
-    pub fn skipped(&self, run: usize, part: &str) -> Vec<&str> {
-        let cases = self.report["runs"][run]["cases"].as_array().unwrap().iter();
-        let skipped = cases
-            .filter(|case| case["outcome"] == "skipped" && case["reason"].as_str().unwrap().contains(part));
-        skipped.map(|case| case["name"].as_str().unwrap()).collect()
-    }
-
-    /// A case's outcome in each run.
-    pub fn row(&self, name: &str) -> Vec<&str> {
-        let runs = self.report["runs"].as_array().unwrap();
-        runs.iter().map(|run| find_case(run, name)["outcome"].as_str().unwrap_or("absent")).collect()
-    }
-}
-
-fn find_case<'a>(run: &'a Value, name: &str) -> &'a Value {
-    run["cases"].as_array().into_iter().flatten().find(|case| case["name"] == name).unwrap_or(&Value::Null)
-}
-
 /// How many processes work in `dir`, as a bare control plane does in its state folder.
 pub fn processes_in(dir: &Path) -> usize {
     let folders = fs::read_dir("/proc")
@@ -189,4 +192,22 @@ pub fn processes_in(dir: &Path) -> usize {
 
 pub fn send(run: &duct::ReaderHandle, signal: Signal) {
     kill(Pid::from_raw(run.pids()[0].cast_signed()), signal).unwrap();
+}
+
+/// The repository's e2e.toml, made to work from any folder.
+pub fn example_settings() -> String {
+    let settings = fs::read_to_string(format!("{REPOSITORY}/e2e.toml")).unwrap();
+    let with_manifest = format!("\"--manifest-path={REPOSITORY}/Cargo.toml\", \"--bin\"");
+    settings.replace("\"examples/", &format!("\"{REPOSITORY}/examples/")).replace("\"--bin\"", &with_manifest)
+}
+
+pub fn cluster_role(name: &str) -> String {
+    format!("{{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {{name: {name}}}}}")
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
 }

@@ -28,7 +28,15 @@ pub fn suite() -> Suite {
     let frozen = Case::new("keeps_serving_with_a_node_frozen", keeps_serving_with_a_node_frozen)
         .about("on the host network it serves while one node is frozen, and is whole again afterwards")
         .disrupts_nodes();
-    Suite::new("etcd").cases([switch, frozen].map(on_host))
+    let quiet =
+        Case::new("goes_quiet", goes_quiet).about("once the resource is ready, nothing is written for 6 s");
+    Suite::new("etcd").cases([switch, frozen].map(on_host)).case(quiet.needs_operator().needs_kubelet())
+}
+
+async fn goes_quiet(cx: Context) -> Result<()> {
+    let cluster = cx.apply_file(SAMPLE).await?.remove(0);
+    cx.wait_object(&cluster).await?.until(ready()).await?;
+    cx.operator_goes_quiet(Duration::from_secs(6)).await
 }
 
 async fn keeps_serving_with_a_node_frozen(cx: Context) -> Result<()> {

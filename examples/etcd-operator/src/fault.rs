@@ -9,6 +9,8 @@ pub enum Fault {
     DnsPolicyUnchanged,
     GatewayReadsMembersFlag,
     NeverSwitchesOff,
+    CrashesOnHostNetwork,
+    ReconcileLoop,
 }
 
 impl Fault {

@@ -33,6 +33,12 @@ pub struct Reconciler {
 impl Reconciler {
     pub async fn reconcile(&self, cluster: &EtcdCluster) -> Result<Action> {
         let mut cluster = cluster.clone();
+        if self.fault == Some(Fault::CrashesOnHostNetwork)
+            && cluster.spec.members.host_network
+            && cluster.metadata.deletion_timestamp.is_none()
+        {
+            panic!("planted: cannot handle hostNetwork");
+        }
         if self.fault == Some(Fault::NeverSwitchesOff) {
             let name = Resources { cluster: &cluster, fault: None }.name(Role::Member);
             let stored = json!(self.api::<StatefulSet>(&cluster).get_opt(&name).await?);
@@ -48,12 +54,18 @@ impl Reconciler {
         let waiting_for = [("members", &members), ("gateway", &gateway)]
             .into_iter()
             .find(|(_, workload)| !is_rolled_out(workload));
-        let ready = match waiting_for {
+        let mut ready = match waiting_for {
             None => json!({"type": "Ready", "status": "True", "reason": "Serving"}),
             Some((part, _)) => {
                 json!({"type": "Ready", "status": "False", "reason": "Rolling", "message": format!("waiting for the {part}")})
             }
         };
+        if self.fault == Some(Fault::ReconcileLoop) {
+            // Each write differs from the last, so each causes the next.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            ready["message"] =
+                json!(format!("checked at version {}", cluster.resource_version().unwrap_or_default()));
+        }
         let status =
             json!({"status": {"observedGeneration": cluster.metadata.generation, "conditions": [ready]}});
         self.api::<EtcdCluster>(&cluster)

@@ -20,7 +20,7 @@ use crate::{
     api::client_for,
     config::Provider,
     event::progress,
-    tools::{Daemon, PINS},
+    tools::{Daemon, PINS, end_of},
     version::WantedVersion,
 };
 
@@ -85,6 +85,12 @@ impl Recipe {
 pub(super) async fn connect(dir: &Path) -> Result<Cluster> {
     COMPONENTS.iter().try_for_each(|name| Daemon::named(name, dir).ensure_running())?;
     Cluster::connect(Provider::Bare, &Kubeconfig::read_from(dir.join(pki::KUBECONFIG))?, dir).await
+}
+
+/// A file name and a text for each component that was started.
+pub(super) fn logs(dir: &Path) -> Vec<(String, String)> {
+    let log = |name| Some((format!("{name}.log"), end_of(&Daemon::named(name, dir).open_log().ok()?, 2000)));
+    COMPONENTS.into_iter().filter_map(log).collect()
 }
 
 /// Kills every process recorded in `dir`, a local operator too. Their data is about to go anyway.

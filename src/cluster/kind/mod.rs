@@ -2,6 +2,8 @@
 
 mod engine;
 mod faults;
+mod images;
+mod logs;
 mod node_image;
 mod nodes;
 mod private_engine;
@@ -16,7 +18,7 @@ use kube::config::Kubeconfig;
 use serde_json::json;
 
 pub(super) use self::{
-    engine::Engine, private_engine::stop_if_idle as stop_idle_engine, ready::ensure_intact,
+    engine::Engine, logs::logs, private_engine::stop_if_idle as stop_idle_engine, ready::ensure_intact,
 };
 pub(crate) use self::{
     faults::{Fault, open_faults},
@@ -80,7 +82,7 @@ impl Recipe {
             std::fs::write(slot.dir.join(DAEMON), engine::docker_id().await?)?;
         }
         std::fs::write(slot.dir.join(CONFIG), self.shape.config.to_string())?;
-        let create = on_cluster(self.kind.clone().args(["create", "cluster"]), slot)
+        let create = on_cluster(self.kind.clone().args(["create", "cluster", "--retain"]), slot)
             .flag("config", slot.dir.join(CONFIG))
             .args(self.image.iter().map(|image| format!("--image={image}")))
             .timeout(Duration::from_mins(15));
@@ -126,10 +128,25 @@ pub(super) async fn delete(engine: Engine, slot: &Slot) -> Result<()> {
                 slot.dir.display()
             );
         }
-        let delete = on_cluster(kind(&engine.start().await?).await?.args(["delete", "cluster"]), slot);
+        let env = engine.start().await?;
+        let delete =
+            on_cluster(kind(&env).await?.args(["delete", "cluster"]), slot).timeout(Duration::from_mins(3));
         // A kind that was killed leaves its lock on the kubeconfig behind.
         let _ = std::fs::remove_file(slot.dir.join(format!("{KUBECONFIG}.lock")));
-        delete.timeout(Duration::from_mins(3)).run().await?;
+        let first = delete.clone().run().await;
+        if !slot.record.fingerprint.is_empty() {
+            return first.map(drop);
+        }
+        // The engine goes on with a container that an interrupted kind had asked for.
+        let nodes = Nodes::new(slot, env);
+        for _ in 0..10 {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            if nodes.names().await?.is_empty() {
+                return Ok(());
+            }
+            let _ = delete.clone().run().await;
+        }
+        delete.run().await?;
     }
     Ok(())
 }

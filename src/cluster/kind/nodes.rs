@@ -1,11 +1,10 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::{
     cluster::slot::Slot,
-    event::progress,
-    tools::{Cmd, Env, cache},
+    tools::{Cmd, Env},
 };
 
 /// The containers that are a kind cluster's nodes.
@@ -24,35 +23,6 @@ impl Nodes {
     /// The environment in which `docker` and `kind` reach these nodes.
     pub fn env(&self) -> Env {
         self.engine.clone().set("KIND_CLUSTER_NAME", &self.cluster)
-    }
-
-    /// Copies an image from the engine to every node, unless they have this build. Returns its id.
-    pub async fn load_image(&self, image: &str) -> Result<String> {
-        let inspected = self.docker().args(["image", "inspect", "--format={{.Id}}", "--", image]).run().await;
-        let id = inspected
-            .with_context(|| format!("the engine has no image {image}; its `build` must tag it so"))?;
-        let loaded = self.dir.join(format!("image-{}", cache::fingerprint([image])));
-        if std::fs::read_to_string(&loaded).ok().as_ref() != Some(&id) {
-            let load = async {
-                let archive = tempfile::NamedTempFile::new_in(&self.dir)?;
-                let save = self.docker().arg("save").flag("output", archive.path());
-                // From Docker's containerd store, only a single platform loads. Older Dockers lack the flag.
-                let platform =
-                    self.docker().args(["version", "--format={{.Server.Os}}/{{.Server.Arch}}"]).run().await?;
-                if save.clone().flag("platform", platform.trim()).args(["--", image]).run().await.is_err() {
-                    save.args(["--", image]).run().await?;
-                }
-                let kind = super::kind(&self.engine).await?;
-                kind.args(["load", "image-archive"])
-                    .flag("name", &self.cluster)
-                    .arg(archive.path())
-                    .run()
-                    .await
-            };
-            progress::step(format!("Loading {image} into the nodes"), load).await?;
-            std::fs::write(loaded, &id)?;
-        }
-        Ok(id.trim().to_owned())
     }
 
     /// The names of the containers, which are those of their Nodes too.

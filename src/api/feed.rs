@@ -1,0 +1,93 @@
+//! An endless stream of changes, for those who record and do not wait.
+
+use futures::StreamExt;
+use kube::{
+    Api,
+    api::DynamicObject,
+    runtime::{
+        WatchStreamExt,
+        watcher::{self, Event},
+    },
+};
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Kind, Server, watch::relisting};
+
+/// Some objects of one kind.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Scope {
+    pub kind: Kind,
+    /// Without one, all namespaces.
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+    pub labels: Option<String>,
+}
+
+/// Runs until it is dropped.
+pub(crate) struct Feed {
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Scope {
+    pub fn new(kind: Kind, namespace: Option<&str>) -> Self {
+        Self { kind, namespace: namespace.map(str::to_owned), name: None, labels: None }
+    }
+
+    pub async fn list(&self, server: &Server) -> kube::Result<Vec<Value>> {
+        let selector = kube::api::ListParams {
+            label_selector: self.labels.clone(),
+            field_selector: self.fields(),
+            ..Default::default()
+        };
+        Ok(self.api(server).list(&selector).await?.iter().map(|object| self.typed(object)).collect())
+    }
+
+    /// Calls `see` with each version of each object, and whether that was its deletion.
+    ///
+    /// It returns after the first list, or the first failure of one. A refused feed stays empty.
+    pub async fn feed(&self, server: &Server, see: impl Fn(Value, bool) + Send + 'static) -> Feed {
+        let config = watcher::Config {
+            label_selector: self.labels.clone(),
+            field_selector: self.fields(),
+            ..watcher::Config::default()
+        };
+        let mut events = relisting(self.api(server), config).default_backoff().boxed();
+        let (scope, (starting, started)) = (self.clone(), oneshot::channel::<()>());
+        let task = AbortOnDropHandle::new(tokio::spawn(async move {
+            let mut starting = Some(starting);
+            while let Some(event) = events.next().await {
+                match event {
+                    Ok(Event::Init) => {}
+                    Ok(Event::InitApply(object) | Event::Apply(object)) => see(scope.typed(&object), false),
+                    Ok(Event::Delete(object)) => see(scope.typed(&object), true),
+                    Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
+                        if starting.is_some() && matches!(status.code, 403..=405) =>
+                    {
+                        return;
+                    }
+                    Ok(Event::InitDone) | Err(_) => starting = None,
+                }
+            }
+        }));
+        let _ = tokio::time::timeout(std::time::Duration::from_secs(5), started).await;
+        Feed { _task: task }
+    }
+
+    fn fields(&self) -> Option<String> {
+        self.name.as_ref().map(|name| format!("metadata.name={name}"))
+    }
+
+    fn api(&self, server: &Server) -> Api<DynamicObject> {
+        self.kind.api(server, self.namespace.as_deref())
+    }
+
+    /// The items of a list come without their kind.
+    fn typed(&self, object: &DynamicObject) -> Value {
+        let mut object = json!(object);
+        object["apiVersion"] = json!(self.kind.resource.api_version);
+        object["kind"] = json!(self.kind.resource.kind);
+        object
+    }
+}

@@ -1,0 +1,64 @@
+//! A record on disk of objects that the runner created, so that a later run can remove them.
+
+use std::{
+    fs::{self, File},
+    io::Write,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Result;
+use kube::api::DynamicObject;
+use serde_json::{Value, json};
+
+use super::{Created, Patience, Server};
+
+/// A line of JSON for each object, oldest first.
+pub(crate) struct Ledger(PathBuf);
+
+impl Ledger {
+    pub fn of_operator(cluster_dir: &Path) -> Self {
+        Self(cluster_dir.join("operator.jsonl"))
+    }
+
+    /// Of what cases created outside their namespaces.
+    pub fn of_cases(cluster_dir: &Path) -> Self {
+        Self(cluster_dir.join("cases.jsonl"))
+    }
+
+    pub fn add(&self, object: &DynamicObject) -> Result<()> {
+        let (types, of) = (object.types.clone().unwrap_or_default(), &object.metadata);
+        let metadata = json!({"name": of.name, "namespace": of.namespace, "uid": of.uid});
+        let entry = json!({"apiVersion": types.api_version, "kind": types.kind, "metadata": metadata});
+        Ok(File::options()
+            .create(true)
+            .append(true)
+            .open(&self.0)?
+            .write_all(format!("{entry}\n").as_bytes())?)
+    }
+
+    /// Deletes the recorded objects, last first. It goes on after an error.
+    pub async fn remove_unless(&self, server: &Server, stays: impl Fn(&Value) -> bool) -> Result<()> {
+        let text = fs::read_to_string(&self.0).unwrap_or_default();
+        let entries = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let (staying, going): (Vec<_>, Vec<_>) = entries.partition(stays);
+        let mut first_error = Ok(());
+        for entry in going.iter().rev() {
+            first_error = first_error.and(remove(server, entry).await);
+        }
+        first_error?;
+        Ok(fs::write(&self.0, staying.iter().map(|entry| format!("{entry}\n")).collect::<String>())?)
+    }
+}
+
+async fn remove(server: &Server, entry: &Value) -> Result<()> {
+    let text = |key: &str| entry[key].as_str().unwrap_or_default();
+    // It went with its CRD.
+    if !server.serves(text("apiVersion"), text("kind")).await? {
+        return Ok(());
+    }
+    let api = server.api_of_object(entry, "", Duration::ZERO).await?;
+    let object = Created::new(api, &serde_json::from_value(entry.clone())?);
+    object.delete().await?;
+    object.gone(&Patience::unlogged(Duration::from_mins(1))).await
+}

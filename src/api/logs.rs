@@ -1,0 +1,73 @@
+//! Following the logs of containers as they are written, so that they outlive their pods.
+
+use futures::AsyncReadExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Client, api::LogParams};
+use serde_json::Value;
+
+/// One life of one container, from its start to its exit.
+pub(crate) struct ContainerRun {
+    pub id: String,
+    /// `POD.CONTAINER.N`, where N counts the restarts before it.
+    pub title: String,
+    pub has_ended: bool,
+    namespace: String,
+    pod: String,
+    container: String,
+    is_previous: bool,
+}
+
+impl ContainerRun {
+    /// Those whose logs a pod has now: each container's latest run, and the one before.
+    pub fn all_of(pod: &Value) -> Vec<Self> {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let lists = ["initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses"];
+        let mut runs = Vec::new();
+        for status in lists.into_iter().filter_map(|list| pod["status"][list].as_array()).flatten() {
+            let (name, container) = (text(&pod["metadata"]["name"]), text(&status["name"]));
+            let restarts = status["restartCount"].as_u64().unwrap_or(0);
+            let is_waiting = status["state"]["waiting"].is_object();
+            let mut add = |id: &Value, number: u64, is_previous: bool| {
+                runs.extend(id.as_str().map(|id| Self {
+                    id: id.to_owned(),
+                    title: format!("{name}.{container}.{number}"),
+                    has_ended: is_previous || !status["state"]["running"].is_object(),
+                    namespace: text(&pod["metadata"]["namespace"]),
+                    pod: name.clone(),
+                    container: container.clone(),
+                    is_previous,
+                }));
+            };
+            // While a container waits, its last run has not been counted as restarted yet.
+            let last = &status["lastState"]["terminated"]["containerID"];
+            add(last, restarts.saturating_sub((!is_waiting).into()), true);
+            if !is_waiting {
+                add(&status["containerID"], restarts, false);
+            }
+        }
+        runs
+    }
+
+    /// Hands the log to `sink` piece by piece, until the run ends. With `only_new`, from now on.
+    pub async fn follow(&self, client: Client, only_new: bool, mut sink: impl FnMut(&[u8])) {
+        let params = LogParams {
+            container: Some(self.container.clone()),
+            follow: !self.has_ended,
+            previous: self.is_previous,
+            tail_lines: only_new.then_some(0),
+            ..LogParams::default()
+        };
+        let read = async {
+            let api = Api::<Pod>::namespaced(client, &self.namespace);
+            let mut stream = Box::pin(api.log_stream(&self.pod, &params).await?);
+            let mut buffer = vec![0; 64 << 10];
+            while let length @ 1.. = stream.read(&mut buffer).await? {
+                sink(&buffer[..length]);
+            }
+            anyhow::Ok(())
+        };
+        if let Err(error) = read.await {
+            sink(format!("\n[the log of {} could not be read further: {error}]\n", self.title).as_bytes());
+        }
+    }
+}

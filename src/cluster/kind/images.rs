@@ -1,0 +1,59 @@
+//! Getting images into the nodes.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::Nodes;
+use crate::{event::progress, tools::cache};
+
+impl Nodes {
+    /// Copies an image from the engine to every node, unless they have this build. Returns its id.
+    pub async fn load_image(&self, image: &str) -> Result<String> {
+        let inspected = self.docker().args(["image", "inspect", "--format={{.Id}}", "--", image]).run().await;
+        let id = inspected
+            .with_context(|| format!("the engine has no image {image}; its `build` must tag it so"))?;
+        let load = async {
+            let archive = tempfile::NamedTempFile::new_in(self.dir())?;
+            self.docker().arg("save").flag("output", archive.path()).args(["--", image]).run().await?;
+            self.import(archive.path(), image).await
+        };
+        self.load_once(image, id.trim(), load).await
+    }
+
+    /// Like `load_image`, from a file that `docker save` or the like has written.
+    pub async fn load_archive(&self, image: &str, archive: &Path) -> Result<String> {
+        let id = cache::fingerprint_of_file(archive)
+            .with_context(|| format!("cannot read {}", archive.display()))?;
+        self.load_once(image, &id, self.import(archive, image)).await
+    }
+
+    async fn load_once(
+        &self,
+        image: &str,
+        id: &str,
+        load: impl Future<Output = Result<()>>,
+    ) -> Result<String> {
+        let loaded = self.dir().join(format!("image-{}", cache::fingerprint([image])));
+        if std::fs::read_to_string(&loaded).ok().as_deref() != Some(id) {
+            // Until all nodes have the new build, they have neither.
+            let _ = std::fs::remove_file(&loaded);
+            progress::step(format!("Loading {image} into the nodes"), load).await?;
+            std::fs::write(loaded, id)?;
+        }
+        Ok(id.to_owned())
+    }
+
+    /// `kind load` imports all platforms. An archive from Docker's containerd store names all, and holds one.
+    async fn import(&self, archive: &Path, image: &str) -> Result<()> {
+        let import = async |node: String| {
+            let command = self.docker().args(["exec", "--interactive", &node, "sh", "-ec", IMPORT]);
+            command.input(archive).run().await.with_context(|| format!("cannot load {image} into {node}"))
+        };
+        futures::future::try_join_all(self.names().await?.into_iter().map(import)).await.map(drop)
+    }
+}
+
+/// The node's snapshotter is overlayfs, unless kind has picked another for the engine's file system.
+const IMPORT: &str = r#"snapshotter=$(sed -n 's/^ *snapshotter *= *"\(..*\)".*/\1/p' /etc/containerd/config.toml | head -n 1)
+exec ctr --namespace=k8s.io images import --digests --snapshotter="${snapshotter:-overlayfs}" -"#;

@@ -1,0 +1,74 @@
+use std::{collections::VecDeque, time::Instant};
+
+use super::secrets::scrub;
+
+/// About what a line costs beyond its text, so that empty lines count too.
+const LINE_OVERHEAD: usize = 48;
+
+#[derive(Clone)]
+pub(crate) struct Line {
+    pub at: Instant,
+    pub text: String,
+}
+
+/// The latest lines of something, up to a size.
+pub(crate) struct Tail {
+    lines: VecDeque<Line>,
+    room: usize,
+    max_line: usize,
+    dropped: usize,
+    last_dropped: Option<Instant>,
+}
+
+impl Tail {
+    pub fn new(max_bytes: usize) -> Self {
+        Self {
+            lines: VecDeque::new(),
+            room: max_bytes,
+            max_line: max_bytes / 4,
+            dropped: 0,
+            last_dropped: None,
+        }
+    }
+
+    pub fn push(&mut self, text: &str) {
+        let text = shorten(text, self.max_line);
+        while self.room < text.len() + LINE_OVERHEAD {
+            let Some(oldest) = self.lines.pop_front() else { return };
+            self.room += oldest.text.len() + LINE_OVERHEAD;
+            self.dropped += 1;
+            self.last_dropped = Some(oldest.at);
+        }
+        self.room -= text.len() + LINE_OVERHEAD;
+        self.lines.push_back(Line { at: Instant::now(), text });
+    }
+
+    /// The lines from `start` on. If some of those are lost, the first says so.
+    pub fn since(&self, start: Instant) -> Vec<Line> {
+        let mark = |at| Line { at, text: format!("[{} earlier lines cut]", self.dropped) };
+        let kept = self.lines.iter().filter(|line| line.at >= start).cloned();
+        self.last_dropped.filter(|at| *at >= start).map(mark).into_iter().chain(kept).collect()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Line> {
+        self.lines.iter()
+    }
+}
+
+/// The start of a text, with a mark if it was cut. Scrubbed first, as half a value is not recognised.
+pub(crate) fn shorten(text: &str, max_bytes: usize) -> String {
+    if text.len() <= max_bytes {
+        return text.to_owned();
+    }
+    let text = scrub(text);
+    format!("{} [cut]", &text[..text.floor_char_boundary(max_bytes)])
+}
+
+/// The end of a text, with a mark where it was cut.
+pub(crate) fn last_lines(text: &str, count: usize) -> String {
+    let lines: Vec<_> = text.trim_end().lines().collect();
+    match lines.len().saturating_sub(count) {
+        0 => lines.join("\n"),
+        cut => format!("[{cut} earlier lines cut]\n{}", lines[cut..].join("\n")),
+    }
+}

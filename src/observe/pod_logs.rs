@@ -1,0 +1,109 @@
+//! The end of the log of each container in a case's namespace.
+
+use std::{
+    collections::{HashSet, VecDeque},
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use kube::Client;
+use serde_json::Value;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::api::ContainerRun;
+
+const MAX_LOG_BYTES: usize = 256 << 10;
+const MAX_LOGS: usize = 64;
+
+pub(super) struct PodLogs {
+    client: Client,
+    followed: Mutex<Followed>,
+}
+
+#[derive(Default)]
+struct Followed {
+    ids: HashSet<String>,
+    /// Oldest first.
+    logs: Vec<Log>,
+}
+
+struct Log {
+    title: String,
+    has_ended: bool,
+    end: Arc<Mutex<End>>,
+    task: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+struct End {
+    bytes: VecDeque<u8>,
+    dropped: usize,
+}
+
+impl PodLogs {
+    pub fn new(client: Client) -> Self {
+        Self { client, followed: Mutex::default() }
+    }
+
+    pub fn follow_new_containers(&self, pod: &Value) {
+        let Followed { ids, logs } = &mut *self.followed.lock().unwrap();
+        for run in ContainerRun::all_of(pod).into_iter().filter(|run| ids.insert(run.id.clone())) {
+            if logs.len() == MAX_LOGS {
+                logs.remove(logs.iter().position(|log| log.task.is_finished()).unwrap_or(0));
+            }
+            let (title, has_ended, end) = (run.title.clone(), run.has_ended, Arc::<Mutex<End>>::default());
+            let (client, shared) = (self.client.clone(), end.clone());
+            let follow =
+                async move { run.follow(client, false, |bytes| shared.lock().unwrap().add(bytes)).await };
+            logs.push(Log { title, has_ended, end, task: AbortOnDropHandle::new(tokio::spawn(follow)) });
+        }
+    }
+
+    /// A file name and a text for each.
+    pub async fn texts(&self) -> Vec<(String, String)> {
+        // The last lines, which matter most, may still be on their way.
+        let started = Instant::now();
+        let is_due = |log: &Log| {
+            let patience = Duration::from_millis(if log.has_ended { 3000 } else { 500 });
+            !log.task.is_finished() && started.elapsed() < patience
+        };
+        while self.followed.lock().unwrap().logs.iter().any(is_due) {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+
+        let Followed { ids, logs } = &*self.followed.lock().unwrap();
+        let mut texts: Vec<(String, String)> = Vec::new();
+        for log in logs {
+            // A StatefulSet's new pod has the name of its old one.
+            let prefix = format!("{}.", log.title);
+            let name = match texts.iter().filter(|(name, _)| name.starts_with(&prefix)).count() {
+                0 => format!("{prefix}log"),
+                earlier => format!("{prefix}pod-{}.log", earlier + 1),
+            };
+            texts.push((name, log.end.lock().unwrap().text()));
+        }
+        if let lost @ 1.. = ids.len() - logs.len() {
+            texts.push(("CUT.txt".to_owned(), format!("[the logs of {lost} earlier containers were cut]\n")));
+        }
+        texts
+    }
+}
+
+impl End {
+    fn add(&mut self, bytes: &[u8]) {
+        self.bytes.extend(bytes);
+        let excess = self.bytes.len().saturating_sub(MAX_LOG_BYTES);
+        self.bytes.drain(..excess);
+        self.dropped += excess;
+    }
+
+    fn text(&mut self) -> String {
+        let text = String::from_utf8_lossy(self.bytes.make_contiguous());
+        if self.dropped == 0 {
+            return text.into_owned();
+        }
+        // The first line is not whole, and could start inside a Secret's value.
+        let whole_lines = text.split_once('\n').map(|(_, rest)| rest).filter(|rest| !rest.is_empty());
+        format!("[{} earlier bytes cut]\n{}", self.dropped, whole_lines.unwrap_or(&text))
+    }
+}

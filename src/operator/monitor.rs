@@ -1,0 +1,121 @@
+//! What the operator logs, and each time that it dies.
+
+use std::{sync::Mutex, time::Instant};
+
+use tokio::sync::watch;
+
+use crate::event::{Line, Tail, shorten};
+
+const MAX_LOG_BYTES: usize = 1 << 20;
+const MAX_LINE_BYTES: usize = 4096;
+
+/// One death of the operator.
+#[derive(Clone)]
+pub(crate) struct Incident {
+    pub at: Instant,
+    /// Otherwise something removed it.
+    pub is_crash: bool,
+    pub node: Option<String>,
+    pub what: String,
+    /// Some case has failed for it, or has asked for it.
+    is_claimed: bool,
+}
+
+pub(crate) struct Monitor {
+    log: Mutex<Tail>,
+    incidents: watch::Sender<Vec<Incident>>,
+}
+
+impl Monitor {
+    pub(super) fn new() -> Self {
+        Self { log: Mutex::new(Tail::new(MAX_LOG_BYTES)), incidents: watch::Sender::default() }
+    }
+
+    pub fn log_since(&self, start: Instant) -> Vec<Line> {
+        self.log.lock().unwrap().since(start)
+    }
+
+    /// What it logged last before `moment`, or just after: a log can arrive behind the news of a death.
+    pub fn last_words(&self, moment: Instant) -> String {
+        let log = self.log.lock().unwrap();
+        let latest = moment + std::time::Duration::from_millis(500);
+        let lines: Vec<_> =
+            log.iter().filter(|line| line.at <= latest).map(|line| line.text.as_str()).collect();
+        last_with_their_cause(&lines).iter().map(|line| format!("\n    {line}")).collect()
+    }
+
+    /// Takes responsibility for the incidents that are `ours`, and returns them.
+    pub fn claim(&self, ours: impl Fn(&Incident) -> bool) -> Vec<Incident> {
+        let mut claimed = Vec::new();
+        self.incidents.send_if_modified(|incidents| {
+            for incident in incidents.iter_mut().filter(|incident| ours(incident)) {
+                incident.is_claimed = true;
+                claimed.push(incident.clone());
+            }
+            false
+        });
+        claimed
+    }
+
+    pub fn unclaimed(&self) -> Vec<Incident> {
+        self.incidents.borrow().iter().filter(|incident| !incident.is_claimed).cloned().collect()
+    }
+
+    pub fn has_incidents(&self) -> bool {
+        !self.incidents.borrow().is_empty()
+    }
+
+    pub async fn wait_for(&self, matters: impl Fn(&Incident) -> bool) {
+        let _ = self.incidents.subscribe().wait_for(|incidents| incidents.iter().any(&matters)).await;
+    }
+
+    pub(super) fn report(&self, is_crash: bool, node: Option<&str>, what: String) {
+        let node = node.map(str::to_owned);
+        let incident = Incident { at: Instant::now(), is_crash, node, what, is_claimed: false };
+        self.incidents.send_modify(|incidents| incidents.push(incident));
+    }
+
+    /// Adds a piece of one stream. `pending` holds that stream's unfinished line.
+    pub(super) fn add_output(&self, pending: &mut Vec<u8>, bytes: &[u8]) {
+        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
+            // Twice the limit, so that a Secret's value across the cut is still recognised.
+            pending.extend(&piece[..piece.len().min(2 * MAX_LINE_BYTES - pending.len())]);
+            if piece.ends_with(b"\n") {
+                self.end_line(pending);
+            }
+        }
+    }
+
+    pub(super) fn end_line(&self, pending: &mut Vec<u8>) {
+        if !pending.trim_ascii().is_empty() {
+            let line = shorten(String::from_utf8_lossy(pending).trim_end(), MAX_LINE_BYTES);
+            self.log.lock().unwrap().push(&line);
+        }
+        pending.clear();
+    }
+}
+
+/// Go and Rust print a panic's cause first, and then a long stack.
+fn last_with_their_cause<'a>(lines: &[&'a str]) -> Vec<&'a str> {
+    let is_cause = |line: &&str| {
+        line.starts_with("panic: ") || line.starts_with("fatal error: ") || line.contains(" panicked at ")
+    };
+    match lines.iter().rposition(is_cause) {
+        Some(cause) if lines.len() - cause > 10 => {
+            [&lines[cause..cause + 5], &["[lines cut]"], &lines[lines.len() - 4..]].concat()
+        }
+        _ => lines[lines.len().saturating_sub(10)..].to_vec(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stack_does_not_push_out_its_cause() {
+        let lines = [&["starting", "panic: nil map"][..], &["frame"; 50], &["exit"]].concat();
+        let shown = last_with_their_cause(&lines);
+        assert_eq!((shown[0], shown[9], shown.len()), ("panic: nil map", "exit", 10));
+    }
+}

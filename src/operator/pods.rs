@@ -1,0 +1,107 @@
+//! Watches the operator's pods for their logs and their deaths.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex},
+};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use tokio::task::JoinSet;
+
+use super::Monitor;
+use crate::api::{ContainerRun, Feed, Scope, Server};
+
+pub(super) struct PodWatch {
+    scopes: Vec<Scope>,
+    tracker: Arc<Tracker>,
+    _feeds: Vec<Feed>,
+}
+
+struct Tracker {
+    server: Server,
+    monitor: Arc<Monitor>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Until then, what is seen is how things stand and not news.
+    has_begun: bool,
+    /// By the pod's uid and the container's name.
+    deaths: HashMap<(String, String), u64>,
+    removed_pods: HashSet<String>,
+    followed: HashSet<String>,
+    followers: JoinSet<()>,
+}
+
+impl PodWatch {
+    pub async fn start(server: &Server, scopes: Vec<Scope>, monitor: Arc<Monitor>) -> Self {
+        let tracker = Arc::new(Tracker { server: server.clone(), monitor, state: Mutex::default() });
+        let feeds = scopes.iter().map(|scope| {
+            let tracker = tracker.clone();
+            scope.feed(server, move |pod, is_deleted| tracker.see(&pod, is_deleted))
+        });
+        let feeds = futures::future::join_all(feeds).await;
+        tracker.state.lock().unwrap().has_begun = true;
+        Self { scopes, tracker, _feeds: feeds }
+    }
+
+    /// Tells the monitor what has happened up to now, even if the watch lags.
+    pub async fn look(&self) -> Result<()> {
+        for scope in &self.scopes {
+            let pods = scope.list(&self.tracker.server).await.context("cannot list the operator's pods")?;
+            pods.iter().for_each(|pod| self.tracker.see(pod, false));
+        }
+        Ok(())
+    }
+}
+
+impl Tracker {
+    fn see(&self, pod: &Value, is_deleted: bool) {
+        let state = &mut *self.state.lock().unwrap();
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let (uid, name) = (text(&pod["metadata"]["uid"]), text(&pod["metadata"]["name"]));
+        let report = |is_crash, what| {
+            if state.has_begun {
+                self.monitor.report(is_crash, pod["spec"]["nodeName"].as_str(), what);
+            }
+        };
+        let is_leaving = is_deleted || pod["metadata"]["deletionTimestamp"].is_string();
+        if is_leaving && state.removed_pods.insert(uid.clone()) {
+            report(false, format!("Pod {name} was deleted"));
+        }
+        if state.removed_pods.contains(&uid) {
+            return;
+        }
+        for container in pod["status"]["containerStatuses"].as_array().into_iter().flatten() {
+            let known = state.deaths.entry((uid.clone(), text(&container["name"]))).or_default();
+            if let Some((count, how)) = deaths(container).filter(|(count, _)| count > known) {
+                *known = count;
+                report(true, format!("the container {} of Pod {name} {how}", text(&container["name"])));
+            }
+        }
+
+        while state.followers.try_join_next().is_some() {}
+        for run in ContainerRun::all_of(pod).into_iter().filter(|run| state.followed.insert(run.id.clone())) {
+            let (client, monitor, only_new) =
+                (self.server.client.clone(), self.monitor.clone(), !state.has_begun);
+            state.followers.spawn(async move {
+                let mut pending = Vec::new();
+                run.follow(client, only_new, |bytes| monitor.add_output(&mut pending, bytes)).await;
+                monitor.end_line(&mut pending);
+            });
+        }
+    }
+}
+
+/// How often a container has ended, and how it did last.
+fn deaths(container: &Value) -> Option<(u64, String)> {
+    let last = container["state"].get("terminated").or(container["lastState"].get("terminated"))?;
+    // A death is counted as a restart only when the next run begins.
+    let count = container["restartCount"].as_u64()? + u64::from(!container["state"]["running"].is_object());
+    Some((
+        count,
+        format!("exited with code {} ({})", last["exitCode"], last["reason"].as_str().unwrap_or_default()),
+    ))
+}

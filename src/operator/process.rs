@@ -1,0 +1,100 @@
+//! The operator as a local process, beside a bare cluster.
+
+use std::{
+    fs::File,
+    io::{Read, Seek, SeekFrom},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use tokio::sync::Mutex;
+
+use super::Monitor;
+use crate::tools::{Cmd, Daemon};
+
+/// As a kubelet would, it is started again after a crash.
+const RESTART_AFTER: Duration = Duration::from_secs(1);
+
+pub(super) struct Process {
+    daemon: Daemon,
+    command: Cmd,
+    monitor: Arc<Monitor>,
+    /// Absent while it is not meant to run.
+    state: Mutex<Option<State>>,
+}
+
+struct State {
+    log: File,
+    pending: Vec<u8>,
+    died: Option<Instant>,
+}
+
+impl Process {
+    pub fn new(daemon: Daemon, command: Cmd, monitor: Arc<Monitor>) -> Self {
+        Self { daemon, command, monitor, state: Mutex::default() }
+    }
+
+    pub async fn start(&self) -> Result<()> {
+        let mut state = self.state.lock().await;
+        self.daemon.stop(Duration::ZERO).await?;
+        let earlier = self.daemon.open_log().and_then(|log| Ok(log.metadata()?.len())).unwrap_or(0);
+        self.daemon.start(&self.command)?;
+        let mut log = self.daemon.open_log()?;
+        log.seek(SeekFrom::Start(earlier))?;
+        *state = Some(State { log, pending: Vec::new(), died: None });
+        Ok(())
+    }
+
+    /// Polls, since neither a file's growth nor a stranger's exit can be watched portably.
+    pub async fn supervise(self: Arc<Self>) {
+        loop {
+            self.look().await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    /// Tells the monitor what has happened up to now.
+    pub async fn look(&self) {
+        let Some(state) = &mut *self.state.lock().await else { return };
+        let is_dead = self.daemon.pid().is_none();
+        let mut buffer = [0; 16 << 10];
+        // Bounded, or a flood could keep this from ever returning.
+        for _ in 0..256 {
+            let Ok(length @ 1..) = state.log.read(&mut buffer) else { break };
+            self.monitor.add_output(&mut state.pending, &buffer[..length]);
+        }
+        match state.died {
+            None if is_dead => {
+                self.monitor.end_line(&mut state.pending);
+                self.monitor.report(true, None, "its process exited".to_owned());
+                state.died = Some(Instant::now());
+            }
+            Some(moment) if moment.elapsed() > RESTART_AFTER && self.daemon.start(&self.command).is_ok() => {
+                state.died = None
+            }
+            _ => {}
+        }
+    }
+
+    pub async fn ready(&self) -> Result<()> {
+        if self.daemon.pid().is_none() {
+            self.look().await;
+            tokio::time::sleep(RESTART_AFTER).await;
+            self.look().await;
+        }
+        self.daemon.ensure_running()
+    }
+
+    pub async fn kill(&self) -> Result<()> {
+        self.look().await;
+        self.daemon.ensure_running()?;
+        self.monitor.report(false, None, "its process was killed".to_owned());
+        self.start().await
+    }
+
+    pub async fn stop(&self) -> Result<()> {
+        self.state.lock().await.take();
+        self.daemon.stop(Duration::ZERO).await
+    }
+}

@@ -1,0 +1,118 @@
+//! Folders of evidence, in `bundles/` beside the reports.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Mutex,
+};
+
+use anyhow::{Context, Error, Result};
+
+use super::Report;
+
+const FOLDER: &str = "bundles";
+/// Only a folder that has this file is ever removed.
+const MARKER: &str = ".kind-e2e";
+
+/// Writes the bundles of one cluster.
+pub(crate) struct Bundles {
+    artifacts: PathBuf,
+    prefix: String,
+    first_error: Mutex<Option<Error>>,
+}
+
+impl Bundles {
+    pub fn new(artifacts: &Path, cluster: &str) -> Self {
+        Self {
+            artifacts: artifacts.to_owned(),
+            prefix: cluster.replace(' ', "-"),
+            first_error: Mutex::default(),
+        }
+    }
+
+    /// Returns the bundle's path from the reports. A failure is kept for `finish`, and stops no clean-up.
+    pub fn write(&self, name: &str, files: &[(String, String)]) -> Option<String> {
+        let bundle = format!("{FOLDER}/{}-{}", self.prefix, name.replace("::", "."));
+        let dir = self.artifacts.join(&bundle);
+        let write = || {
+            for (name, text) in [&(MARKER.to_owned(), String::new())].into_iter().chain(files) {
+                let path = dir.join(name);
+                fs::create_dir_all(path.parent().unwrap_or(&dir))?;
+                fs::write(path, text)?;
+            }
+            anyhow::Ok(())
+        };
+        let written = write().with_context(|| super::cannot_write(&dir));
+        written
+            .map(|()| bundle)
+            .map_err(|error| _ = self.first_error.lock().unwrap().get_or_insert(error))
+            .ok()
+    }
+
+    pub fn finish(&self) -> Result<()> {
+        self.first_error.lock().unwrap().take().map_or(Ok(()), Err)
+    }
+}
+
+/// Removes the bundles of an earlier run, which would pass for this one's.
+pub(crate) fn remove_bundles(artifacts: &Path) -> Result<()> {
+    let folders = artifacts.join(FOLDER).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    for bundle in folders.filter(|folder| folder.join(MARKER).exists()) {
+        fs::remove_dir_all(&bundle).with_context(|| super::cannot_write(artifacts))?;
+    }
+    Ok(())
+}
+
+/// Copies the bundles that a report names into another artifacts folder.
+pub(crate) fn copy_bundles(report: &Report, from: &Path, to: &Path) -> Result<()> {
+    let cases = report.runs.iter().flat_map(|run| &run.cases);
+    let attempts = cases.clone().flat_map(|case| &case.failed_attempts).map(|attempt| &attempt.bundle);
+    let named =
+        report.runs.iter().map(|run| &run.bundle).chain(cases.map(|case| &case.bundle)).chain(attempts);
+    for bundle in named.flatten().filter(|bundle| is_bundle(bundle) && from.join(bundle).is_dir()) {
+        let (source, copy) = (from.join(bundle), to.join(bundle));
+        if source.canonicalize().ok() != copy.canonicalize().ok() {
+            copy_folder(&source, &copy).with_context(|| super::cannot_write(to))?;
+        }
+    }
+    Ok(())
+}
+
+/// A report may come from anywhere, so its paths are not trusted.
+pub(super) fn is_bundle(path: &str) -> bool {
+    let name = path.strip_prefix(FOLDER).and_then(|rest| rest.strip_prefix('/'));
+    name.is_some_and(|name| name.starts_with(char::is_alphanumeric) && !name.contains(['/', '\\']))
+}
+
+fn copy_folder(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in from.read_dir()? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            copy_folder(&entry.path(), &to.join(entry.file_name()))?;
+        } else if entry.file_type()?.is_file() {
+            fs::copy(entry.path(), to.join(entry.file_name()))?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_bundles_are_removed() {
+        let dir = tempfile::tempdir().unwrap();
+        let bundle =
+            Bundles::new(dir.path(), "kind 1.34").write("a::b", &[("pods/x".into(), "y".into())]).unwrap();
+        assert_eq!(bundle, "bundles/kind-1.34-a.b");
+        fs::create_dir(dir.path().join("bundles/the users own")).unwrap();
+        remove_bundles(dir.path()).unwrap();
+        assert!(!dir.path().join(&bundle).exists() && dir.path().join("bundles/the users own").exists());
+        assert!(
+            is_bundle(&bundle)
+                && !["bundles/..", "bundles/a/../..", "/etc", "javascript:x"].into_iter().any(is_bundle)
+        );
+    }
+}

@@ -1,0 +1,75 @@
+//! report.html: one file, with no script and nothing to fetch.
+
+use anyhow::Result;
+use minijinja::{Environment, context};
+
+use super::{bundle::is_bundle, grid};
+use crate::event::RunResult;
+
+pub(super) fn render(runs: &[RunResult]) -> Result<String> {
+    let mut engine = Environment::new();
+    engine.set_trim_blocks(true);
+    engine.set_lstrip_blocks(true);
+    engine.add_test("bundle", |path: Option<&str>| path.is_some_and(is_bundle));
+    engine.add_filter("plain", |text: &str| without_controls(text));
+    engine.add_filter("seconds", |seconds: f64| format!("{seconds:.1} s"));
+    // The name's ending turns escaping on.
+    engine.add_template("report.html", include_str!("report.html"))?;
+
+    let rows: Vec<_> = grid::case_names(runs)
+        .into_iter()
+        .map(|name| {
+            let cell = |run: &RunResult| {
+                let index = run.cases.iter().position(|case| case.name == name)?;
+                Some(context! { index, outcome => run.cases[index].outcome, text => grid::cell(&run.cases[index]) })
+            };
+            context! { name, cells => runs.iter().map(cell).collect::<Vec<_>>() }
+        })
+        .collect();
+    let titles: Vec<_> = runs.iter().map(RunResult::title).collect();
+    let nothing_ran: Vec<_> = runs.iter().map(RunResult::skipped_everything).collect();
+    let is_red = runs.iter().any(RunResult::is_red);
+    Ok(engine.get_template("report.html")?.render(context! { runs, titles, rows, nothing_ran, is_red })?)
+}
+
+/// Drops colour codes, and shows other control characters as U+FFFD.
+fn without_controls(text: &str) -> String {
+    let is_allowed = |c: char| !c.is_control() || c == '\n' || c == '\t';
+    console::strip_ansi_codes(text).replace('\r', "").replace(|c| !is_allowed(c), "\u{fffd}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::{CaseResult, FailedAttempt, Moment, Outcome, Source};
+
+    #[test]
+    fn a_users_text_stays_text_in_every_field() {
+        let text = || "\u{1b}[31mred\u{1b}[0m \0 \"><script>".to_owned();
+        let case = CaseResult {
+            output: text(),
+            timeline: vec![Moment { seconds: 1.0, source: Source::Operator, text: text() }],
+            failed_attempts: vec![FailedAttempt {
+                reason: text(),
+                seconds: 1.0,
+                output: text(),
+                bundle: Some(text()),
+            }],
+            bundle: Some("javascript:alert(1)".to_owned()),
+            rerun: Some(text()),
+            ..CaseResult::new(&text(), Outcome::Failed, Some(text()))
+        };
+        let html = render(&[RunResult {
+            provider: text(),
+            error: Some(text()),
+            cases: vec![case],
+            ..RunResult::default()
+        }])
+        .unwrap();
+        assert!(html.contains("red \u{fffd} &quot;&gt;&lt;script&gt;"), "{html}");
+        assert!(
+            !html.contains(['\0', '\u{1b}']) && !html.contains("<script") && !html.contains("javascript:"),
+            "{html}"
+        );
+    }
+}

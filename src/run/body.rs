@@ -1,0 +1,79 @@
+//! Running a user's function, so that neither a panic nor blocking gets past it.
+
+use std::time::Duration;
+
+use anyhow::{Error, Result, anyhow};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::signals::Interrupt;
+use crate::{
+    case::{Body, Context},
+    event::CaseLog,
+};
+
+tokio::task_local! {
+    static LOG: CaseLog;
+}
+
+/// Sends the message of a panic in a case to that case's output, not to the console.
+pub(super) fn capture_panics() {
+    let elsewhere = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if LOG.try_with(|log| log.write(panic)).is_err() {
+            // As in a task that a case has spawned.
+            let message = panic.to_string();
+            match crate::event::secrets::scrub(&message) {
+                scrubbed if scrubbed != message => crate::event::progress::note(scrubbed),
+                _ => elsewhere(panic),
+            }
+        }
+    }));
+}
+
+pub(super) async fn run(body: &Body, cx: &Context, log: &CaseLog, limit: Duration) -> Result<()> {
+    let (body, own) = (body.clone(), cx.clone());
+    let work = async move {
+        own.accepts_pods().await?;
+        body(own).await
+    };
+    let mut task = AbortOnDropHandle::new(tokio::spawn(LOG.scope(log.clone(), work)));
+    let cause = tokio::select! {
+        ended = &mut task => {
+            let ended = ended.unwrap_or_else(|failure| Err(panic_of(failure)));
+            // A dead operator explains a failure better than what followed from it.
+            return match (cx.check_operator().await, ended) {
+                (Err(death), Err(error)) => Err(anyhow!("{death:#}\nThe case itself failed with: {error:#}")),
+                (checked, ended) => checked.and(ended),
+            };
+        }
+        cause = cx.doom() => cause,
+        () = tokio::time::sleep(limit) => {
+            anyhow!("it did not end within its deadline of {}", humantime::format_duration(limit))
+        }
+    };
+    task.abort();
+    // As it unwinds, an unfinished wait logs what it was missing.
+    let _ = tokio::time::timeout(Duration::from_secs(1), task).await;
+    Err(cause)
+}
+
+/// Runs a clean-up that gathers its errors.
+pub(super) async fn clean_up(
+    work: impl Future<Output = Vec<Error>>,
+    log: &CaseLog,
+    interrupt: &Interrupt,
+) -> Result<()> {
+    let errors = interrupt.bound(LOG.scope(log.clone(), work)).await.unwrap_or_else(|error| vec![error]);
+    let lines: Vec<_> = errors.iter().map(|error| format!("the clean-up failed: {error:#}")).collect();
+    if lines.is_empty() { Ok(()) } else { Err(Error::msg(lines.join("\n"))) }
+}
+
+fn panic_of(failure: tokio::task::JoinError) -> Error {
+    let payload = match failure.try_into_panic() {
+        Ok(payload) => payload,
+        Err(cancelled) => return cancelled.into(),
+    };
+    let message =
+        payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+    anyhow!("panicked: {}", message.unwrap_or("with no message"))
+}

@@ -1,0 +1,151 @@
+//! Evidence, images and the operator's deaths on real kind clusters. `make nightly` runs these.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::sandbox::{REPOSITORY, Sandbox, assert_has, example_settings};
+
+crate::trials![
+    a_bundle_has_the_logs_of_pods_that_are_gone,
+    a_failed_provisioning_keeps_the_node_logs,
+    the_operators_crash_and_loop_are_caught,
+    a_kept_cluster_runs_the_new_build_and_crds,
+];
+
+fn on_one_node(arguments: &str) -> String {
+    format!("run --kind-config '{REPOSITORY}/kind-configs/single-node.yaml' {arguments}")
+}
+
+fn a_bundle_has_the_logs_of_pods_that_are_gone() {
+    let sandbox = Sandbox::new();
+    let ran = sandbox.run(&on_one_node("evidence::pod_"));
+    ran.exits(101).case(
+        "evidence::pod_lacks_its_image",
+        "failed",
+        &["Pod lost: ", "127.0.0.1:1/missing", "allows_pull_errors"],
+    );
+    let log = |case: &str, name: &str| {
+        sandbox.read(&format!("target/e2e/bundles/kind-1.34-evidence.{case}/pods/{name}.log"))
+    };
+    for (name, text) in [
+        ("restarted.main.0", "first life"),
+        ("restarted.main.1", "second life"),
+        ("deleted.main.0", "short life"),
+    ] {
+        assert_has(&log("pod_logs", name), &[text]);
+    }
+
+    let (flood, number) = (log("pod_floods", "flood.main.0"), |text: &str| {
+        text.split(' ').next().unwrap().parse::<u64>().unwrap()
+    });
+    let (streamed, growth) = (number(&flood[1..]), number(ran.after("the peak grew by")));
+    println!("{streamed} bytes of log were read, and the runner's peak grew by {growth} KiB");
+    assert!(streamed > 200_000_000 && flood.len() < 300_000 && growth < 30_000);
+    assert!(flood.ends_with("the end\n"), "the log's end is missing");
+}
+
+fn a_failed_provisioning_keeps_the_node_logs() {
+    let sandbox = Sandbox::new();
+    let patch = "kind: InitConfiguration\nnodeRegistration: {criSocket: 'unix:///no/such.sock'}\ntimeouts: {kubeletHealthCheck: 5s}";
+    let shape =
+        json!({"kind": "Cluster", "apiVersion": "kind.x-k8s.io/v1alpha4", "kubeadmConfigPatches": [patch]});
+    let ran =
+        sandbox.write("broken.yaml", &shape.to_string()).run("run --kind-config broken.yaml gates::old");
+    assert_has(
+        &sandbox.read_all(ran.exits(3).after("The cluster's logs are in")),
+        &["Multi-User System", "containerd"],
+    );
+    assert!(sandbox.clusters().is_empty());
+}
+
+fn the_operators_crash_and_loop_are_caught() {
+    let sandbox = Sandbox::with_example(Some("crashes-on-host-network"), "2m");
+    sandbox
+        .run(&on_one_node("--keep --test-threads 1 operator:: --skip nothing"))
+        .exits(101)
+        .case(
+            "operator::pod_deleted_by_stealth",
+            "failed",
+            &["the operator was restarted", "restarts_operator()"],
+        )
+        .case("operator::pod_deleted_openly", "passed", &[])
+        .case(
+            "operator::reconciles_again_after_a_kill",
+            "failed",
+            &["crashed", "exited with code 101", "planted: cannot"],
+        )
+        .case("operator::then_goes_quiet", "passed", &[]);
+    let looping = sandbox
+        .read("e2e.toml")
+        .replace("crashes-on-host-network", "reconcile-loop")
+        .replace("'2m'", "'20s'");
+    let ran = sandbox.write("e2e.toml", &looping).run(&on_one_node("then_goes_quiet"));
+    ran.exits(101).case("operator::then_goes_quiet", "failed", &["EtcdCluster demo was written"]);
+}
+
+fn a_kept_cluster_runs_the_new_build_and_crds() {
+    let sandbox = Sandbox::new();
+    let deploy = |name: &str| {
+        fs::read_to_string(format!("{REPOSITORY}/examples/etcd-operator/deploy/{name}")).unwrap()
+    };
+    sandbox.write("deploy/crd.yaml", &deploy("crd.yaml"));
+    sandbox.write(
+        "deploy/operator.yaml",
+        &deploy("operator.yaml").replace("etcd-operator:e2e", "rebuilt:latest"),
+    );
+    let base = example_settings().split("build = [\"").nth(1).unwrap().split('"').next().unwrap().to_owned();
+    sandbox.write("build.sh", &format!("IMAGE=base:e2e '{base}' && docker build --tag \"$IMAGE\" image"));
+    let settings = "[operator]\nnamespace = 'etcd-operator'\nmanifests = ['deploy']\nimages = [{ name = 'rebuilt', build = ['sh', 'build.sh'] }]";
+    let run = |dockerfile: &str| {
+        sandbox.write("image/Dockerfile", dockerfile).run(&on_one_node("--keep pod_deleted_openly"))
+    };
+    sandbox.write("e2e.toml", settings);
+    run("FROM base:e2e").exits(0).says("Loading rebuilt");
+
+    sandbox.write(
+        "deploy/crd.yaml",
+        &deploy("crd.yaml").replacen("metadata:", "metadata:\n  labels: {new: crd}", 1),
+    );
+    run("FROM base:e2e").exits(0).says("Using the kept cluster").does_not_say("Loading");
+    sandbox.run("exec -- kubectl get crds --selector new=crd").says("etcdclusters");
+
+    // Only the new build refuses to start.
+    let ran = run("FROM base:e2e\nENV ETCD_OPERATOR_TEST_FAULT=unheard-of");
+    ran.exits(3).says("CrashLoopBackOff").says("unheard-of").does_not_say("timed out");
+
+    sandbox.run("exec -- docker save --output saved.tar base:e2e").exits(0);
+    name_a_missing_platform(&sandbox);
+    sandbox.write("e2e.toml", &settings.replace("build = ['sh', 'build.sh']", "archive = 'partial.tar'"));
+    run("").exits(0).says("Loading rebuilt");
+
+    sandbox.write("e2e.toml", settings.split("images").next().unwrap());
+    sandbox.write(
+        "deploy/operator.yaml",
+        &deploy("operator.yaml").replace("etcd-operator:e2e", "127.0.0.1:1/missing"),
+    );
+    run("").exits(3).says("ImagePullBackOff").does_not_say("timed out");
+}
+
+/// Makes partial.tar as Docker's containerd store saves a pulled image: its index names a platform that is not in it.
+fn name_a_missing_platform(sandbox: &Sandbox) {
+    let sh = |script: &str| duct::cmd!("sh", "-ec", script).dir(&sandbox.path).read().unwrap();
+    sh("mkdir saved; tar -xf saved.tar -C saved; rm saved/manifest.json");
+    let mut index: Value = serde_json::from_str(&sandbox.read("saved/index.json")).unwrap();
+    let mut present = index["manifests"][0].take();
+    present["annotations"].take();
+    present["platform"] = json!({"os": "linux", "architecture": std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64")});
+    let mut missing = present.clone();
+    (missing["digest"], missing["platform"]["architecture"]) =
+        (json!(format!("sha256:{}", "0".repeat(64))), json!("s390x"));
+    index["manifests"] = json!([present, missing]);
+    let platforms = index.to_string();
+    sandbox.write("platforms", &platforms);
+    let digest = sh(
+        "digest=$(sha256sum platforms | cut -c 1-64); mv platforms saved/blobs/sha256/$digest; echo $digest",
+    );
+    index["manifests"] = json!([{"mediaType": index["mediaType"], "digest": format!("sha256:{digest}"), "size": platforms.len(),
+        "annotations": {"io.containerd.image.name": "docker.io/library/rebuilt:latest"}}]);
+    sandbox.write("saved/index.json", &index.to_string());
+    sh("cd saved; tar -cf ../partial.tar *");
+}
