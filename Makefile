@@ -16,6 +16,7 @@ lint:
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps --lib --workspace
 	git grep --untracked -lzE '^(#!/.*sh|# shellcheck shell=.*)$$' -- ':!*.md' | xargs -0 shellcheck --external-sources
 	actionlint
+	cd examples/go-operator && ! gofmt -l . | grep . && CGO_ENABLED=0 go vet ./...
 
 nightly:
 	scripts/nightly.sh

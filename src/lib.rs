@@ -31,6 +31,7 @@ mod cli;
 mod cluster;
 mod config;
 mod event;
+mod kuttl;
 mod manifest;
 mod observe;
 mod operator;

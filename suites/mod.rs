@@ -3,8 +3,10 @@
 mod claims;
 mod host_network;
 mod node_status;
+mod sample;
 mod scheduling;
 mod taint_eviction;
+mod upgrade;
 mod volumes;
 
 pub use host_network::host_network;
@@ -12,9 +14,10 @@ use kind_e2e::Suite;
 pub use node_status::node_status;
 pub use scheduling::scheduling;
 pub use taint_eviction::taint_eviction;
+pub use upgrade::upgrade;
 pub use volumes::volumes;
 
 /// Every shipped suite.
 pub fn all() -> Vec<Suite> {
-    vec![host_network(), node_status(), scheduling(), taint_eviction(), volumes()]
+    vec![host_network(), node_status(), scheduling(), taint_eviction(), upgrade(), volumes()]
 }

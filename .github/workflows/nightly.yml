@@ -41,15 +41,21 @@ jobs:
           if-no-files-found: error
 
   runner:
-    name: The runner's tests on kind
+    name: The runner's nightly tests (${{ matrix.tests }})
     runs-on: ubuntu-24.04
     timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        tests: ["soak::", "--skip soak::"]
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/set-up
         with:
           cache-key: runner
-      - run: cargo test --locked --test runner -- --ignored
+      # Chromium is run in a user namespace with no network.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: JUNIT_SCHEMA=$(scripts/nightly-tools.sh) cargo test --locked --test runner -- --ignored ${{ matrix.tests }}
 
   grid:
     needs: version

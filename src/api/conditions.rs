@@ -114,7 +114,7 @@ fn as_json(object: &impl Serialize) -> Result<Value, Mismatch> {
     serde_json::to_value(object).map_err(Mismatch::new)
 }
 
-fn is_current(object: &Value, status: &Value) -> Check {
+pub(crate) fn is_current(object: &Value, status: &Value) -> Check {
     match (object["metadata"]["generation"].as_i64(), status["observedGeneration"].as_i64()) {
         (Some(generation), Some(observed)) if observed < generation => Err(Mismatch::new(format!(
             "the status is stale: generation {generation}, observedGeneration {observed}"

@@ -75,16 +75,16 @@ impl Scope {
         Feed { _task: task }
     }
 
-    fn fields(&self) -> Option<String> {
+    pub(super) fn fields(&self) -> Option<String> {
         self.name.as_ref().map(|name| format!("metadata.name={name}"))
     }
 
-    fn api(&self, server: &Server) -> Api<DynamicObject> {
+    pub(super) fn api(&self, server: &Server) -> Api<DynamicObject> {
         self.kind.api(server, self.namespace.as_deref())
     }
 
     /// The items of a list come without their kind.
-    fn typed(&self, object: &DynamicObject) -> Value {
+    pub(super) fn typed(&self, object: &DynamicObject) -> Value {
         let mut object = json!(object);
         object["apiVersion"] = json!(self.kind.resource.api_version);
         object["kind"] = json!(self.kind.resource.kind);

@@ -1,6 +1,7 @@
 //! A record on disk of objects that the runner created, so that a later run can remove them.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::Write,
     path::{Path, PathBuf},
@@ -17,8 +18,15 @@ use super::{Created, Patience, Server};
 pub(crate) struct Ledger(PathBuf);
 
 impl Ledger {
-    pub fn of_operator(cluster_dir: &Path) -> Self {
-        Self(cluster_dir.join("operator.jsonl"))
+    pub fn of_package(cluster_dir: &Path, key: &str) -> Self {
+        Self(cluster_dir.join(format!("package-{key}.jsonl")))
+    }
+
+    /// The operator's first, and then those of its dependencies from last to first.
+    pub fn of_all_packages(cluster_dir: &Path) -> Vec<Self> {
+        let files = cluster_dir.read_dir().into_iter().flatten().flatten();
+        let ours = files.filter(|file| file.file_name().to_string_lossy().starts_with("package-"));
+        ours.map(|file| file.path()).collect::<BTreeSet<_>>().into_iter().rev().map(Self).collect()
     }
 
     /// Of what cases created outside their namespaces.

@@ -6,6 +6,7 @@ use kube::{Api, Client, api::LogParams};
 use serde_json::Value;
 
 /// One life of one container, from its start to its exit.
+#[derive(Clone)]
 pub(crate) struct ContainerRun {
     pub id: String,
     /// `POD.CONTAINER.N`, where N counts the restarts before it.
@@ -48,15 +49,25 @@ impl ContainerRun {
         runs
     }
 
+    /// Whether the two are of one container, in pods of one name.
+    pub fn is_same_container(&self, other: &Self) -> bool {
+        (&self.pod, &self.container) == (&other.pod, &other.container)
+    }
+
     /// Hands the log to `sink` piece by piece, until the run ends. With `only_new`, from now on.
-    pub async fn follow(&self, client: Client, only_new: bool, mut sink: impl FnMut(&[u8])) {
-        let params = LogParams {
-            container: Some(self.container.clone()),
-            follow: !self.has_ended,
-            previous: self.is_previous,
-            tail_lines: only_new.then_some(0),
-            ..LogParams::default()
-        };
+    pub async fn follow(&self, client: Client, only_new: bool, sink: impl FnMut(&[u8])) {
+        self.read(client, !self.has_ended, only_new.then_some(0), sink).await;
+    }
+
+    /// Hands over the last lines that there are now.
+    pub async fn read_end(&self, client: Client, sink: impl FnMut(&[u8])) {
+        self.read(client, false, Some(20), sink).await;
+    }
+
+    async fn read(&self, client: Client, follow: bool, tail_lines: Option<i64>, mut sink: impl FnMut(&[u8])) {
+        let container = Some(self.container.clone());
+        let params =
+            LogParams { container, follow, previous: self.is_previous, tail_lines, ..LogParams::default() };
         let read = async {
             let api = Api::<Pod>::namespaced(client, &self.namespace);
             let mut stream = Box::pin(api.log_stream(&self.pod, &params).await?);

@@ -5,19 +5,19 @@ use std::fmt::Write;
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Event;
 use kube::{Api, Client, ResourceExt, api::ListParams};
+use serde::Serialize;
 use serde_json::Value;
-
-use super::object::Watchable;
 
 const MAX_LINES: usize = 8;
 
 /// A line for each object, each after a line break.
-pub(super) fn last_seen<K: Watchable>(objects: &[K]) -> String {
+pub(crate) fn last_seen<K: Serialize>(objects: &[K]) -> String {
     let mut text = String::new();
     for object in objects.iter().take(MAX_LINES) {
-        let facts = facts(&serde_json::to_value(object).unwrap_or_default());
+        let object = serde_json::to_value(object).unwrap_or_default();
+        let facts = facts(&object);
         let facts = if facts.is_empty() { "no status".to_owned() } else { facts.join(", ") };
-        let _ = write!(text, "\nlast seen: {}: {facts}", object.name_any());
+        let _ = write!(text, "\nlast seen: {}: {facts}", words(&[&object["metadata"]["name"]]));
     }
     if objects.len() > MAX_LINES {
         let _ = write!(text, "\nand {} more", objects.len() - MAX_LINES);

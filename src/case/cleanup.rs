@@ -18,7 +18,7 @@ use crate::{
 };
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);
-const NODE_RECOVERY: Duration = Duration::from_mins(6);
+const RECOVERY: Duration = Duration::from_mins(6);
 
 impl Context {
     pub(crate) async fn open(
@@ -29,7 +29,12 @@ impl Context {
     ) -> Result<Self> {
         let observer = api::within(REQUEST_LIMIT, stage.observer()).await?;
         let own_name = case.rsplit("::").next().unwrap_or(case);
-        let slug: String = own_name.to_lowercase().replace(['_', '.'], "-").chars().take(24).collect();
+        let slug: String = own_name
+            .to_lowercase()
+            .replace(|c: char| !c.is_ascii_alphanumeric(), "-")
+            .chars()
+            .take(24)
+            .collect();
         let metadata = json!({
             "generateName": format!("e2e-{}-", slug.trim_matches('-')),
             "labels": {"app.kubernetes.io/managed-by": "kind-e2e", RUN_LABEL: stage.cluster.name()},
@@ -63,9 +68,10 @@ impl Context {
 
     /// Runs the case's clean-ups alone, and leaves its objects and its namespace.
     pub(crate) async fn leave(&self) -> Vec<Error> {
-        // Mending a node has its own deadlines, and is worth waiting for.
+        // Mending a node or the operator has its own deadlines, and is worth waiting for.
+        let is_mending = self.conduct.breaks_nodes || self.debts.lock().unwrap().has_previous_operator;
         let limit = self.clean_up_limit();
-        self.run_clean_ups(if self.conduct.breaks_nodes { limit.max(NODE_RECOVERY) } else { limit * 2 }).await
+        self.run_clean_ups(if is_mending { limit.max(RECOVERY) } else { limit * 2 }).await
     }
 
     /// Runs the case's clean-ups, deletes its objects in reverse, and waits until its pods are gone.
@@ -76,18 +82,24 @@ impl Context {
         self.log("clean up");
         let has_died = self.settle_incidents().is_err();
         let (limit, mut errors) = (self.clean_up_limit(), self.leave().await);
+        if self.conduct.leaves_objects {
+            freed(errors.is_empty());
+            return errors;
+        }
 
         let deadline = Instant::now() + limit;
         let remaining = || {
             Patience::unlogged(Duration::from_secs(deadline.duration_since(Instant::now()).as_secs().max(1)))
         };
         let objects = std::mem::take(&mut self.debts.lock().unwrap().objects);
-        let mut volumes = Vec::new();
+        let mut awaited_last = Vec::new();
         for object in objects.iter().rev() {
             match api::within(REQUEST_LIMIT, object.delete()).await {
                 Err(error) => errors.push(error),
-                // These stay for as long as something uses them, which may be an earlier object.
-                Ok(()) if object.kind.starts_with("PersistentVolume") => volumes.push(object),
+                // A volume stays while an earlier object uses it. And kuttl waits for no single object.
+                Ok(()) if object.kind.starts_with("PersistentVolume") || self.conduct.is_lenient => {
+                    awaited_last.push(object)
+                }
                 Ok(()) => errors.extend(object.gone(&remaining()).await.err()),
             }
         }
@@ -101,9 +113,12 @@ impl Context {
         if errors.is_empty() {
             let namespace =
                 Wait::new(self.api::<Namespace>(), "Namespace", &self.namespace, Patience::unlogged(limit));
-            errors.extend(namespace.gone().await.err());
-            for volume in volumes {
-                errors.extend(volume.gone(&remaining()).await.err());
+            // In kuttl a namespace that stays fails its case, so there it is always waited for.
+            if !self.stage.is_disposable || self.conduct.is_lenient {
+                errors.extend(namespace.gone().await.err());
+            }
+            for object in awaited_last {
+                errors.extend(object.gone(&remaining()).await.or_else(|error| self.object(error)).err());
             }
         }
         errors

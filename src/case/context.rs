@@ -33,7 +33,7 @@ use crate::{
 /// order, and then its namespace is.
 #[derive(Clone)]
 pub struct Context {
-    pub(super) stage: Arc<Stage>,
+    pub(crate) stage: Arc<Stage>,
     pub(super) namespace: Arc<str>,
     /// The namespace that was made for the case, which `in_namespace` does not change.
     pub(super) home: Arc<str>,
@@ -53,6 +53,8 @@ pub(super) struct Debts {
     /// Nodes that must be shown to work again.
     pub mended_nodes: BTreeSet<String>,
     pub has_killed_operator: bool,
+    pub has_previous_operator: bool,
+    pub warnings: Vec<String>,
 }
 
 /// The cluster.
@@ -108,36 +110,6 @@ impl Context {
     /// Runs `clean_up` when the case ends, before its objects are deleted. The last one added runs first.
     pub fn defer(&self, clean_up: impl Future<Output = Result<()>> + Send + 'static) {
         self.debts.lock().unwrap().clean_ups.push(clean_up.boxed());
-    }
-
-    /// Kills the operator, and returns once it is dead. The next case that needs it waits for the new one.
-    ///
-    /// The case must be marked `needs_operator` and `alone`.
-    pub async fn kill_operator(&self) -> Result<()> {
-        let operator = self
-            .stage
-            .operator
-            .as_ref()
-            .context("the operator is not deployed; mark the case `needs_operator()`")?;
-        self.log("kill the operator");
-        self.debts.lock().unwrap().has_killed_operator = true;
-        operator.kill(&self.patience()).await
-    }
-
-    /// Waits until none of the case's objects has been written for `time`. A reconcile loop fails this.
-    ///
-    /// That stretch must begin within `wait_timeout`. Events and Leases do not count, and a write
-    /// that changes nothing cannot be seen.
-    pub async fn operator_goes_quiet(&self, time: Duration) -> Result<()> {
-        ensure!(self.conduct.needs_operator, "nothing would be checked; mark the case `needs_operator()`");
-        let (shown, patience) = (humantime::format_duration(time), self.stage.wait_timeout);
-        self.log(format_args!("waiting for {shown} with no write"));
-        self.recording.quiet_for(time, patience).await.with_context(|| {
-            format!(
-                "the operator did not go quiet for {shown} within {}",
-                humantime::format_duration(patience)
-            )
-        })
     }
 }
 
@@ -279,22 +251,21 @@ impl Context {
 }
 
 impl Context {
-    pub(super) fn server(&self) -> &Server {
+    pub(crate) fn server(&self) -> &Server {
         &self.stage.cluster.server
     }
 
-    pub(super) fn patience(&self) -> Patience {
+    pub(crate) fn patience(&self) -> Patience {
         Patience { limit: self.stage.wait_timeout, log: self.log.clone() }
     }
 
     /// On an existing cluster, a case that forgot `cluster_wide()` must not get further than one that has it.
-    fn check_reach<K: kube::Resource>(&self, api: &Api<K>) -> Result<()> {
-        ensure!(
-            self.stage.may_disrupt || api.namespace() == Some(&self.home),
-            "{} is outside the case's namespace; mark the case `cluster_wide()`, and pass --allow-disruption",
-            api.resource_url()
-        );
-        Ok(())
+    pub(crate) fn check_reach<K: kube::Resource>(&self, api: &Api<K>) -> Result<()> {
+        if self.stage.may_disrupt || api.namespace() == Some(&self.home) {
+            return Ok(());
+        }
+        let advice = "mark the case `cluster_wide()`, and pass --allow-disruption";
+        self.object(anyhow::anyhow!("{} is outside the case's namespace; {advice}", api.resource_url()))
     }
 
     /// Has a written object recorded, and if it is new, removed at the end.

@@ -27,8 +27,12 @@ pub struct Case {
     pub(crate) locks: BTreeSet<String>,
     pub(crate) alone: bool,
     pub(crate) slow: bool,
-    restarts_operator: bool,
-    allows_pull_errors: bool,
+    /// As far as the gates do not say it.
+    pub(crate) declared: Conduct,
+    /// Printed before it runs.
+    pub(crate) warnings: Vec<String>,
+    /// Why it cannot run. Unlike a mistake, this counts only if the case is selected.
+    pub(crate) refusal: Option<anyhow::Error>,
     pub(crate) timeout: Option<Duration>,
     /// Reported when the run is planned, so that building a case stays infallible.
     pub(crate) mistakes: Vec<anyhow::Error>,
@@ -48,8 +52,9 @@ impl Case {
             locks: BTreeSet::new(),
             alone: false,
             slow: false,
-            restarts_operator: false,
-            allows_pull_errors: false,
+            declared: Conduct::default(),
+            warnings: Vec::new(),
+            refusal: None,
             timeout: None,
             mistakes: Vec::new(),
         }
@@ -106,17 +111,24 @@ impl Case {
         self
     }
 
+    /// Lets the case call [`Context::deploy_previous_operator`]. It then runs alone, and skips
+    /// without `[operator.previous]` in e2e.toml.
+    pub fn needs_previous_operator(mut self) -> Self {
+        self.gates.previous_operator = true;
+        self.needs_operator().needs_kubelet().cluster_wide().alone()
+    }
+
     /// Declares that the case deletes the operator's pods or crashes it on purpose. It then runs alone.
     ///
     /// [`Context::kill_operator`] needs no such mark.
     pub fn restarts_operator(mut self) -> Self {
-        self.restarts_operator = true;
+        self.declared.restarts_operator = true;
         self.needs_operator().alone()
     }
 
     /// Lets pods fail to get their image. Otherwise 30 seconds of that end the case, with the cause.
     pub fn allows_pull_errors(mut self) -> Self {
-        self.allows_pull_errors = true;
+        self.declared.allows_pull_errors = true;
         self
     }
 
@@ -168,12 +180,7 @@ impl Case {
     }
 
     pub(crate) fn conduct(&self) -> Conduct {
-        Conduct {
-            breaks_nodes: self.gates.node_faults,
-            needs_operator: self.gates.operator,
-            restarts_operator: self.restarts_operator,
-            allows_pull_errors: self.allows_pull_errors,
-        }
+        Conduct { breaks_nodes: self.gates.node_faults, needs_operator: self.gates.operator, ..self.declared }
     }
 
     fn parse(&mut self, range: &str) -> Option<VersionRange> {

@@ -2,12 +2,17 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Secret;
 use tokio::time::timeout;
 
 use super::Context;
 use crate::{
     api,
-    event::{Line, Moment, Source, secrets::scrub, shorten},
+    event::{
+        Line, Moment, Source,
+        secrets::{self, scrub},
+        shorten,
+    },
 };
 
 /// How things stood at a failure, before the clean-up changed them.
@@ -51,6 +56,14 @@ impl Context {
         files.iter_mut().for_each(|(_, text)| *text = scrub(text));
         files.push(("objects.yaml".to_owned(), stale + &self.recording.objects_as_yaml()));
         Evidence { digest, files }
+    }
+
+    /// Learns of Secrets that the watch has not delivered yet, before anything is scrubbed.
+    pub(crate) async fn learn_secrets(&self) {
+        let (api, params) = (self.api::<Secret>(), Default::default());
+        if let Ok(Ok(secrets)) = timeout(Duration::from_secs(5), api.list(&params)).await {
+            secrets.iter().for_each(|secret| secrets::learn(&serde_json::json!(secret)));
+        }
     }
 
     /// Everything so far in the order of time, scrubbed.

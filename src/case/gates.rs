@@ -17,6 +17,7 @@ pub(crate) struct Gates {
     pub apis: Vec<(String, String)>,
     pub workers: usize,
     pub operator: bool,
+    pub previous_operator: bool,
     pub cluster_wide: bool,
     pub node_faults: bool,
     pub skips: Vec<String>,
@@ -29,6 +30,7 @@ pub(crate) struct Facts {
     /// `None` where there is no kubelet at all.
     workers: Option<usize>,
     no_operator: Option<&'static str>,
+    has_previous: bool,
     may_disrupt: bool,
     controls_nodes: bool,
     audit: bool,
@@ -67,6 +69,7 @@ impl Facts {
                 }
                 Some(_) => None,
             },
+            has_previous: settings.operator.as_ref().is_some_and(|operator| operator.previous.is_some()),
             may_disrupt: settings.may_disrupt(cluster.provider),
             controls_nodes: cluster.nodes.is_some(),
             audit: settings.audit_gates,
@@ -104,6 +107,7 @@ impl Gates {
         });
         let flags = [
             (self.operator, "the operator"),
+            (self.previous_operator, "its previous build"),
             (self.cluster_wide, "cluster-wide"),
             (self.node_faults, "breaks a kind node"),
         ];
@@ -126,6 +130,9 @@ impl Gates {
             _ => {}
         }
         unmet.extend(facts.no_operator.filter(|_| self.operator).map(str::to_owned));
+        if self.previous_operator && !facts.has_previous {
+            unmet.push("needs [operator.previous] in e2e.toml".to_owned());
+        }
         if self.node_faults && !facts.controls_nodes {
             unmet.push("breaks nodes, which only the provider `kind` can do".to_owned());
         }
@@ -153,6 +160,7 @@ mod tests {
             served: BTreeSet::new(),
             workers: Some(1),
             no_operator: None,
+            has_previous: false,
             may_disrupt: true,
             controls_nodes: true,
             audit,

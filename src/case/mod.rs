@@ -6,6 +6,7 @@ mod definition;
 mod evidence;
 mod gates;
 mod node;
+mod operator;
 mod simulated;
 mod stage;
 mod suite;

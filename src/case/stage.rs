@@ -5,9 +5,9 @@ use tokio::sync::OnceCell;
 
 use crate::{
     cluster::Cluster,
-    config::{Project, Settings},
+    config::{Project, Provider, Settings},
     observe::Observer,
-    operator::Operator,
+    operator::{Operator, Site},
 };
 
 /// What all cases on one cluster share.
@@ -20,6 +20,8 @@ pub(crate) struct Stage {
     pub wait_timeout: Duration,
     pub may_disrupt: bool,
     pub echo: bool,
+    /// The cluster is removed at the end of the run, whatever happens.
+    pub is_disposable: bool,
     operator_namespaces: Vec<String>,
     observer: OnceCell<Observer>,
 }
@@ -27,17 +29,24 @@ pub(crate) struct Stage {
 impl Stage {
     pub fn new(cluster: Cluster, settings: &Settings, with_operator: bool) -> Self {
         let operator = settings.operator.as_ref().filter(|_| with_operator);
+        let may_disrupt = settings.may_disrupt(cluster.provider);
+        let site = Site { cluster: &cluster, project: settings.project.dir(), may_replace: may_disrupt };
         Self {
-            operator: operator.map(|operator| Operator::new(operator, &cluster, settings.project.dir())),
+            operator: operator.map(|operator| Operator::new(operator, site)),
             project: settings.project.clone(),
-            case_timeout: settings.case_timeout,
+            case_timeout: settings.case_timeout(),
             wait_timeout: settings.wait_timeout,
-            may_disrupt: settings.may_disrupt(cluster.provider),
+            may_disrupt,
             echo: settings.selection.nocapture,
-            operator_namespaces: operator.iter().map(|operator| operator.namespace.clone()).collect(),
+            is_disposable: cluster.provider != Provider::Existing && !settings.keep && !settings.keep_failed,
+            operator_namespaces: operator.iter().map(|operator| operator.current.namespace.clone()).collect(),
             observer: OnceCell::new(),
             cluster,
         }
+    }
+
+    pub fn site(&self) -> Site<'_> {
+        Site { cluster: &self.cluster, project: self.project.dir(), may_replace: self.may_disrupt }
     }
 
     /// Started on first use, which is after the operator has brought its CRDs.

@@ -1,7 +1,7 @@
 use anyhow::Result;
 use serde::de::DeserializeOwned;
 
-use super::{Body, Case, Context, definition::boxed};
+use super::{Body, Case, Conduct, Context, definition::boxed};
 use crate::config::Project;
 
 type CaseSource = Box<dyn FnOnce(&str, &Project) -> Result<Vec<Case>>>;
@@ -14,12 +14,21 @@ pub struct Suite {
     pub(crate) sources: Vec<CaseSource>,
     pub(crate) set_up: Option<Body>,
     pub(crate) teardown: Option<Body>,
+    /// Of its set-up and teardown.
+    pub(crate) conduct: Conduct,
 }
 
 impl Suite {
     /// A suite with no cases yet. Names consist of letters, digits, `_`, `-` and `.`.
     pub fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), cases: Vec::new(), sources: Vec::new(), set_up: None, teardown: None }
+        Self {
+            name: name.to_owned(),
+            cases: Vec::new(),
+            sources: Vec::new(),
+            set_up: None,
+            teardown: None,
+            conduct: Conduct::default(),
+        }
     }
 
     /// Adds a case.

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Error, Result, anyhow, bail};
+use anyhow::{Error, Result, anyhow};
 
 use super::Context;
-use crate::operator::Incident;
+use crate::{event::secrets::scrub, operator::Incident};
 
 /// What a case has declared that it does.
 #[derive(Clone, Copy, Default)]
@@ -14,6 +14,10 @@ pub(crate) struct Conduct {
     pub needs_operator: bool,
     pub restarts_operator: bool,
     pub allows_pull_errors: bool,
+    /// The verdict is kuttl's, so what only our rules would fail is a warning.
+    pub is_lenient: bool,
+    /// Its objects and its namespace stay.
+    pub leaves_objects: bool,
 }
 
 impl Context {
@@ -51,13 +55,28 @@ impl Context {
         let Some(incident) = claimed.iter().find(|incident| self.is_hurt_by(incident)) else { return Ok(()) };
         let (verb, advice) = match incident.is_crash {
             true => ("crashed", ""),
+            false if self.conduct.is_lenient => ("was restarted", ""),
             false => ("was restarted", " If this case does that, mark it `restarts_operator()`."),
         };
-        bail!(
-            "the operator {verb}: {}.{advice} Its last log:{}",
-            incident.what,
-            operator.monitor.last_words(incident.at)
-        )
+        let log = operator.monitor.last_words(incident.at);
+        self.object(anyhow!("the operator {verb}: {}.{advice} Its last log:{log}", incident.what))
+    }
+
+    /// An error, or for a lenient case a warning.
+    pub(crate) fn object(&self, objection: Error) -> Result<()> {
+        if !self.conduct.is_lenient {
+            return Err(objection);
+        }
+        let (text, warnings) = (format!("{objection:#}"), &mut self.debts.lock().unwrap().warnings);
+        if warnings.iter().all(|earlier| earlier.lines().next() != text.lines().next()) {
+            self.log(format_args!("warning: {text}"));
+            warnings.push(text);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        self.debts.lock().unwrap().warnings.iter().map(|warning| scrub(warning)).collect()
     }
 
     fn is_hurt_by(&self, incident: &Incident) -> bool {

@@ -3,27 +3,12 @@ use std::{ffi::OsString, os::unix::process::ExitStatusExt, path::Path};
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{
-    cluster,
-    config::Provider,
-    event::progress,
-    run::Exit,
-    tools::{Cmd, Program},
-};
+use crate::{cluster, config::Provider, run::Exit, tools::Cmd};
 
 /// Runs `command` with KUBECONFIG set to the kept cluster, and a kubectl that fits it on PATH.
 pub(super) async fn exec(project: &Path, provider: Option<Provider>, command: &[OsString]) -> Result<Exit> {
     let cluster = cluster::open_kept(project, provider).await?;
-    let mut env = cluster.env();
-    // A folder with kubectl alone, so that its neighbours shadow none of the user's programs.
-    let tools = tempfile::tempdir_in(&cluster.dir)?;
-    match Program::kubectl_for(cluster.server.version.number()).locate().await {
-        Ok(kubectl) => {
-            std::os::unix::fs::symlink(kubectl, tools.path().join("kubectl"))?;
-            env = env.prepend_path(tools.path());
-        }
-        Err(error) => progress::note(format_args!("warning: {error:#}")),
-    }
+    let env = cluster.env_with_kubectl().await;
 
     // Ctrl-C is for the child, which may need this process to reach the cluster.
     let _ignored = signal(SignalKind::interrupt())?;

@@ -2,6 +2,7 @@
 
 mod doctor;
 mod exec;
+mod init;
 
 use std::{ffi::OsString, io::Write, path::PathBuf, process::ExitCode};
 
@@ -35,6 +36,10 @@ struct CommandLine {
 enum Command {
     /// Provision a cluster, deploy the operator, run the suites and clean up
     Run(Box<RunArgs>),
+    /// Write a commented e2e.toml for the project in this folder; it overwrites nothing
+    Init,
+    /// Validate the settings and the suites with no cluster, and point out cases that assert nothing
+    Check(Box<RunArgs>),
     /// Run a command against the kept cluster
     Exec {
         #[command(flatten)]
@@ -94,6 +99,8 @@ pub fn main(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
 pub fn command(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
     match CommandLine::parse().command {
         Command::Run(args) => run::run(*args, Caller::Command, suites.into_iter().collect()),
+        Command::Init => init::init().map_or_else(|error| Exit::BadInput.because(&error), |()| Exit::Success),
+        Command::Check(args) => run::check(*args, suites.into_iter().collect()),
         Command::Exec { project, provider, command } => {
             in_project(&project, async |project| exec::exec(project.dir(), provider, &command).await)
         }

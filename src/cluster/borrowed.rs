@@ -76,9 +76,12 @@ async fn empty(server: &Server, slot: &Slot) -> Result<()> {
     {
         api.delete(&namespace.name_any(), &DeleteParams::default()).await?;
     }
-    let gone = WaitAll::new(api, "Namespace", &selector(slot), Patience::unlogged(Duration::from_mins(2)))
-        .gone()
-        .await;
-    let cases = Ledger::of_cases(&slot.dir).remove_unless(server, |_| false).await;
-    gone.and(cases).and(Ledger::of_operator(&slot.dir).remove_unless(server, |_| false).await)
+    let mut first_error =
+        WaitAll::new(api, "Namespace", &selector(slot), Patience::unlogged(Duration::from_mins(2)))
+            .gone()
+            .await;
+    for ledger in [Ledger::of_cases(&slot.dir)].into_iter().chain(Ledger::of_all_packages(&slot.dir)) {
+        first_error = first_error.and(ledger.remove_unless(server, |_| false).await);
+    }
+    first_error
 }

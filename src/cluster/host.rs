@@ -31,10 +31,9 @@ pub(crate) async fn examine(engine: EngineChoice) -> Vec<Finding> {
             Finding { topic: "engine", state: "none is usable".to_owned(), fix: Some(format!("{why:#}")) }
         }
     }];
-    let kubectl = PINS
-        .release(PINS.default_kubernetes, &semver::Version::new(1, 0, 0))
-        .map(|version| Program::kubectl_for(&version));
-    for program in [Program::kind(), Program::etcd()].into_iter().chain(kubectl) {
+    for program in
+        [Program::kind(), Program::etcd(), Program::kubectl_for(&PINS.default_release()), Program::helm()]
+    {
         findings.push(fine("programs", &program.whereabouts().await));
     }
     findings.extend(limits());

@@ -18,11 +18,11 @@ use crate::{
 pub(crate) enum Afterwards {
     Remove,
     Reuse,
-    /// It holds what a failed case made, so it can be looked at and not reused.
+    /// It holds what cases made, so it can be looked at and not reused.
     Inspect,
 }
 
-const HOLDS_A_FAILURE: &str = "holds-a-failure";
+const NOT_CLEANED_UP: &str = "not-cleaned-up";
 
 /// One run's claim on one cluster.
 pub(crate) struct Lease {
@@ -108,7 +108,7 @@ impl Lease {
         }
         if self.untouched || (afterwards != Afterwards::Remove && !slot.record.fingerprint.is_empty()) {
             if afterwards == Afterwards::Inspect && !self.untouched {
-                std::fs::write(slot.dir.join(HOLDS_A_FAILURE), "")?;
+                std::fs::write(slot.dir.join(NOT_CLEANED_UP), "")?;
             }
             slot.record.kept = true;
             progress::note(
@@ -161,7 +161,7 @@ impl Lease {
             let reused = async {
                 ensure!(slot.record.fingerprint == fingerprint, "its version or shape has changed");
                 ensure!(kind::open_faults(&slot.dir) == 0, "one of its nodes was left broken");
-                ensure!(!slot.dir.join(HOLDS_A_FAILURE).exists(), "it holds what a failed run left");
+                ensure!(!slot.dir.join(NOT_CLEANED_UP).exists(), "it holds what the last run's cases left");
                 let cluster = kept::connect(slot).await?;
                 kind::ensure_intact(&cluster).await.map(|()| cluster)
             };

@@ -15,7 +15,8 @@ use std::{io::Write, path::Path};
 
 use anyhow::Result;
 use kube::config::Kubeconfig;
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
+use tokio::sync::OnceCell;
 
 pub(crate) use borrowed::RUN_LABEL;
 pub(crate) use host::examine;
@@ -26,7 +27,8 @@ pub(crate) use lease::{Afterwards, Lease};
 use crate::{
     api::Server,
     config::Provider,
-    tools::{Env, PINS},
+    event::progress,
+    tools::{Env, PINS, Program},
 };
 
 /// A cluster that answers.
@@ -39,6 +41,7 @@ pub(crate) struct Cluster {
     /// The node containers, on kind.
     pub nodes: Option<Nodes>,
     kubeconfig: NamedTempFile,
+    kubectl: OnceCell<Option<TempDir>>,
 }
 
 impl Cluster {
@@ -53,6 +56,7 @@ impl Cluster {
             probe_image: PINS.probe_image.clone(),
             nodes: None,
             kubeconfig: file,
+            kubectl: OnceCell::new(),
         })
     }
 
@@ -64,5 +68,21 @@ impl Cluster {
     pub fn env(&self) -> Env {
         let engine = self.nodes.as_ref().map(Nodes::env).unwrap_or_default();
         engine.set("KUBECONFIG", self.kubeconfig.path()).set("KUBECACHEDIR", self.dir.join("kubectl-cache"))
+    }
+
+    /// Like `env`, with a kubectl that fits the server first on PATH, if one can be had.
+    pub async fn env_with_kubectl(&self) -> Env {
+        let provide = async || {
+            let kubectl = Program::kubectl_for(self.server.version.number()).locate().await?;
+            // A folder with kubectl alone, so that its neighbours shadow none of the user's programs.
+            let folder = tempfile::tempdir_in(&self.dir)?;
+            std::os::unix::fs::symlink(kubectl, folder.path().join("kubectl"))?;
+            anyhow::Ok(folder)
+        };
+        let warn = |error| progress::note(format_args!("warning: {error:#}"));
+        match self.kubectl.get_or_init(async || provide().await.map_err(warn).ok()).await {
+            Some(folder) => self.env().prepend_path(folder.path()),
+            None => self.env(),
+        }
     }
 }

@@ -111,6 +111,12 @@ pub(crate) struct RunArgs {
     /// The context in --kubeconfig [default: its current one]
     #[arg(long, env = "E2E_CONTEXT", value_name = "NAME")]
     pub context: Option<String>,
+    /// Add the kuttl cases in this folder, or those of this kuttl-test.yaml (repeatable)
+    #[arg(long, env = "E2E_KUTTL", value_name = "DIR")]
+    pub kuttl: Vec<PathBuf>,
+    /// The labels that a TestFile's testRunSelector is matched against
+    #[arg(long, env = "E2E_KUTTL_LABELS", value_name = "KEY=VALUE[,…]", value_delimiter = ',')]
+    pub kuttl_labels: Vec<String>,
     /// On an existing cluster, run the cases that change cluster-wide state too
     #[arg(long, env = "E2E_ALLOW_DISRUPTION", value_parser = BoolishValueParser::new())]
     pub allow_disruption: bool,

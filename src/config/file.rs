@@ -9,7 +9,7 @@ use serde::{
 };
 use toml::{Spanned, de::DeTable};
 
-use super::{EngineChoice, Provider, operator::OperatorTable};
+use super::{EngineChoice, Provider, kuttl::KuttlTable, operator::OperatorTable};
 use crate::{manifest, version::WantedVersion};
 
 const FORMAT: u32 = 1;
@@ -27,6 +27,7 @@ pub(super) struct Root {
     pub wait_timeout: Option<Time>,
     pub probe_image: Option<String>,
     pub operator: Option<OperatorTable>,
+    pub kuttl: KuttlTable,
     pub suite: BTreeMap<Spanned<String>, IgnoredAny>,
 }
 
@@ -64,6 +65,12 @@ impl<'de> Deserialize<'de> for Versions {
         };
         values.into_iter().map(read).collect::<Result<_, _>>().map(Self)
     }
+}
+
+/// Reads any other TOML file, with the same errors.
+pub(crate) fn read_toml<T: DeserializeOwned>(path: PathBuf) -> Result<T> {
+    let file = ConfigFile::read(path)?;
+    toml::from_str(&file.text).map_err(|error| file.explain(&error))
 }
 
 #[derive(Default)]

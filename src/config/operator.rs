@@ -2,31 +2,41 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::Project;
+use super::{Image, Overridable, Project, check_images_are_used};
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+/// Also the form of a dependency, and of the previous build.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub(super) struct OperatorTable {
     namespace: Option<String>,
-    manifests: Vec<PathBuf>,
-    #[serde(default)]
+    manifests: Vec<Overridable>,
+    kustomize: Option<Overridable>,
+    helm: Option<Helm>,
+    command: Option<CommandLine>,
     images: Vec<Image>,
-    #[serde(default)]
-    env: BTreeMap<String, String>,
+    env: Option<BTreeMap<String, String>>,
     local: Option<LocalProcess>,
+    dependencies: Vec<OperatorTable>,
+    previous: Option<Box<OperatorTable>>,
 }
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Image {
-    pub name: String,
-    pub build: Option<CommandLine>,
-    /// Where the image is, if not in the engine.
-    pub archive: Option<PathBuf>,
+pub(crate) struct Helm {
+    pub chart: Overridable,
+    #[serde(default)]
+    pub repo: Overridable,
+    #[serde(default)]
+    pub version: Overridable,
+    pub release: Option<String>,
+    #[serde(default)]
+    pub values: Vec<Overridable>,
+    #[serde(default)]
+    pub set: Vec<Overridable>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -51,49 +61,155 @@ impl TryFrom<Vec<String>> for CommandLine {
 
 #[derive(Clone)]
 pub(crate) struct OperatorSettings {
-    pub namespace: String,
-    pub objects: Vec<Value>,
-    pub images: Vec<Image>,
-    pub env: BTreeMap<String, String>,
+    pub dependencies: Vec<Package>,
+    pub current: Package,
+    pub previous: Option<Package>,
     pub local: Option<LocalProcess>,
 }
 
-impl Image {
-    /// Whether a container's `image` means this one, however the two are abbreviated.
-    pub fn is(&self, reference: &Value) -> bool {
-        fn short(name: &str) -> &str {
-            let name = name.strip_prefix("docker.io/").unwrap_or(name);
-            name.trim_start_matches("library/").trim_end_matches(":latest")
-        }
-        reference.as_str().is_some_and(|reference| short(reference) == short(&self.name))
-    }
-}
-
-/// Otherwise a released image could be pulled and pass, with the new build never run.
-fn check_images_are_used(images: &[Image], objects: &[Value]) -> Result<()> {
-    let containers =
-        objects.iter().filter_map(|object| object["spec"]["template"]["spec"]["containers"].as_array());
-    let named: Vec<_> = containers.flatten().map(|container| &container["image"]).collect();
-    anyhow::ensure!(
-        images.is_empty() || named.iter().any(|name| images.iter().any(|image| image.is(name))),
-        "no container in operator.manifests runs an image of operator.images; the manifests name {}",
-        serde_json::json!(named)
-    );
-    Ok(())
+/// Something to deploy: the operator, its previous build, or a dependency.
+#[derive(Clone, Default)]
+pub(crate) struct Package {
+    /// `operator` for both of its builds, or else `dependency-NN`.
+    pub key: String,
+    pub namespace: String,
+    pub objects: Vec<Value>,
+    pub kustomize: Option<PathBuf>,
+    pub helm: Option<Helm>,
+    pub command: Option<CommandLine>,
+    pub images: Vec<Image>,
+    /// Each of these is replaced by the one of `images` at its position.
+    pub replaced_images: Vec<Image>,
+    pub env: BTreeMap<String, String>,
 }
 
 impl OperatorTable {
-    pub fn load(self, project: &Project) -> Result<OperatorSettings> {
+    pub fn load(mut self, project: &Project) -> Result<OperatorSettings> {
+        let (local, previous) = (self.local.take(), self.previous.take());
+        let dependencies =
+            std::mem::take(&mut self.dependencies).into_iter().zip(1..).map(|(table, number)| {
+                let key = format!("dependency-{number:02}");
+                table
+                    .package(&key, false, project)
+                    .with_context(|| format!("entry {number} of operator.dependencies"))
+            });
+        let dependencies = dependencies.collect::<Result<_>>()?;
+        let current = self.package("operator", local.is_some(), project).context("[operator]")?;
+        let previous = previous
+            .map(|table| table.before(&current, project))
+            .transpose()
+            .context("[operator.previous]")?;
+        Ok(OperatorSettings { dependencies, current, previous, local })
+    }
+
+    fn has_source(&self) -> bool {
+        !self.manifests.is_empty()
+            || self.kustomize.is_some()
+            || self.helm.is_some()
+            || self.command.is_some()
+    }
+
+    fn package(self, key: &str, may_be_empty: bool, project: &Project) -> Result<Package> {
+        ensure!(
+            self.local.is_none() && self.dependencies.is_empty() && self.previous.is_none(),
+            "`local`, `dependencies` and `previous` belong to [operator] alone"
+        );
+        ensure!(
+            self.has_source() || may_be_empty,
+            "it deploys nothing; give it `manifests`, `kustomize`, `helm` or `command`"
+        );
+        self.images.iter().try_for_each(|image| image.check(project.dir()))?;
         let mut objects = Vec::new();
         for path in &self.manifests {
-            objects.extend(project.read_objects(path).context("operator.manifests")?);
+            objects.extend(project.read_objects(&path.0)?);
         }
-        anyhow::ensure!(
-            !objects.is_empty() || self.local.is_some(),
-            "operator.manifests is empty; list the files that deploy the operator"
+        if !objects.is_empty() && self.kustomize.is_none() && self.helm.is_none() && self.command.is_none() {
+            check_images_are_used(&self.images, &objects)?;
+        }
+        let kustomize = self.kustomize.map(|folder| project.dir().join(folder.0));
+        if let Some(folder) = &kustomize {
+            let has_file = ["kustomization.yaml", "kustomization.yml", "Kustomization"]
+                .iter()
+                .any(|name| folder.join(name).exists());
+            ensure!(has_file, "{} has no kustomization.yaml; name the folder that does", folder.display());
+        }
+        Ok(Package {
+            key: key.to_owned(),
+            namespace: self.namespace.unwrap_or_else(|| "default".to_owned()),
+            objects,
+            kustomize,
+            helm: self.helm.map(|helm| helm.check(project)).transpose()?,
+            command: self.command,
+            images: self.images,
+            replaced_images: Vec::new(),
+            env: self.env.unwrap_or_default(),
+        })
+    }
+
+    /// The previous build. What its table leaves out is as in `current`.
+    fn before(mut self, current: &Package, project: &Project) -> Result<Package> {
+        ensure!(self.namespace.is_none(), "an upgrade stays in its namespace; remove `namespace`");
+        if let Some(same) =
+            self.images.iter().find(|image| current.images.iter().any(|new| new.is(&json!(image.name.0))))
+        {
+            anyhow::bail!(
+                "{} is an image of [operator] too; give the previous build another tag",
+                same.name.0
+            );
+        }
+        (self.namespace, self.env) =
+            (Some(current.namespace.clone()), self.env.or(Some(current.env.clone())));
+        let has_source = self.has_source();
+        let mut previous = self.package(&current.key, true, project)?;
+        if has_source {
+            ensure!(
+                previous.helm.is_some() == current.helm.is_some(),
+                "Helm must deploy both builds, or neither"
+            );
+            previous
+                .helm
+                .iter_mut()
+                .zip(&current.helm)
+                .for_each(|(old, new)| old.release.clone_from(&new.release));
+            return Ok(previous);
+        }
+        ensure!(
+            (1..=current.images.len()).contains(&previous.images.len()),
+            "give it its own `manifests`, `kustomize`, `helm` or `command`, or `images` that replace those of [operator] in order"
         );
-        check_images_are_used(&self.images, &objects)?;
-        let namespace = self.namespace.unwrap_or_else(|| "default".to_owned());
-        Ok(OperatorSettings { namespace, objects, images: self.images, env: self.env, local: self.local })
+        let (replaced, shared) = current.images.split_at(previous.images.len());
+        let images = [previous.images, shared.to_vec()].concat();
+        Ok(Package { images, replaced_images: replaced.to_vec(), env: previous.env, ..current.clone() })
+    }
+}
+
+impl Helm {
+    /// A chart that exists as a path is local, and its `repo` and `version` do not count.
+    fn check(mut self, project: &Project) -> Result<Self> {
+        let local = project.dir().join(&self.chart.0);
+        if local.exists() && (self.repo.0.is_empty() || self.chart.0.contains('/')) {
+            ensure!(
+                !local.is_dir() || local.join("Chart.yaml").exists(),
+                "{} has no Chart.yaml; name the chart's own folder",
+                local.display()
+            );
+            (self.chart.0, self.repo, self.version) =
+                (local.display().to_string(), Overridable::default(), Overridable::default());
+        } else {
+            ensure!(
+                !self.repo.0.is_empty() || self.chart.0.contains("://"),
+                "the chart {} does not exist; for a published one, add `repo` or give an oci:// address",
+                local.display()
+            );
+        }
+        for file in &mut self.values {
+            let path = project.dir().join(&file.0);
+            ensure!(path.is_file(), "the values file {} does not exist", path.display());
+            file.0 = path.display().to_string();
+        }
+        if let Some(wrong) = self.set.iter().find(|setting| !setting.0.contains('=')) {
+            anyhow::bail!("write {:?} in `helm.set` as Helm's --set takes it: \"key=value\"", wrong.0);
+        }
+        Ok(self)
     }
 }

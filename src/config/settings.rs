@@ -3,7 +3,9 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use kube::config::Kubeconfig;
 
-use super::{EngineChoice, OperatorSettings, Project, Provider, RunArgs, Selection, Shape, file::Root};
+use super::{
+    EngineChoice, KuttlSettings, OperatorSettings, Project, Provider, RunArgs, Selection, Shape, file::Root,
+};
 use crate::version::WantedVersion;
 
 /// One cluster to run on. Without a version, the pinned default is meant.
@@ -39,7 +41,8 @@ pub(crate) struct Settings {
     pub targets: Vec<Target>,
     pub operator: Option<OperatorSettings>,
     pub artifacts: PathBuf,
-    pub case_timeout: Duration,
+    pub kuttl: KuttlSettings,
+    pub given_timeout: Option<Duration>,
     pub wait_timeout: Duration,
     pub probe_image: Option<String>,
     allow_disruption: bool,
@@ -53,10 +56,17 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    /// A flag beats a variable (clap has merged those two), which beats the file.
+    /// A flag beats a variable (clap has merged those two), which beats e2e.toml and then kuttl-test.yaml.
     pub fn load(args: RunArgs) -> Result<Self> {
         let project = Project::open(args.config.as_deref())?;
-        let root = project.file.root()?;
+        let mut root = project.file.root()?;
+        let kuttl = KuttlSettings::load(&args, std::mem::take(&mut root.kuttl), &project)?;
+        let (suite, given) = (&kuttl.suite, |path: &String| (!path.is_empty()).then(|| PathBuf::from(path)));
+        root.provider = root.provider.or(suite.start_control_plane.then_some(Provider::Bare));
+        root.kind_config = root.kind_config.or(given(&suite.kind_config));
+        root.artifacts = root.artifacts.or(given(&suite.artifacts_dir));
+        let mut selection = args.selection.clone();
+        selection.test_threads = selection.test_threads.or(suite.parallel.try_into().ok());
         let targets = targets(&args, &root, &project)?;
         for (flag, given) in [("--keep", args.keep), ("--keep-failed", args.keep_failed)] {
             ensure!(!given || targets.len() == 1, "{flag} keeps one cluster; pick one version with --k8s");
@@ -69,15 +79,14 @@ impl Settings {
         let in_project = |path: Option<PathBuf>| project.dir().join(path.unwrap_or("target/e2e".into()));
         Ok(Self {
             args: args.clone(),
-            selection: args.selection,
-            targets,
+            selection,
             operator: root.operator.map(|table| table.load(&project)).transpose()?,
             artifacts: args.artifacts.unwrap_or_else(|| in_project(root.artifacts)),
-            case_timeout: args.timeout.or(root.timeout.map(|time| time.0)).unwrap_or(Duration::from_mins(5)),
+            given_timeout: args.timeout.or(root.timeout.map(|time| time.0)),
             wait_timeout: root.wait_timeout.map_or(Duration::from_mins(2), |time| time.0),
             probe_image: root.probe_image,
             allow_disruption: args.allow_disruption,
-            keep: args.keep,
+            keep: args.keep || (targets.len() == 1 && (suite.skip_cluster_delete || suite.skip_delete)),
             keep_failed: args.keep_failed,
             retries,
             repeat,
@@ -85,7 +94,13 @@ impl Settings {
             audit_gates: args.audit_gates,
             fail_if_all_skipped: args.fail_if_all_skipped,
             project: Arc::new(project),
+            targets,
+            kuttl,
         })
+    }
+
+    pub fn case_timeout(&self) -> Duration {
+        self.given_timeout.unwrap_or(Duration::from_mins(5))
     }
 
     /// A cluster that the runner made is the runner's to break.

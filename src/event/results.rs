@@ -48,6 +48,9 @@ pub(crate) struct CaseResult {
     pub failed_attempts: Vec<FailedAttempt>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub timeline: Vec<Moment>,
+    /// What would have failed any case but kuttl's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// The folder of a failure's evidence, relative to the report.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bundle: Option<String>,
@@ -110,6 +113,7 @@ impl CaseResult {
             audited: None,
             failed_attempts: Vec::new(),
             timeline: Vec::new(),
+            warnings: Vec::new(),
             bundle: None,
             rerun: None,
             kept_namespace: None,

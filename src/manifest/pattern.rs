@@ -39,12 +39,56 @@ impl std::error::Error for Mismatch {}
 
 /// Checks that `actual` holds everything in `pattern`. The rules are on `conditions::has`.
 pub(crate) fn matches(pattern: &Value, actual: &Value) -> Result<(), Mismatch> {
+    judge(pattern, actual, differences)
+}
+
+/// The same by kuttl's rules: lists are equal in length and order, and `null` is a value like any other.
+pub(crate) fn matches_in_order(pattern: &Value, actual: &Value) -> Result<(), Mismatch> {
+    judge(pattern, actual, differences_in_order)
+}
+
+fn judge(
+    pattern: &Value,
+    actual: &Value,
+    compare: fn(&str, &Value, &Value) -> Vec<String>,
+) -> Result<(), Mismatch> {
     if actual["kind"] == "Secret" {
         // The expected value is as secret as the one seen, and is in no Secret yet.
         [pattern, actual].into_iter().for_each(secrets::learn_fields);
     }
-    let differences = differences("", pattern, actual);
+    let differences = compare("", pattern, actual);
     Mismatch::unless(differences.is_empty(), differences.join("; "))
+}
+
+fn differences_in_order(path: &str, pattern: &Value, actual: &Value) -> Vec<String> {
+    match (pattern, actual) {
+        (Value::Object(wanted), Value::Object(fields)) => {
+            let of_field = |(key, wanted): (&String, &Value)| match fields.get(key) {
+                Some(field) => differences_in_order(&format!("{path}.{key}"), wanted, field),
+                None => difference(&format!("{path}.{key}"), wanted, "nothing"),
+            };
+            wanted.iter().flat_map(of_field).collect()
+        }
+        (Value::Array(wanted), Value::Array(items)) if wanted.len() == items.len() => {
+            let pairs = wanted.iter().zip(items).enumerate();
+            pairs
+                .flat_map(|(index, (wanted, item))| {
+                    differences_in_order(&format!("{path}[{index}]"), wanted, item)
+                })
+                .collect()
+        }
+        (Value::Array(wanted), Value::Array(items)) => difference(
+            path,
+            format!("a list of {}", wanted.len()),
+            format!("one of {}: {actual}", items.len()),
+        ),
+        _ if pattern == actual => Vec::new(),
+        _ => difference(path, pattern, actual),
+    }
+}
+
+fn difference(path: &str, expected: impl Display, seen: impl Display) -> Vec<String> {
+    vec![format!("{}: expected {expected}, saw {seen}", path.trim_start_matches('.'))]
 }
 
 fn differences(path: &str, pattern: &Value, actual: &Value) -> Vec<String> {
@@ -65,10 +109,7 @@ fn differences(path: &str, pattern: &Value, actual: &Value) -> Vec<String> {
         // The server leaves empty lists out.
         (Value::Array(wanted), Value::Null) if wanted.is_empty() => Vec::new(),
         _ if pattern == actual => Vec::new(),
-        _ => {
-            let path = path.trim_start_matches('.');
-            vec![format!("{path}: expected {}, saw {}", shown(pattern), shown(actual))]
-        }
+        _ => difference(path, shown(pattern), shown(actual)),
     }
 }
 

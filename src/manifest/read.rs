@@ -1,22 +1,55 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use serde_json::Value;
+use serde_saphyr::options::DuplicateKeyPolicy;
 
 use super::read_text;
 
 /// The documents of a YAML or JSON text, without the empty ones.
 pub(crate) fn documents(text: &str) -> Result<Vec<Value>> {
+    parse(text, DuplicateKeyPolicy::Error)
+}
+
+/// The objects in a text that is not ours to judge, as Helm and kuttl read it: they need no name,
+/// and of two equal keys the last counts. With them comes the complaint that such keys deserve.
+pub(crate) fn loose_objects(text: &str) -> Result<(Vec<Value>, Option<Error>)> {
+    match documents(text) {
+        Ok(documents) => Ok((spread_all(documents, false)?, None)),
+        Err(complaint) => {
+            Ok((spread_all(parse(text, DuplicateKeyPolicy::LastWins)?, false)?, Some(complaint)))
+        }
+    }
+}
+
+fn parse(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Value>> {
     let options = serde_saphyr::options! {
            // kubectl reads YAML 1.1, where `defaultMode: 0644` is octal.
            legacy_octal_numbers: true,
+        duplicate_keys: duplicate_keys,
     // The lines around a mistake could hold a value that nothing has been able to learn yet.
     with_snippet: !text.contains("Secret"),
            budget: serde_saphyr::budget! { max_depth: 128, max_documents: 10_000, max_nodes: 1_000_000 },
        };
-    let documents: Vec<Value> =
+    let mut documents: Vec<Value> =
         serde_saphyr::from_multiple_with_options(text, options).map_err(|error| anyhow!("{error}"))?;
-    Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
+    documents.retain(|document| !document.is_null());
+    documents.iter_mut().for_each(make_whole_numbers);
+    Ok(documents)
+}
+
+/// kubectl sends `1.0` and `1e3` as integers.
+fn make_whole_numbers(value: &mut Value) {
+    match value {
+        Value::Number(number) if number.is_f64() => {
+            if let Some(whole) = number.as_f64().and_then(|float| float.to_string().parse::<i64>().ok()) {
+                *number = whole.into();
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(make_whole_numbers),
+        Value::Object(fields) => fields.values_mut().for_each(make_whole_numbers),
+        _ => {}
+    }
 }
 
 /// The Kubernetes objects in a text, with lists spread out. There is at least one.
@@ -33,11 +66,11 @@ pub(crate) fn read_objects(path: &Path) -> Result<Vec<Value>> {
     for file in files {
         ensure!(
             file.file_stem().is_none_or(|stem| stem != "kustomization"),
-            "{} is for kustomize; render it with `kubectl kustomize`, and name the result",
+            "{} is for kustomize; name its folder in operator.kustomize",
             file.display()
         );
         let text = read_text(&file)?;
-        let advice = if text.contains("{{") { " (a Helm template needs `helm template` first)" } else { "" };
+        let advice = if text.contains("{{") { " (a chart belongs in operator.helm)" } else { "" };
         objects.extend(objects_or_none(&text).with_context(|| format!("in {}{advice}", file.display()))?);
     }
     ensure!(!objects.is_empty(), "{} holds no Kubernetes object", path.display());
@@ -63,24 +96,28 @@ fn manifests_in(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn objects_or_none(text: &str) -> Result<Vec<Value>> {
+    spread_all(documents(text)?, true)
+}
+
+fn spread_all(documents: Vec<Value>, needs_name: bool) -> Result<Vec<Value>> {
     let mut objects = Vec::new();
-    for (index, document) in documents(text)?.into_iter().enumerate() {
-        spread(document, &mut objects).with_context(|| format!("document {}", index + 1))?;
+    for (index, document) in documents.into_iter().enumerate() {
+        spread(document, needs_name, &mut objects).with_context(|| format!("document {}", index + 1))?;
     }
     Ok(objects)
 }
 
-fn spread(mut document: Value, objects: &mut Vec<Value>) -> Result<()> {
+fn spread(mut document: Value, needs_name: bool, objects: &mut Vec<Value>) -> Result<()> {
     for key in ["apiVersion", "kind"] {
         ensure!(document[key].is_string(), "`{key}` is missing; every Kubernetes object needs it");
     }
     let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
     if let Some(items) = document.get_mut("items").and_then(Value::as_array_mut).filter(|_| is_list) {
-        return items.drain(..).try_for_each(|item| spread(item, objects));
+        return items.drain(..).try_for_each(|item| spread(item, needs_name, objects));
     }
     let metadata = &document["metadata"];
     ensure!(
-        metadata["name"].is_string() || metadata["generateName"].is_string(),
+        !needs_name || metadata["name"].is_string() || metadata["generateName"].is_string(),
         "the {} needs `metadata.name`, as text",
         document["kind"]
     );

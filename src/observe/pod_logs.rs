@@ -28,8 +28,7 @@ struct Followed {
 }
 
 struct Log {
-    title: String,
-    has_ended: bool,
+    run: ContainerRun,
     end: Arc<Mutex<End>>,
     task: AbortOnDropHandle<()>,
 }
@@ -51,11 +50,12 @@ impl PodLogs {
             if logs.len() == MAX_LOGS {
                 logs.remove(logs.iter().position(|log| log.task.is_finished()).unwrap_or(0));
             }
-            let (title, has_ended, end) = (run.title.clone(), run.has_ended, Arc::<Mutex<End>>::default());
-            let (client, shared) = (self.client.clone(), end.clone());
-            let follow =
-                async move { run.follow(client, false, |bytes| shared.lock().unwrap().add(bytes)).await };
-            logs.push(Log { title, has_ended, end, task: AbortOnDropHandle::new(tokio::spawn(follow)) });
+            let end = Arc::<Mutex<End>>::default();
+            let (client, followed, shared) = (self.client.clone(), run.clone(), end.clone());
+            let follow = async move {
+                followed.follow(client, false, |bytes| shared.lock().unwrap().add(bytes)).await
+            };
+            logs.push(Log { run, end, task: AbortOnDropHandle::new(tokio::spawn(follow)) });
         }
     }
 
@@ -64,18 +64,20 @@ impl PodLogs {
         // The last lines, which matter most, may still be on their way.
         let started = Instant::now();
         let is_due = |log: &Log| {
-            let patience = Duration::from_millis(if log.has_ended { 3000 } else { 500 });
+            let patience = Duration::from_millis(if log.run.has_ended { 3000 } else { 500 });
             !log.task.is_finished() && started.elapsed() < patience
         };
         while self.followed.lock().unwrap().logs.iter().any(is_due) {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
 
+        let _ = tokio::time::timeout(Duration::from_secs(5), self.catch_up_with_floods()).await;
+
         let Followed { ids, logs } = &*self.followed.lock().unwrap();
         let mut texts: Vec<(String, String)> = Vec::new();
         for log in logs {
             // A StatefulSet's new pod has the name of its old one.
-            let prefix = format!("{}.", log.title);
+            let prefix = format!("{}.", log.run.title);
             let name = match texts.iter().filter(|(name, _)| name.starts_with(&prefix)).count() {
                 0 => format!("{prefix}log"),
                 earlier => format!("{prefix}pod-{}.log", earlier + 1),
@@ -86,6 +88,29 @@ impl PodLogs {
             texts.push(("CUT.txt".to_owned(), format!("[the logs of {lost} earlier containers were cut]\n")));
         }
         texts
+    }
+
+    /// A stream falls behind a flood, and loses what the kubelet rotates away. So their ends are read afresh.
+    async fn catch_up_with_floods(&self) {
+        let floods: Vec<_> = {
+            let logs = &self.followed.lock().unwrap().logs;
+            let is_latest = |index: usize| {
+                logs[index + 1..].iter().all(|later| !later.run.is_same_container(&logs[index].run))
+            };
+            let floods = logs
+                .iter()
+                .enumerate()
+                .filter(|(index, log)| log.end.lock().unwrap().dropped > 0 && is_latest(*index));
+            floods.map(|(_, log)| (log.run.clone(), log.end.clone(), log.task.abort_handle())).collect()
+        };
+        for (run, end, stream) in floods {
+            stream.abort();
+            let mut fresh = End::default();
+            run.read_end(self.client.clone(), |bytes| fresh.add(bytes)).await;
+            end.lock()
+                .unwrap()
+                .add(format!("\n[lines may be cut or repeated here]\n{}", fresh.text()).as_bytes());
+        }
     }
 }
 

@@ -1,40 +1,45 @@
-use std::path::Path;
-
 use anyhow::Result;
 
+use super::Site;
 use crate::{
-    cluster::Cluster,
-    config::{OperatorSettings, Provider},
+    config::{Package, Provider},
     event::progress,
     tools::Cmd,
 };
 
-/// Builds what the provider runs, and returns the ids of the images that the nodes now have.
-pub(super) async fn build(
-    settings: &OperatorSettings,
-    cluster: &Cluster,
-    project: &Path,
-) -> Result<Vec<String>> {
+/// Builds and loads a package's images where the provider runs them, and returns their ids.
+pub(super) async fn images(package: &Package, site: Site<'_>) -> Result<Vec<String>> {
     let mut ids = Vec::new();
-    if let Some(nodes) = &cluster.nodes {
-        for image in &settings.images {
-            if let Some(build) = &image.build {
-                let command = Cmd::of_user(&build.0, project).env(&nodes.env().set("IMAGE", &image.name));
-                progress::step(format!("Building {}", image.name), command.run()).await?;
+    let Some(nodes) = &site.cluster.nodes else {
+        if site.cluster.provider == Provider::Existing && !package.images.is_empty() {
+            progress::note(
+                "warning: `images` are neither built nor loaded here. The existing cluster pulls what the manifests name.",
+            );
+        }
+        return Ok(ids);
+    };
+    for image in &package.images {
+        let (name, project) = (&image.name.0, site.project);
+        let own = image.build.iter().map(|build| Cmd::of_user(&build.0, project));
+        let docker = image.dockerfile.iter().map(|file| {
+            let context = project.join(image.context.clone().unwrap_or_default());
+            Cmd::new("docker").arg("build").flag("tag", name).flag("file", project.join(file)).arg(context)
+        });
+        let commands: Vec<_> = own.chain(docker).collect();
+        let is_built = !commands.is_empty();
+        let build = async {
+            for command in commands {
+                command.env(&nodes.env().set("IMAGE", name)).run().await?;
             }
-            ids.push(match &image.archive {
-                Some(archive) => nodes.load_archive(&image.name, &project.join(archive)).await?,
-                None => nodes.load_image(&image.name).await?,
-            });
+            Ok(())
+        };
+        if is_built {
+            progress::step(format!("Building {name}"), build).await?;
         }
-    } else if cluster.provider == Provider::Bare {
-        if let Some(build) = settings.local.as_ref().and_then(|local| local.build.as_ref()) {
-            progress::step("Building the operator", Cmd::of_user(&build.0, project).run()).await?;
-        }
-    } else if !settings.images.is_empty() {
-        progress::note(
-            "warning: operator.images are neither built nor loaded here. The existing cluster pulls what the manifests name.",
-        );
+        ids.push(match &image.archive {
+            Some(archive) => nodes.load_archive(name, &project.join(&archive.0)).await?,
+            None => nodes.load_image(name, !is_built).await?,
+        });
     }
     Ok(ids)
 }

@@ -1,4 +1,4 @@
-//! The operator's objects in a cluster, and a record of those that the runner created.
+//! A package's plain objects in a cluster, and a record of those that the runner created.
 
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use super::{READY_WITHIN, manifests};
 use crate::{
     api::{Ledger, Server},
     cluster::Cluster,
+    config::Package,
     manifest::{describe, matches},
 };
 
@@ -20,11 +21,11 @@ pub(super) struct Installed {
 }
 
 impl Installed {
-    pub fn new(cluster: &Cluster, namespace: &str) -> Self {
+    pub fn new(cluster: &Cluster, package: &Package) -> Self {
         Self {
             server: cluster.server.clone(),
-            namespace: namespace.to_owned(),
-            ledger: Ledger::of_operator(&cluster.dir),
+            namespace: package.namespace.clone(),
+            ledger: Ledger::of_package(&cluster.dir, &package.key),
         }
     }
 

@@ -1,11 +1,9 @@
 //! What the runner changes in the operator's manifests before it applies them.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Value, json};
 
 use super::workload::is_workload;
-use crate::config::Image;
+use crate::config::Package;
 
 /// Pods cannot run on a bare cluster, and nothing would answer behind a Service.
 pub(super) fn works_without_pods(object: &Value) -> bool {
@@ -18,17 +16,21 @@ pub(super) fn works_without_pods(object: &Value) -> bool {
     !(is_workload(object) || calls_a_service || matches!(kind, "APIService" | "Job" | "Pod"))
 }
 
-/// Puts namespaces and CRDs first and workloads last, and otherwise keeps the order.
+/// Namespaces and CRDs come first. After the workloads come webhooks, which would block what
+/// follows until they answer, and then objects of the new kinds. Otherwise the order stays.
 pub(super) fn sort(objects: &mut [Value]) {
-    objects.sort_by_key(|object| match object["kind"].as_str() {
-        Some("Namespace" | "CustomResourceDefinition") => 0,
+    let defined: Vec<_> = objects.iter().filter_map(defined_kind).map(|(_, kind)| kind.to_owned()).collect();
+    objects.sort_by_key(|object| match object["kind"].as_str().unwrap_or_default() {
+        "Namespace" | "CustomResourceDefinition" => 0,
         _ if is_workload(object) => 2,
+        "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => 3,
+        kind if defined.iter().any(|other| other == kind) => 4,
         _ => 1,
     });
 }
 
 /// The API version and the kind that a CRD brings.
-pub(super) fn defined_kind(object: &Value) -> Option<(String, &str)> {
+pub(crate) fn defined_kind(object: &Value) -> Option<(String, &str)> {
     let spec = object.get("spec").filter(|_| object["kind"] == "CustomResourceDefinition")?;
     let mut versions = spec["versions"].as_array().into_iter().flatten();
     let version = versions
@@ -37,11 +39,12 @@ pub(super) fn defined_kind(object: &Value) -> Option<(String, &str)> {
     Some((format!("{}/{}", spec["group"].as_str()?, version.as_str()?), spec["names"]["kind"].as_str()?))
 }
 
-/// Makes a workload run the images that were just loaded, with `env` set.
+/// Makes a workload run the package's images, with its `env` set.
 ///
 /// `revision` stands for the builds and the manifests. It goes into the pod template, so that a
 /// kept cluster restarts the operator when either has changed.
-pub(super) fn adapt(object: &mut Value, loaded: &[Image], env: &BTreeMap<String, String>, revision: &str) {
+pub(super) fn adapt(object: &mut Value, package: &Package, are_loaded: bool, revision: &str) {
+    let Package { images, replaced_images, env, .. } = package;
     if !is_workload(object) {
         return;
     }
@@ -50,7 +53,10 @@ pub(super) fn adapt(object: &mut Value, loaded: &[Image], env: &BTreeMap<String,
     for list in ["/spec/initContainers", "/spec/containers"] {
         let containers = template.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
         for container in containers.filter(|container| container.is_object()) {
-            if loaded.iter().any(|image| image.is(&container["image"])) {
+            if let Some(position) = replaced_images.iter().position(|image| image.is(&container["image"])) {
+                container["image"] = json!(images[position].name.0);
+            }
+            if are_loaded && images.iter().any(|image| image.is(&container["image"])) {
                 // `latest` would otherwise be pulled from a registry.
                 container["imagePullPolicy"] = json!("Never");
             }
@@ -75,6 +81,7 @@ pub(super) fn adapt(object: &mut Value, loaded: &[Image], env: &BTreeMap<String,
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::{Image, Overridable};
 
     #[test]
     fn a_workload_runs_the_loaded_build_with_the_given_variables() {
@@ -85,13 +92,20 @@ mod tests {
         let template = json!({"metadata": {"labels": {"a": "b"}}, "spec": {"containers": containers}});
         let mut deployment =
             json!({"apiVersion": "apps/v1", "kind": "Deployment", "spec": {"template": template}});
-        let loaded = [Image { name: "docker.io/library/op".into(), build: None, archive: None }];
-        adapt(&mut deployment, &loaded, &[("A".into(), "new".into())].into(), "r1");
+        let image = |name: &str| Image { name: Overridable(name.to_owned()), ..Image::default() };
+        let (images, replaced_images) = (vec![image("op:old")], vec![image("docker.io/library/op")]);
+        let package = Package {
+            images,
+            replaced_images,
+            env: [("A".into(), "new".into())].into(),
+            ..Package::default()
+        };
+        adapt(&mut deployment, &package, true, "r1");
 
         let template = &deployment["spec"]["template"];
         assert_eq!(template["metadata"]["annotations"]["kind-e2e.local/revision"], "r1");
         let [operator, sidecar] = &template["spec"]["containers"].as_array().unwrap()[..] else { panic!() };
-        assert_eq!(operator["imagePullPolicy"], "Never");
+        assert_eq!([&operator["image"], &operator["imagePullPolicy"]], ["op:old", "Never"]);
         assert_eq!(operator["env"], json!([{"name": "B", "value": "kept"}, {"name": "A", "value": "new"}]));
         assert_eq!(sidecar["imagePullPolicy"], Value::Null);
     }

@@ -1,112 +1,153 @@
-//! The operator under test: its images, its manifests, and when it is ready.
+//! The operator under test: its images, its deployment, when it is ready, and its deaths.
 
 mod build;
+mod helm;
 mod installed;
 mod manifests;
 mod monitor;
+mod package;
 mod pods;
 mod process;
+mod webhooks;
 mod workload;
 
 use std::{
-    path::Path,
-    sync::{Arc, OnceLock},
+    sync::{Arc, Mutex, OnceLock},
     time::Duration,
 };
 
-use anyhow::{Context, Result};
-use serde_json::json;
+use anyhow::{Context, Result, bail, ensure};
 use tokio_util::task::AbortOnDropHandle;
 
-pub(crate) use self::monitor::{Incident, Monitor};
-use self::{installed::Installed, pods::PodWatch, process::Process, workload::Workload};
+pub(crate) use self::{
+    manifests::defined_kind,
+    monitor::{Incident, Monitor},
+    package::{Site, check},
+};
+use self::{pods::PodWatch, process::Process, workload::Workload};
 use crate::{
-    api::{self, Patience, Server},
-    cluster::Cluster,
-    config::{OperatorSettings, Provider},
+    api::{Patience, Server, within},
+    config::{OperatorSettings, Package, Provider},
     event::progress,
-    tools::{Cmd, Daemon, cache},
+    tools::{Cmd, Daemon},
 };
 
 const READY_WITHIN: Duration = Duration::from_mins(3);
+const DEPLOYED_WITHIN: Duration = Duration::from_mins(15);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Build {
+    Current,
+    Previous,
+}
 
 pub(crate) struct Operator {
     server: Server,
+    settings: OperatorSettings,
+    /// The ids of the images of the current and of the previous build.
+    images: [OnceLock<Vec<String>>; 2],
     /// What runs it in a cluster with kubelets.
-    workloads: Vec<Workload>,
-    pods: OnceLock<PodWatch>,
+    running: Mutex<Option<Arc<Running>>>,
     /// What runs it beside a bare cluster.
     process: Option<(Arc<Process>, AbortOnDropHandle<()>)>,
-    objects: Installed,
     pub monitor: Arc<Monitor>,
-    /// Why it did not come back from a death, so that only one case waits in vain.
+    /// Why no more cases can use it, so that only one waits in vain.
     lost: OnceLock<String>,
+}
+
+struct Running {
+    workloads: Vec<Workload>,
+    pods: PodWatch,
 }
 
 impl Operator {
     /// Starts nothing yet, so that `remove` can undo a `deploy` that failed half way.
-    pub fn new(settings: &OperatorSettings, cluster: &Cluster, project: &Path) -> Self {
-        let monitor = Arc::new(Monitor::new());
+    pub fn new(settings: &OperatorSettings, site: Site<'_>) -> Self {
+        let (cluster, monitor) = (site.cluster, Arc::new(Monitor::new()));
         let local = settings.local.as_ref().filter(|_| cluster.provider == Provider::Bare);
         let process = local.map(|local| {
-            let env = settings.env.iter().fold(cluster.env(), |env, (name, value)| env.set(name, value));
-            let command = Cmd::of_user(&local.command.0, project).env(&env);
+            let env =
+                settings.current.env.iter().fold(cluster.env(), |env, (name, value)| env.set(name, value));
+            let command = Cmd::of_user(&local.command.0, site.project).env(&env);
             let process =
                 Arc::new(Process::new(Daemon::named("operator", &cluster.dir), command, monitor.clone()));
             (process.clone(), AbortOnDropHandle::new(tokio::spawn(process.supervise())))
         });
-        let workloads =
-            settings.objects.iter().filter_map(|object| Workload::of(object, &settings.namespace));
-        let workloads = if process.is_some() { Vec::new() } else { workloads.collect() };
         Self {
             server: cluster.server.clone(),
-            workloads,
-            pods: OnceLock::new(),
+            settings: settings.clone(),
+            images: Default::default(),
+            running: Mutex::default(),
             process,
-            objects: Installed::new(cluster, &settings.namespace),
             monitor,
             lost: OnceLock::new(),
         }
     }
 
-    /// Without `may_replace`, an object of the manifests that exists already is an error.
-    pub async fn deploy(
-        &self,
-        settings: &OperatorSettings,
-        cluster: &Cluster,
-        project: &Path,
-        may_replace: bool,
-    ) -> Result<()> {
-        let mut objects = settings.objects.clone();
-        if self.process.is_some() {
-            objects.retain(manifests::works_without_pods);
+    /// Deploys the dependencies and the current build. With `prepare_previous`, that one is built too.
+    pub async fn deploy(&self, site: Site<'_>, prepare_previous: bool) -> Result<()> {
+        let _ = self.images[Build::Current as usize].set(build::images(&self.settings.current, site).await?);
+        if let Some(previous) = self.settings.previous.as_ref().filter(|_| prepare_previous) {
+            let _ = self.images[Build::Previous as usize].set(build::images(previous, site).await?);
         }
-        let builds = build::build(settings, cluster, project).await?;
-        let revision = cache::fingerprint(builds.into_iter().chain([json!(objects).to_string()]));
-        let loaded = if cluster.nodes.is_some() { &settings.images[..] } else { &[] };
-        objects.iter_mut().for_each(|object| manifests::adapt(object, loaded, &settings.env, &revision));
-        manifests::sort(&mut objects);
+        if let Some(build) = self
+            .settings
+            .local
+            .as_ref()
+            .and_then(|local| local.build.as_ref())
+            .filter(|_| self.process.is_some())
+        {
+            progress::step("Building the operator", Cmd::of_user(&build.0, site.project).run()).await?;
+        }
+        for dependency in &self.settings.dependencies {
+            let (images, key) = (build::images(dependency, site).await?, &dependency.key);
+            let deployed =
+                progress::step(format!("Deploying {key}"), put_in_place(dependency, &images, site)).await;
+            deployed.with_context(|| format!("cannot deploy {key}"))?;
+        }
+        progress::step("Deploying the operator", self.switch_to(Build::Current, site)).await
+    }
 
-        let deploy = async {
-            self.objects.apply(&objects, may_replace).await?;
-            if let Some((process, _)) = &self.process {
-                return process.start().await;
-            }
-            self.wait_until_ready(true).await?;
-            let scopes = self.workloads.iter().map(Workload::pod_scope).collect();
-            let _ = self.pods.set(PodWatch::start(&self.server, scopes, self.monitor.clone()).await);
-            Ok(())
+    /// Deploys a build over whatever runs, and waits until it is ready.
+    pub async fn switch_to(&self, build: Build, site: Site<'_>) -> Result<()> {
+        let package = if build == Build::Current {
+            Some(&self.settings.current)
+        } else {
+            self.settings.previous.as_ref()
         };
-        progress::step("Deploying the operator", api::within(Duration::from_mins(10), deploy)).await
+        let (package, images) = package
+            .zip(self.images[build as usize].get())
+            .context("mark the case `needs_previous_operator()`")?;
+        let workloads = put_in_place(package, images, site).await?;
+        if let Some((process, _)) = &self.process {
+            return process.start().await;
+        }
+        let scopes = workloads.iter().map(Workload::pod_scope).collect();
+        let pods = PodWatch::start(&self.server, scopes, self.monitor.clone()).await;
+        *self.running.lock().unwrap() = Some(Arc::new(Running { workloads, pods }));
+        Ok(())
+    }
+
+    /// Keeps later cases from running against an operator that is not the one under test.
+    pub fn give_up(&self, why: &anyhow::Error) {
+        let _ = self.lost.set(format!("{why:#}"));
+    }
+
+    pub fn may_be_down(&self) -> bool {
+        self.lost.get().is_some() || self.monitor.has_incidents()
     }
 
     /// Waits until it runs again, after it has died or may have.
     pub async fn ready(&self) -> Result<()> {
         if let Some(why) = self.lost.get() {
-            anyhow::bail!("{why}");
+            bail!("{why}");
         }
-        let ready = self.wait_until_ready(false).await;
-        ready.inspect_err(|error| _ = self.lost.set(format!("{error:#}")))
+        let ready = match (&self.process, self.running()) {
+            (Some((process, _)), _) => process.ready().await,
+            (None, Some(running)) => wait_until_ready(&running.workloads, &self.server, false).await,
+            (None, None) => Ok(()),
+        };
+        ready.inspect_err(|error| self.give_up(error))
     }
 
     /// Brings the monitor up to the present.
@@ -114,25 +155,10 @@ impl Operator {
         if let Some((process, _)) = &self.process {
             process.look().await;
         }
-        match self.pods.get() {
-            Some(pods) => api::within(Duration::from_secs(30), pods.look()).await,
+        match self.running() {
+            Some(running) => within(Duration::from_secs(30), running.pods.look()).await,
             None => Ok(()),
         }
-    }
-
-    /// A crash loop ends the wait only for a new build. One that has worked may work again.
-    async fn wait_until_ready(&self, is_new: bool) -> Result<()> {
-        if let Some((process, _)) = &self.process {
-            return process.ready().await;
-        }
-        for workload in &self.workloads {
-            if let Err(error) = workload.ready(&self.server, &Patience::unlogged(READY_WITHIN), is_new).await
-            {
-                let log = api::within(Duration::from_secs(10), workload.log_tail(&self.server)).await;
-                anyhow::bail!("the operator is not ready: {error:#}\n{}", log.unwrap_or_default());
-            }
-        }
-        Ok(())
     }
 
     /// Ends the running operator without warning, and returns once it is dead. A new one starts.
@@ -140,24 +166,55 @@ impl Operator {
         if let Some((process, _)) = &self.process {
             return process.kill().await;
         }
-        anyhow::ensure!(
-            !self.workloads.is_empty(),
-            "operator.manifests has no Deployment, StatefulSet or DaemonSet to kill"
-        );
-        let kills = self.workloads.iter().map(|workload| workload.kill_pods(&self.server, patience));
+        let running = self.running();
+        let workloads = running.as_ref().map_or(&[][..], |running| &running.workloads);
+        ensure!(!workloads.is_empty(), "the operator has no Deployment, StatefulSet or DaemonSet to kill");
+        let kills = workloads.iter().map(|workload| workload.kill_pods(&self.server, patience));
         futures::future::try_join_all(kills).await.map(drop).context("cannot kill the operator")
     }
 
     /// Stops a local process. Objects go only if `objects`: elsewhere the cluster takes them along.
-    pub async fn remove(&self, objects: bool) -> Result<()> {
+    pub async fn remove(&self, site: Site<'_>, objects: bool) -> Result<()> {
         if let Some((process, _)) = &self.process {
             process.stop().await?;
         }
-        if objects {
-            api::within(Duration::from_mins(5), self.objects.remove_all())
-                .await
-                .context("cannot remove the operator")?;
+        let mut first_error = Ok(());
+        for package in
+            self.settings.dependencies.iter().chain([&self.settings.current]).rev().filter(|_| objects)
+        {
+            let removed = within(Duration::from_mins(5), package::remove(package, site)).await;
+            first_error =
+                first_error.and(removed.with_context(|| format!("cannot remove the {}", package.key)));
         }
-        Ok(())
+        first_error
     }
+
+    fn running(&self) -> Option<Arc<Running>> {
+        self.running.lock().unwrap().clone()
+    }
+}
+
+/// Installs a package, and waits for its workloads and webhooks.
+async fn put_in_place(package: &Package, images: &[String], site: Site<'_>) -> Result<Vec<Workload>> {
+    let objects = within(DEPLOYED_WITHIN, package::install(package, images, site)).await?;
+    if site.cluster.provider == Provider::Bare {
+        return Ok(Vec::new());
+    }
+    let workloads: Vec<_> =
+        objects.iter().filter_map(|object| Workload::of(object, &package.namespace)).collect();
+    within(DEPLOYED_WITHIN, wait_until_ready(&workloads, &site.cluster.server, true)).await?;
+    let namespaces = workloads.iter().map(|workload| workload.namespace.as_str()).collect();
+    webhooks::wait_until_answering(site.cluster, &namespaces, READY_WITHIN).await?;
+    Ok(workloads)
+}
+
+/// A crash loop ends the wait only for what `is_new`. What has worked may work again.
+async fn wait_until_ready(workloads: &[Workload], server: &Server, is_new: bool) -> Result<()> {
+    for workload in workloads {
+        if let Err(error) = workload.ready(server, &Patience::unlogged(READY_WITHIN), is_new).await {
+            let log = within(Duration::from_secs(10), workload.log_tail(server)).await;
+            bail!("it is not ready: {error:#}\n{}", log.unwrap_or_default());
+        }
+    }
+    Ok(())
 }

@@ -27,7 +27,7 @@ pub(super) fn is_workload(object: &Value) -> bool {
 pub(super) struct Workload {
     kind: String,
     name: String,
-    namespace: String,
+    pub namespace: String,
     labels: String,
 }
 

@@ -32,7 +32,8 @@ impl Bundles {
 
     /// Returns the bundle's path from the reports. A failure is kept for `finish`, and stops no clean-up.
     pub fn write(&self, name: &str, files: &[(String, String)]) -> Option<String> {
-        let bundle = format!("{FOLDER}/{}-{}", self.prefix, name.replace("::", "."));
+        let bundle =
+            format!("{FOLDER}/{}-{}", self.prefix, name.replace("::", ".").replace(['/', '\\'], "+"));
         let dir = self.artifacts.join(&bundle);
         let write = || {
             for (name, text) in [&(MARKER.to_owned(), String::new())].into_iter().chain(files) {

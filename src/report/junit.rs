@@ -24,7 +24,8 @@ pub(super) fn render(runs: &[RunResult]) -> Result<String> {
         suite.add_test_cases(run.cases.iter().map(|case| test_case(run, case)));
         report.add_test_suite(suite);
     }
-    Ok(report.to_string()?)
+    // The schema allows this count on each suite, and not on the root, where it comes first.
+    Ok(report.to_string()?.replacen(&format!(r#" skipped="{}""#, report.skipped), "", 1))
 }
 
 fn test_case(run: &RunResult, result: &CaseResult) -> TestCase {
@@ -36,7 +37,7 @@ fn test_case(run: &RunResult, result: &CaseResult) -> TestCase {
     status.add_reruns(result.failed_attempts.iter().map(|attempt| {
         let mut rerun = TestRerun::new(NonSuccessKind::Failure);
         rerun.set_message(attempt.reason.lines().next().unwrap_or_default()).set_stack_trace(&attempt.reason);
-        rerun.set_time(duration(attempt.seconds)).set_system_out(&attempt.output);
+        rerun.set_type("failure").set_system_out(&attempt.output);
         rerun
     }));
     let mut case =

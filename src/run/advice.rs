@@ -38,6 +38,9 @@ impl Advice {
             ("--engine", engine.map(|engine| engine.get_name().to_owned())),
             ("--timeout", args.timeout.map(|time| humantime::format_duration(time).to_string())),
         ]));
+        let kuttl = args.kuttl.iter().map(|path| ("--kuttl", path.display().to_string()));
+        let kuttl = kuttl.chain(args.kuttl_labels.iter().map(|label| ("--kuttl-labels", label.clone())));
+        options.extend(kuttl.flat_map(|(flag, value)| [flag.to_owned(), value]));
         let switches = [("--allow-disruption", args.allow_disruption), ("--audit-gates", args.audit_gates)];
         options.extend(switches.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag.to_owned()));
         let kubectl = match provider {

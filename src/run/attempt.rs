@@ -55,6 +55,10 @@ impl Attempt<'_> {
         let mut failure =
             if outcome.fails_the_run() { Some((Instant::now(), cx.evidence().await)) } else { None };
 
+        if failure.is_none() {
+            cx.learn_secrets().await;
+        }
+
         let is_kept = self.keeps_failure && failure.is_some() && interrupt.signal().is_none();
         let cleaned = if is_kept {
             let left = body::clean_up(cx.leave(), &log, interrupt).await;
@@ -81,6 +85,7 @@ impl Attempt<'_> {
             output: scrub(&(log.text() + digest)),
             audited: self.audited_bug.map(|_| true),
             timeline: cx.timeline(moment),
+            warnings: cx.warnings(),
             kept_namespace: is_kept.then(|| cx.namespace().to_owned()),
             ..CaseResult::new(&case.name, outcome, reason)
         };
@@ -99,9 +104,9 @@ impl Attempt<'_> {
             bail!("not run: an earlier case left a node broken");
         }
         if let Some(operator) =
-            stage.operator.as_ref().filter(|operator| case.gates.operator && operator.monitor.has_incidents())
+            stage.operator.as_ref().filter(|operator| case.gates.operator && operator.may_be_down())
         {
-            interrupt.guard(operator.ready()).await.context("not run: the operator died earlier")?;
+            interrupt.guard(operator.ready()).await.context("not run: the operator is down")?;
         }
         let log = CaseLog::new(stage.echo.then_some(&case.name));
         // Not cancelled half way, or the namespace could exist with nobody to remove it.

@@ -40,7 +40,8 @@ pub(crate) fn run(args: RunArgs, caller: Caller, suites: Vec<Suite>) -> Exit {
         let _ = write!(std::io::stdout(), "{}", describe::markdown(&plan));
         return Exit::Success;
     }
-    if !settings.project.has_settings() {
+    warn(&settings, &plan);
+    if !settings.project.has_settings() && plan.cases.iter().any(|case| !case.declared.is_lenient) {
         progress::note(format_args!(
             "There is no e2e.toml in {}, so cases that need an operator will skip.",
             settings.project.dir().display()
@@ -48,6 +49,37 @@ pub(crate) fn run(args: RunArgs, caller: Caller, suites: Vec<Suite>) -> Exit {
     }
     body::capture_panics();
     block_on(run_everywhere(&settings, caller, &plan))
+}
+
+/// Validates all that a run would, renders charts and kustomizations too, and starts no cluster.
+pub(crate) fn check(args: RunArgs, suites: Vec<Suite>) -> Exit {
+    let (settings, plan) = match validate(args, suites) {
+        Ok(valid) => valid,
+        Err(error) => return Exit::BadInput.because(&error),
+    };
+    let warnings = warn(&settings, &plan);
+    block_on(async {
+        for operator in settings.operator.iter() {
+            for package in operator.dependencies.iter().chain([&operator.current]).chain(&operator.previous) {
+                if let Err(error) = crate::operator::check(package).await {
+                    return Ok(Exit::BadInput.because(&error.context(package.key.clone())));
+                }
+            }
+        }
+        let _ = writeln!(std::io::stdout(), "ok; cases: {}, warnings: {warnings}", plan.cases.len());
+        Ok(Exit::Success)
+    })
+}
+
+/// Prints what is suspect and still runs, and returns how many things are.
+fn warn(settings: &Settings, plan: &Plan) -> usize {
+    let of_cases = plan
+        .cases
+        .iter()
+        .flat_map(|case| case.warnings.iter().map(|warning| format!("{}: {warning}", case.name)));
+    let all: Vec<_> = settings.kuttl.warnings.iter().cloned().chain(of_cases).collect();
+    all.iter().for_each(|warning| progress::note(format_args!("warning: {warning}")));
+    all.len()
 }
 
 /// Runs `work` on a new runtime. Its error is the environment's.
@@ -64,12 +96,13 @@ pub(crate) fn block_on(work: impl Future<Output = Result<Exit>>) -> Exit {
     ended.map_err(Into::into).flatten().unwrap_or_else(|error| Exit::Environment.because(&error))
 }
 
-fn validate(args: RunArgs, suites: Vec<Suite>) -> Result<(Settings, Plan)> {
+fn validate(args: RunArgs, mut suites: Vec<Suite>) -> Result<(Settings, Plan)> {
     ensure!(
         args.selection.list || std::env::var_os("NEXTEST_EXECUTION_MODE").is_none(),
         "cargo-nextest would start a cluster for each case and show skips as passes; run `cargo test --test e2e`"
     );
     let settings = Settings::load(args)?;
+    suites.extend(crate::kuttl::suite(&settings)?);
     let plan = Plan::new(suites, &settings.project, &settings.selection)?;
     Ok((settings, plan))
 }

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     api::within,
-    case::{Case, Conduct, Context, Facts, Stage, Verdict},
+    case::{Case, Context, Facts, Stage, Verdict},
     cluster::{Afterwards, Lease},
     config::{Provider, Settings, Target},
     event::{CaseLog, CaseResult, Outcome, RunResult, progress, secrets::scrub},
@@ -75,6 +75,9 @@ pub(super) async fn run(
     run.record(run.bundles.finish());
     run.record(lease.release(run.afterwards()).await);
     for case in &run.result.cases {
+        case.warnings
+            .iter()
+            .for_each(|warning| progress::note(format_args!("warning: {}: {warning}", case.name)));
         if let Some(namespace) = &case.kept_namespace {
             progress::note(format_args!("To look into {}: {}", case.name, run.advice.look_into(namespace)));
         }
@@ -141,7 +144,9 @@ impl Run<'_> {
             will_run.iter().any(|case| case.name.split("::").next() == Some(&fixture.suite))
         };
         let mut opened = Vec::new();
-        let prepared = self.prepare(&stage, plan.fixtures.iter().filter(is_used), &mut opened).await;
+        let needs_previous = will_run.iter().any(|case| case.gates.previous_operator);
+        let prepared =
+            self.prepare(&stage, needs_previous, plan.fixtures.iter().filter(is_used), &mut opened).await;
         if prepared.is_ok() {
             self.run_cases(Some(&stage), &verdicts).await;
         }
@@ -152,13 +157,16 @@ impl Run<'_> {
         let Some(operator) = &stage.operator else { return Ok(()) };
         self.record(unexplained_crash(operator));
         let is_borrowed = stage.cluster.provider == Provider::Existing;
-        interrupt.bound(operator.remove(is_borrowed && self.afterwards() != Afterwards::Inspect)).await?
+        interrupt
+            .bound(operator.remove(stage.site(), is_borrowed && self.afterwards() != Afterwards::Inspect))
+            .await?
     }
 
     fn afterwards(&self) -> Afterwards {
         let has_kept_case = self.result.cases.iter().any(|case| case.kept_namespace.is_some());
         let has_failed = self.interrupt.signal().is_none() && self.result.is_red();
-        if has_kept_case || (self.settings.keep_failed && has_failed) {
+        let leaves_objects = self.settings.keep && self.settings.kuttl.suite.skip_delete;
+        if has_kept_case || leaves_objects || (self.settings.keep_failed && has_failed) {
             Afterwards::Inspect
         } else if self.settings.keep {
             Afterwards::Reuse
@@ -190,20 +198,17 @@ impl Run<'_> {
     async fn prepare<'f>(
         &self,
         stage: &Arc<Stage>,
+        needs_previous: bool,
         fixtures: impl Iterator<Item = &'f Fixture>,
         opened: &mut Vec<(&'f Fixture, Context, CaseLog)>,
     ) -> Result<()> {
-        if let (Some(operator), Some(table)) = (&stage.operator, &self.settings.operator) {
-            self.interrupt
-                .guard(operator.deploy(table, &stage.cluster, stage.project.dir(), stage.may_disrupt))
-                .await?;
+        if let Some(operator) = &stage.operator {
+            self.interrupt.guard(operator.deploy(stage.site(), needs_previous)).await?;
         }
         for fixture in fixtures {
             let log = CaseLog::new(stage.echo.then_some(&fixture.suite));
-            let cx = self
-                .interrupt
-                .bound(Context::open(stage, &fixture.suite, Conduct::default(), &log))
-                .await??;
+            let cx =
+                self.interrupt.bound(Context::open(stage, &fixture.suite, fixture.conduct, &log)).await??;
             opened.push((fixture, cx.clone(), log.clone()));
             if let Some(set_up) = &fixture.set_up {
                 let work = self.interrupt.guard(body::run(set_up, &cx, &log, stage.case_timeout));
@@ -219,7 +224,8 @@ impl Run<'_> {
     async fn tear_down(&mut self, fixture: &Fixture, cx: &Context, log: &CaseLog) {
         let failed = || format!("the teardown of {} failed", fixture.suite);
         if let Some(teardown) = &fixture.teardown {
-            let ended = self.interrupt.bound(body::run(teardown, cx, log, self.settings.case_timeout)).await;
+            let ended =
+                self.interrupt.bound(body::run(teardown, cx, log, self.settings.case_timeout())).await;
             self.record(ended.flatten().with_context(failed));
         }
         self.record(body::clean_up(cx.close(|_| ()), log, self.interrupt).await.with_context(failed));

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::{
-    case::{Body, Case, Suite},
+    case::{Body, Case, Conduct, Suite},
     config::{Project, Selection},
     manifest::nearest,
     report::ShardOf,
@@ -25,6 +25,7 @@ pub(super) struct Fixture {
     pub suite: String,
     pub set_up: Option<Body>,
     pub teardown: Option<Body>,
+    pub conduct: Conduct,
 }
 
 impl Plan {
@@ -36,7 +37,12 @@ impl Plan {
         for mut suite in suites {
             all.extend(take_cases(&mut suite, project)?);
             if suite.set_up.is_some() || suite.teardown.is_some() {
-                fixtures.push(Fixture { suite: suite.name, set_up: suite.set_up, teardown: suite.teardown });
+                fixtures.push(Fixture {
+                    suite: suite.name,
+                    set_up: suite.set_up,
+                    teardown: suite.teardown,
+                    conduct: suite.conduct,
+                });
             }
         }
         all.sort_by(|a, b| a.name.cmp(&b.name));
@@ -52,6 +58,13 @@ impl Plan {
                 && selection.shard.is_none_or(|shard| shard.holds(&case.name))
         };
         let (cases, others): (Vec<_>, Vec<_>) = all.into_iter().partition(is_ours);
+        let refusals =
+            cases.iter().filter_map(|case| Some(format!("{}: {:#}", case.name, case.refusal.as_ref()?)));
+        let refusals = refusals.collect::<Vec<_>>().join("\n");
+        ensure!(
+            selection.list || refusals.is_empty(),
+            "{refusals}\nTo run the other cases, add --skip with these names."
+        );
         let filtered_out = others.into_iter().map(|case| case.name).collect();
         Ok(Self { cases: cases.into_iter().map(Arc::new).collect(), filtered_out, fixtures, shard })
     }
@@ -67,7 +80,11 @@ fn take_cases(suite: &mut Suite, project: &Project) -> Result<Vec<Case>> {
         for name in [&suite.name, &case.name] {
             let is_plain =
                 !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
-            ensure!(is_plain, "the name {name:?} must consist of letters, digits, `_`, `-` and `.`");
+            // kuttl's cases are named after their folders.
+            ensure!(
+                is_plain || suite.conduct.is_lenient,
+                "the name {name:?} must consist of letters, digits, `_`, `-` and `.`"
+            );
         }
         case.name = format!("{}::{}", suite.name, case.name);
         if let Some(mistake) = case.mistakes.pop() {

@@ -28,6 +28,11 @@ impl Env {
         self
     }
 
+    /// The value that a child would see.
+    pub fn get(&self, name: &str) -> Option<String> {
+        self.0.get(name).cloned().unwrap_or_else(|| std::env::var_os(name))?.into_string().ok()
+    }
+
     pub fn remove(mut self, names: &[&str]) -> Self {
         self.0.extend(names.iter().map(|name| ((*name).to_owned(), None)));
         self
@@ -109,22 +114,37 @@ impl Cmd {
     pub async fn run(self) -> Result<String> {
         // Files, because a pipe would stay open for as long as any grandchild lives.
         let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
+        let Some(ending) = self.finish(stdout.try_clone()?, stderr.try_clone()?).await?.0 else {
+            return read_all(stdout);
+        };
+        let output = [end_of(&stdout, 30), end_of(&stderr, 30)].join("\n");
+        bail!("`{self}` {ending}\n{}", output.trim())
+    }
+
+    /// Runs to the end, and returns how it failed if it did. What it started lives as long as the group.
+    pub async fn finish(&self, stdout: File, stderr: File) -> Result<(Option<String>, Group)> {
+        let (group, handle) = self.spawn(stdout, stderr)?;
+        let exit = tokio::task::spawn_blocking(move || handle.wait().map(|output| output.status));
+        let ending = match tokio::time::timeout(self.timeout, exit).await {
+            Ok(status) => {
+                Some(status??).filter(|status| !status.success()).map(|status| format!("failed ({status})"))
+            }
+            Err(_) => {
+                group.end();
+                Some(format!("did not end within {}", humantime::format_duration(self.timeout)))
+            }
+        };
+        Ok((ending, group))
+    }
+
+    /// Starts it in the background, where it runs as long as the group lives.
+    pub fn spawn(&self, stdout: File, stderr: File) -> Result<(Group, Arc<duct::Handle>)> {
         let mut group = Group::new()?;
         let id = group.id();
         let join = move |command: &mut std::process::Command| _ = command.process_group(id);
-        let handle = Arc::new(self.start(stdout.try_clone()?, stderr.try_clone()?, join)?);
+        let handle = Arc::new(self.start(stdout, stderr, join)?);
         group.child = Some(handle.clone());
-        let exit = tokio::task::spawn_blocking(move || handle.wait().map(|output| output.status));
-        let ending = match tokio::time::timeout(self.timeout, exit).await {
-            Ok(status) => match status?? {
-                status if status.success() => return read_all(stdout),
-                status => format!("failed ({status})"),
-            },
-            Err(_) => format!("did not end within {}", humantime::format_duration(self.timeout)),
-        };
-        drop(group);
-        let output = [end_of(&stdout, 30), end_of(&stderr, 30)].join("\n");
-        bail!("`{self}` {ending}\n{}", output.trim())
+        Ok((group, handle))
     }
 
     /// Runs in the foreground, on the user's terminal.
@@ -162,6 +182,7 @@ impl Cmd {
         let no_ambient_cluster = Env::default()
             .set("KUBECONFIG", "/dev/null")
             .remove(&["KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", "KUBERNETES_MASTER"])
+            .remove(&["HELM_KUBEAPISERVER", "HELM_KUBECONTEXT", "HELM_KUBETOKEN", "HELM_NAMESPACE"])
             .set("NO_PROXY", no_proxy.trim_end_matches(','))
             .set("no_proxy", no_proxy.trim_end_matches(','));
         for (name, value) in no_ambient_cluster.0.iter().chain(&self.env.0) {

@@ -11,11 +11,11 @@ const GRACE: Duration = Duration::from_secs(3);
 const WATCHDOG: &str = "trap '' TERM; read -r _; kill -TERM 0; sleep 1; kill -KILL 0";
 
 /// A process group that ends when this is dropped, or when the runner is killed: TERM, then KILL.
-pub(super) struct Group {
+pub(crate) struct Group {
     /// Leads the group, so its id cannot be reused before the last signal.
     watchdog: duct::Handle,
     _lifeline: PipeWriter,
-    pub child: Option<Arc<duct::Handle>>,
+    pub(super) child: Option<Arc<duct::Handle>>,
 }
 
 impl Group {
@@ -41,16 +41,21 @@ impl Group {
     pub fn id(&self) -> i32 {
         self.watchdog.pids()[0].cast_signed()
     }
-}
 
-impl Drop for Group {
-    fn drop(&mut self) {
+    /// The watchdog is reaped only on drop, so this can be repeated.
+    pub fn end(&self) {
         let group = Pid::from_raw(self.id());
         if let Some(child) = &self.child {
             let _ = killpg(group, Signal::SIGTERM);
             let _ = child.wait_timeout(GRACE);
         }
         let _ = killpg(group, Signal::SIGKILL);
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.end();
         let _ = self.watchdog.wait();
     }
 }

@@ -15,6 +15,7 @@ pub(crate) struct Pins {
     pub kind: Version,
     pub etcd: Version,
     pub coredns: Version,
+    pub helm: Version,
     pub default_kubernetes: WantedVersion,
     pub probe_image: String,
     kubernetes: Vec<Version>,
@@ -26,6 +27,10 @@ impl Pins {
     pub fn release(&self, wanted: WantedVersion, oldest: &Version) -> Result<Version> {
         let release = wanted.exact().or_else(|| wanted.newest_of(&self.kubernetes).cloned());
         release.filter(|release| release >= oldest).with_context(|| self.no_release(wanted, oldest))
+    }
+
+    pub fn default_release(&self) -> Version {
+        self.default_kubernetes.newest_of(&self.kubernetes).expect("the default is pinned").clone()
     }
 
     pub fn no_release(&self, wanted: WantedVersion, oldest: &Version) -> String {

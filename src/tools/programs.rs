@@ -65,6 +65,20 @@ impl Program {
         }
     }
 
+    /// Helm 4 takes only plugins as post-renderers.
+    pub fn helm() -> Self {
+        let version = PINS.helm.clone();
+        let url = format!("https://get.helm.sh/helm-v{version}-{}.tar.gz", platform("-"));
+        Self {
+            name: "helm",
+            fits: ">=3.10, <4.0".to_owned(),
+            version,
+            version_args: &["version", "--short"],
+            conda_package: "kubernetes-helm",
+            release: Release { checksums: format!("{url}.sha256sum"), url },
+        }
+    }
+
     /// One of Kubernetes' own programs, at exactly this version.
     pub fn kubernetes(name: &'static str, version: &Version) -> Self {
         let url = format!("https://dl.k8s.io/release/v{version}/bin/{}/{name}", platform("/"));

@@ -3,13 +3,10 @@
 use std::{num::NonZeroU16, path::PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use kind_e2e::{
-    Project, Value,
-    conditions::{Check, condition, has},
-    json,
-    kube::api::DynamicObject,
-};
+use kind_e2e::{Project, Value, json};
 use serde::Deserialize;
+
+use crate::suites::sample::{self, Readiness};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -18,15 +15,6 @@ pub(super) struct Table {
     ready: Readiness,
     cluster_domain: Option<String>,
     components: Vec<Component>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Readiness {
-    /// The type of a condition that is "True".
-    Condition(String),
-    /// Fields that the status holds.
-    Status(serde_json::Map<String, Value>),
 }
 
 #[derive(Deserialize)]
@@ -52,30 +40,13 @@ pub(super) struct Settings {
 
 impl Settings {
     pub fn check(table: Table, project: &Project) -> Result<Self> {
-        let mut companions = project.read_objects(&table.sample)?;
+        let (companions, mut resource) = sample::read(project, &table.sample)?;
         let sample = table.sample.display();
-        // Each case applies the sample in its own namespace.
-        for metadata in companions.iter_mut().filter_map(|object| object["metadata"].as_object_mut()) {
-            metadata.remove("namespace");
-        }
-        let mut resource = companions.pop().context("the sample is empty")?;
-        ensure!(
-            resource["metadata"]["name"].is_string(),
-            "the last object in {sample} needs `metadata.name`"
-        );
+        table.ready.validate()?;
         ensure!(
             !table.components.is_empty(),
             "`components` is empty; add a [[suite.host_network.components]]"
         );
-        if let Readiness::Status(fields) = &table.ready {
-            ensure!(!fields.is_empty(), "`ready.status` is empty, so it would check nothing; name a field");
-        }
-        if let Readiness::Condition(kind) = &table.ready {
-            ensure!(
-                !kind.is_empty() && !kind.contains('='),
-                "`ready.condition` is a condition's type alone, like \"Ready\""
-            );
-        }
         for (index, component) in table.components.iter().enumerate() {
             let Component { name, switch, replicas, selector, service, .. } = component;
             ensure!(
@@ -114,15 +85,6 @@ impl Settings {
     /// On the host network, each replica of a component takes a node.
     pub fn most_replicas(&self) -> usize {
         self.components.iter().map(|component| component.replicas.count_in(&self.resource)).max().unwrap_or(1)
-    }
-}
-
-impl Readiness {
-    pub fn check(&self, resource: &DynamicObject) -> Check {
-        match self {
-            Self::Condition(kind) => condition(kind, "True")(resource),
-            Self::Status(fields) => has(json!({"status": fields}))(resource),
-        }
     }
 }
 

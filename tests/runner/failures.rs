@@ -84,7 +84,7 @@ fn keep_failed_leaves_the_namespace_to_look_into() {
     sandbox
         .run("run --provider bare --keep-failed gates::old")
         .exits(0)
-        .says("it holds what a failed run left");
+        .says("it holds what the last run's cases left");
     assert!(sandbox.clusters().is_empty());
 }
 

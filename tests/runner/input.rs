@@ -69,7 +69,7 @@ fn bad_suite_settings_name_the_line_and_the_fix() {
         ("\"Ready\"", "\"Ready=True\"", "type alone"),
         ("\"demo-member\"", "\"demo-member:2379\"", "name alone"),
         ("instance=demo", "instance: demo", "must be written like"),
-        ("examples/etcd-operator/deploy", "kustomization.yaml", "kubectl kustomize"),
+        ("examples/etcd-operator/deploy", "kustomization.yaml", "operator.kustomize"),
         ("sample.yaml", "simple.yaml", &format!("cannot read {REPOSITORY}")),
     ] {
         sandbox.write("e2e.toml", &good.replace(from, to)).run_shipped("run").exits(2).says(cause);

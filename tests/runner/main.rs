@@ -3,13 +3,16 @@
 //! This binary is also the runner under test: with `RUN_FIXTURES` set, it is the `kind-e2e` command
 //! with suites that pass, fail, panic and hang on purpose.
 
+mod adoption;
 mod cases;
+mod deploying;
 mod existing;
 mod failures;
 mod faults_on_kind;
 mod fixtures;
 mod flakes;
 mod input;
+mod kuttl;
 mod lifecycle;
 mod matrix;
 mod on_kind;
@@ -44,15 +47,18 @@ fn main() -> ExitCode {
     // A small machine carries two bare control planes at a time, or one kind cluster.
     let has_kind = arguments.ignored || arguments.include_ignored;
     arguments.test_threads.get_or_insert(if has_kind { 1 } else { 2 });
-    let nightly = [viewers::trials(), on_kind::trials(), faults_on_kind::trials(), soak::trials()]
-        .into_iter()
-        .flatten()
-        .map(|trial| trial.with_ignored_flag(true));
+    let nightly =
+        [viewers::trials(), on_kind::trials(), faults_on_kind::trials(), adoption::trials(), soak::trials()]
+            .into_iter()
+            .flatten()
+            .map(|trial| trial.with_ignored_flag(true));
     let quick = [
         input::trials(),
         cases::trials(),
         matrix::trials(),
         lifecycle::trials(),
+        kuttl::trials(),
+        deploying::trials(),
         existing::trials(),
         failures::trials(),
         operator::trials(),

@@ -23,6 +23,11 @@ fn a_wait_survives_a_restart_of_the_api_server() {
     let namespace =
         namespaces.lines().find(|name| name.contains("/e2e-")).unwrap().trim_start_matches("namespace/");
 
+    let create = format!(
+        "for n in $(seq 60); do sleep 1; test -e go && kubectl -n {namespace} create configmap never && exit; done"
+    );
+    let creator = sandbox.run_until(&format!("exec -- sh -c 'echo connected; {create}'"), "connected");
+
     let cluster = sandbox.clusters().remove(0);
     let record = fs::read_to_string(cluster.join("kube-apiserver.pid")).unwrap();
     let pid = record.lines().nth(1).unwrap().split(' ').next().unwrap();
@@ -33,13 +38,10 @@ fn a_wait_survives_a_restart_of_the_api_server() {
     std::thread::sleep(std::time::Duration::from_secs(2));
     let server = duct::cmd(words[0], &words[1..]).dir(&cluster).stderr_null().unchecked().start().unwrap();
 
-    let created = (0..60).any(|_| {
-        std::thread::sleep(std::time::Duration::from_secs(1));
-        sandbox.run(&format!("exec -- kubectl --namespace {namespace} create configmap never")).code == 0
-    });
+    let created = sandbox.write("go", "").wait_for(creator);
     let ran = sandbox.wait_for(run);
     server.kill().unwrap();
-    assert!(created);
+    created.exits(0);
     ran.exits(0).case("plain::waits_for_ever", "passed", &[]);
 }
 

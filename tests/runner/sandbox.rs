@@ -38,7 +38,7 @@ impl Sandbox {
             .unwrap_or_default();
         let settings = example_settings()
             .replace("[operator]\n", &format!("wait_timeout = '{wait_timeout}'\n[operator]\n{env}"));
-        sandbox.write("e2e.toml", settings.split("[suite.").next().unwrap());
+        sandbox.write("e2e.toml", settings.split("[operator.previous]").next().unwrap());
         sandbox.write(
             "sample.yaml",
             &fs::read_to_string(format!("{REPOSITORY}/examples/etcd-operator/sample.yaml")).unwrap(),

@@ -1,5 +1,5 @@
 name: Set up
-description: Rust, micromamba, and the caches of both
+description: Rust, Go, micromamba, and their caches
 inputs:
   cache-key:
     description: Tells this job's programs from those of other jobs
@@ -12,6 +12,10 @@ runs:
     - uses: mamba-org/setup-micromamba@v2
       with:
         init-shell: none
+    - uses: actions/setup-go@v5
+      with:
+        go-version-file: examples/go-operator/go.mod
+        cache-dependency-path: examples/go-operator/go.sum
     - uses: Swatinem/rust-cache@v2
       with:
         shared-key: build

@@ -11,6 +11,7 @@ pub enum Fault {
     NeverSwitchesOff,
     CrashesOnHostNetwork,
     ReconcileLoop,
+    ChangedPodTemplate,
 }
 
 impl Fault {

@@ -78,6 +78,10 @@ impl Reconciler {
     async fn partitioned(&self, resources: &Resources<'_>) -> Result<Value> {
         let (cluster, name) = (resources.cluster, resources.name(Role::Member));
         let mut wanted = resources.members();
+        if self.fault == Some(Fault::ChangedPodTemplate) {
+            wanted["spec"]["template"]["metadata"]["annotations"] =
+                json!({"etcd.example.com/planted": "yes"});
+        }
         let template = wanted["spec"]["template"].to_string();
         let replicas = usize::try_from(cluster.spec.members.replicas).unwrap_or(0);
 

@@ -9,9 +9,17 @@ use crate::{event::progress, tools::cache};
 
 impl Nodes {
     /// Copies an image from the engine to every node, unless they have this build. Returns its id.
-    pub async fn load_image(&self, image: &str) -> Result<String> {
-        let inspected = self.docker().args(["image", "inspect", "--format={{.Id}}", "--", image]).run().await;
-        let id = inspected
+    pub async fn load_image(&self, image: &str, may_pull: bool) -> Result<String> {
+        let inspect = || self.docker().args(["image", "inspect", "--format={{.Id}}", "--", image]).run();
+        if may_pull && inspect().await.is_err() {
+            let pull =
+                progress::step(format!("Pulling {image}"), self.docker().args(["pull", "--", image]).run());
+            pull.await.with_context(|| {
+                format!("the engine has no image {image}, and cannot pull it; say how to build it")
+            })?;
+        }
+        let id = inspect()
+            .await
             .with_context(|| format!("the engine has no image {image}; its `build` must tag it so"))?;
         let load = async {
             let archive = tempfile::NamedTempFile::new_in(self.dir())?;

@@ -1,0 +1,6 @@
+apiVersion: notes.example.com/v1alpha1
+kind: Note
+metadata:
+  name: hello
+spec:
+  text: hello again, world

@@ -1,0 +1,4 @@
+apiVersion: notes.example.com/v1alpha1
+kind: Note
+metadata:
+  name: hello

@@ -1,0 +1,54 @@
+//! Several watches at once, for a condition on objects of many kinds.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::{FutureExt, future::select_all};
+use kube::api::{DynamicObject, ListParams};
+use serde_json::Value;
+
+use super::{Scope, Server, watch::Watch};
+
+#[derive(Default)]
+pub(crate) struct WatchGroup(Vec<(Scope, Watch<DynamicObject>)>);
+
+impl WatchGroup {
+    /// Lists the objects of `scope` and watches them from then on, for about `limit`.
+    pub async fn add(&mut self, server: &Server, scope: &Scope, limit: Duration) -> Result<()> {
+        if self.0.iter().all(|(other, _)| other != scope) {
+            let selector = ListParams {
+                label_selector: scope.labels.clone(),
+                field_selector: scope.fields(),
+                ..ListParams::default()
+            };
+            let mut watch = Watch::new(scope.api(server), selector);
+            watch.look_again_within(limit);
+            watch.list_once().await?;
+            self.0.push((scope.clone(), watch));
+        }
+        Ok(())
+    }
+
+    pub fn objects(&self, scope: &Scope) -> Vec<Value> {
+        let watches = self.0.iter().filter(|(other, _)| other == scope);
+        watches.flat_map(|(_, watch)| &watch.objects).map(|object| scope.typed(object)).collect()
+    }
+
+    /// Why what is known may be stale.
+    pub fn trouble(&self) -> Option<&str> {
+        self.0.iter().find_map(|(_, watch)| watch.trouble.as_deref())
+    }
+
+    /// Waits for the next change. With no watch, that never comes.
+    pub async fn changed(&mut self) -> Result<()> {
+        if self.0.is_empty() {
+            return std::future::pending().await;
+        }
+        select_all(self.0.iter_mut().map(|(_, watch)| watch.next().boxed())).await.0.map(drop)
+    }
+
+    /// Takes in the changes that have arrived.
+    pub fn catch_up(&mut self) -> Result<()> {
+        std::iter::from_fn(|| self.changed().now_or_never()).collect()
+    }
+}

@@ -1,0 +1,69 @@
+//! An entry of `operator.images`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{CommandLine, Overridable};
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Image {
+    pub name: Overridable,
+    /// Runs first.
+    pub build: Option<CommandLine>,
+    pub dockerfile: Option<PathBuf>,
+    pub context: Option<PathBuf>,
+    /// Where the image is, if not in the engine.
+    pub archive: Option<Overridable>,
+}
+
+impl Image {
+    /// Whether a container's `image` means this one, however the two are abbreviated.
+    pub fn is(&self, reference: &Value) -> bool {
+        fn short(name: &str) -> &str {
+            let name = name.strip_prefix("docker.io/").unwrap_or(name);
+            name.trim_start_matches("library/").trim_end_matches(":latest")
+        }
+        reference.as_str().is_some_and(|reference| short(reference) == short(&self.name.0))
+    }
+
+    pub(super) fn check(&self, project: &Path) -> Result<()> {
+        let name = &self.name.0;
+        ensure!(
+            self.dockerfile.is_none() || self.archive.is_none(),
+            "{name} has a `dockerfile` and an `archive`; keep one"
+        );
+        ensure!(
+            self.dockerfile.is_some() || self.context.is_none(),
+            "{name} has a `context` and no `dockerfile`; add one"
+        );
+        let archive = self.archive.as_ref().map(|archive| PathBuf::from(&archive.0));
+        // `build` may be what makes them.
+        for path in
+            [&self.dockerfile, &self.context, &archive].into_iter().flatten().filter(|_| self.build.is_none())
+        {
+            ensure!(
+                project.join(path).exists(),
+                "{name} needs {}, which does not exist",
+                project.join(path).display()
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Otherwise a released image could be pulled and pass, with the new build never run.
+pub(crate) fn check_images_are_used(images: &[Image], objects: &[Value]) -> Result<()> {
+    let containers =
+        objects.iter().filter_map(|object| object["spec"]["template"]["spec"]["containers"].as_array());
+    let named: Vec<_> = containers.flatten().map(|container| &container["image"]).collect();
+    ensure!(
+        images.is_empty() || named.iter().any(|name| images.iter().any(|image| image.is(name))),
+        "no container runs an image of `images`; the manifests name {}",
+        serde_json::json!(named)
+    );
+    Ok(())
+}

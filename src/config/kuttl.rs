@@ -1,0 +1,188 @@
+//! Where the kuttl folders are, and kuttl-test.yaml.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use super::{Project, RunArgs};
+use crate::manifest;
+
+/// They shape kuttl's own cluster, log or report, and no verdict.
+const WITHOUT_EFFECT: [&str; 8] = [
+    "attachControlPlaneOutput",
+    "controlPlaneArgs",
+    "kindContext",
+    "kindNodeCache",
+    "reportFormat",
+    "reportGranularity",
+    "reportName",
+    "suppress",
+];
+/// For suggestions alone.
+const KEYS: &str = "apply assert assertAll assertAny background celExpr collectors command commands crdDir delete error \
+    ignoreFailure kindConfig kindContainers labels manifestDirs namespace namespaced parallel resourceRefs script \
+    selector skipDelete skipLogOutput startKIND testDirs testRunSelector timeout";
+
+/// `[kuttl]` in e2e.toml.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct KuttlTable {
+    dirs: Vec<PathBuf>,
+    config: Option<PathBuf>,
+    labels: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct KuttlSettings {
+    pub dirs: Vec<PathBuf>,
+    /// What a TestFile's selector is matched against.
+    pub labels: BTreeMap<String, String>,
+    pub suite: TestSuite,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct TestSuite {
+    test_dirs: Vec<PathBuf>,
+    pub crd_dir: String,
+    pub manifest_dirs: Vec<String>,
+    pub commands: Vec<KuttlCommand>,
+    pub namespace: String,
+    pub timeout: u64,
+    pub parallel: usize,
+    pub ignore_files: Option<Vec<String>>,
+    pub skip_delete: bool,
+    pub skip_cluster_delete: bool,
+    pub start_control_plane: bool,
+    #[serde(rename = "startKIND")]
+    _is_the_default: bool,
+    pub kind_config: String,
+    pub kind_containers: Vec<String>,
+    pub artifacts_dir: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct KuttlCommand {
+    pub command: String,
+    pub script: String,
+    pub namespaced: bool,
+    pub ignore_failure: bool,
+    pub background: bool,
+    /// In seconds. 0 is the suite's, and less is none.
+    pub timeout: i64,
+    pub skip_log_output: bool,
+}
+
+impl KuttlSettings {
+    /// As in kuttl, folders that are named replace the `testDirs` of kuttl-test.yaml, and its other keys still count.
+    pub(super) fn load(args: &RunArgs, table: KuttlTable, project: &Project) -> Result<Self> {
+        let named: Vec<_> = args.kuttl.iter().map(std::path::absolute).collect::<Result<_, _>>()?;
+        let (files, dirs): (Vec<_>, Vec<_>) = named.into_iter().partition(|path| path.is_file());
+        ensure!(
+            files.len() <= 1,
+            "--kuttl names two files; it takes folders, and one kuttl-test.yaml at most"
+        );
+        let found = Some(project.dir().join("kuttl-test.yaml")).filter(|path| path.exists());
+        let file = files.first().cloned().or(table.config.map(|path| project.dir().join(path))).or(found);
+
+        let mut settings = Self { labels: table.labels, ..Self::default() };
+        for label in &args.kuttl_labels {
+            let (key, value) =
+                label.split_once('=').context("write --kuttl-labels as KEY=VALUE[,KEY=VALUE…]")?;
+            settings.labels.insert(key.to_owned(), value.to_owned());
+        }
+        if let Some(file) = &file {
+            settings.read(file).with_context(|| format!("in {}", file.display()))?;
+        }
+        let from_table = if files.is_empty() { table.dirs } else { Vec::new() };
+        let dirs =
+            [dirs, from_table, settings.suite.test_dirs.clone()].into_iter().find(|dirs| !dirs.is_empty());
+        if let (None, Some(file)) = (&dirs, &file) {
+            bail!("{} has no `testDirs`; add them, or pass --kuttl DIR", file.display());
+        }
+        for dir in dirs.unwrap_or_default() {
+            ensure!(
+                !dir.to_string_lossy().contains("://"),
+                "a URL in `testDirs` is not supported; unpack {}",
+                dir.display()
+            );
+            settings.dirs.push(project.dir().join(dir));
+        }
+        Ok(settings)
+    }
+
+    fn read(&mut self, file: &Path) -> Result<()> {
+        let (objects, complaint) = manifest::loose_objects(&manifest::read_text(file)?)?;
+        let mut warnings: Vec<_> = complaint.iter().map(ToString::to_string).collect();
+        let suite = objects.into_iter().rfind(|object| object["kind"] == "TestSuite");
+        let mut suite =
+            suite.context("there is no TestSuite; --kuttl takes a folder of cases, or a kuttl-test.yaml")?;
+        ensure!(
+            suite.get("config").is_none(),
+            "`config` is not supported; name the cluster with --kubeconfig"
+        );
+        let idle = WITHOUT_EFFECT
+            .into_iter()
+            .filter(|key| suite.as_object_mut().and_then(|fields| fields.remove(*key)).is_some());
+        warnings.extend(idle.map(|key| format!("`{key}` has no effect in kind-e2e")));
+        self.suite = read_kuttl_object(suite, &mut warnings)?;
+        self.warnings = warnings.iter().map(|warning| format!("{}: {warning}", file.display())).collect();
+        self.suite.commands.iter().try_for_each(KuttlCommand::check)
+    }
+}
+
+impl KuttlCommand {
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            self.command.is_empty() != self.script.is_empty(),
+            "a command needs either `command` or `script`"
+        );
+        ensure!(
+            self.script.is_empty() || !self.namespaced,
+            "a `script` cannot be `namespaced`; use $NAMESPACE in it"
+        );
+        Ok(())
+    }
+}
+
+/// Reads a TestSuite, TestStep or the like. As in kuttl an unknown key is no error, so it gets a warning.
+pub(crate) fn read_kuttl_object<T: DeserializeOwned>(
+    mut object: Value,
+    warnings: &mut Vec<String>,
+) -> Result<T> {
+    let (kind, api_version) = (object["kind"].take(), object["apiVersion"].take());
+    let kind = kind.as_str().unwrap_or_default();
+    let is_kuttls = api_version.as_str().is_some_and(|version| version.starts_with("kuttl.dev/"));
+    ensure!(is_kuttls, "a {kind} of {api_version} is not supported; write `apiVersion: kuttl.dev/v1beta1`");
+    drop_nulls(&mut object);
+    let warn = |path: serde_ignored::Path<'_>| {
+        let path = path.to_string().replace(".?", "");
+        let key = path.rsplit('.').next().unwrap_or_default();
+        let nearest = manifest::nearest(key, KEYS.split_whitespace(), 1).concat();
+        if !path.starts_with("metadata") {
+            warnings.push(format!(
+                "{kind} has no key `{path}`, so it does nothing, in kuttl too; did you mean `{nearest}`?"
+            ));
+        }
+    };
+    serde_ignored::deserialize(object, warn).with_context(|| format!("in the {kind}"))
+}
+
+/// Go reads `null` as a field that is not there.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}

@@ -1,0 +1,40 @@
+use serde::Deserialize;
+
+/// A text in which `${NAME:-default}` stands for that variable, or if it is unset or empty, the default.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Overridable(pub String);
+
+impl TryFrom<String> for Overridable {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        expand(&text, |name| std::env::var(name).ok())
+            .map(Self)
+            .ok_or("write a variable with its default, as in ${NAME:-default}")
+    }
+}
+
+fn expand(text: &str, variable: impl Fn(&str) -> Option<String>) -> Option<String> {
+    let mut pieces = text.split("${");
+    pieces.next().map(str::to_owned).and_then(|start| {
+        pieces.try_fold(start, |done, piece| {
+            let (inside, rest) = piece.split_once('}')?;
+            let (name, default) = inside.split_once(":-")?;
+            let value = variable(name).filter(|value| !value.is_empty());
+            Some(done + value.as_deref().unwrap_or(default) + rest)
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_variable_beats_its_default_and_stays_text() {
+        let expand = |text| expand(text, |name| (name == "SET").then(|| "${X:-y}".to_owned()));
+        assert_eq!(expand("$a ${SET:-1}/${UNSET:-2}:${UNSET:-}").unwrap(), "$a ${X:-y}/2:");
+        assert_eq!((expand("${SET}"), expand("${SET:-")), (None, None));
+    }
+}

@@ -1,0 +1,112 @@
+//! Writing and deleting as kuttl does: a merge patch on what exists, so a file may hold only what changes.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::{Context as _, Result, anyhow};
+use kube::{
+    Api,
+    api::{DynamicObject, Patch, PatchParams, PostParams},
+    core::Request,
+};
+use serde_json::Value;
+
+use super::kinds::Reference;
+use crate::{
+    api::{self, Created, Patience, Scope},
+    case::Context,
+    manifest::describe,
+};
+
+pub(super) async fn create_or_patch(cx: &Context, object: &Value, limit: Duration) -> Result<()> {
+    cx.log(format_args!("apply {}", describe(object)));
+    let apply = async {
+        let api = cx.server().api_of_object(object, cx.namespace(), limit).await?;
+        cx.check_reach(&api)?;
+        let write = |is_strict| {
+            api::past_webhooks(limit, {
+                let api = &api;
+                move || write(cx, api, object, is_strict)
+            })
+        };
+        let (stored, is_new) = match write(true).await {
+            // kuttl lets the server drop a field that it does not know.
+            Err(error)
+                if api::refusal(&error).is_some_and(|message| message.contains("strict decoding error")) =>
+            {
+                cx.object(anyhow!("{}: {}", describe(object), api::refusal(&error).unwrap_or_default()))?;
+                write(false).await?
+            }
+            written => written?,
+        };
+        cx.adopt(&stored, is_new.then(|| Created::new(api.clone(), &stored))).await
+    };
+    // Longer than its retries, so that their last error is the one reported.
+    api::within(2 * limit + Duration::from_secs(5), apply)
+        .await
+        .with_context(|| format!("cannot apply {}", describe(object)))
+}
+
+/// Returns the stored object, and whether it is new.
+async fn write(
+    cx: &Context,
+    api: &Api<DynamicObject>,
+    object: &Value,
+    is_strict: bool,
+) -> Result<(DynamicObject, bool)> {
+    let mut attempts = 0;
+    loop {
+        attempts += 1;
+        if let Some(name) = object["metadata"]["name"].as_str() {
+            let params =
+                if is_strict { PatchParams::default().validation_strict() } else { PatchParams::default() };
+            match api.patch(name, &params, &Patch::Merge(object)).await {
+                Err(kube::Error::Api(status)) if status.code == 404 => {}
+                patched => return Ok((patched?, false)),
+            }
+        }
+        let mut create =
+            Request::new(api.resource_url()).create(&PostParams::default(), serde_json::to_vec(object)?)?;
+        if is_strict {
+            *create.uri_mut() = format!("{}?fieldValidation=Strict", api.resource_url()).parse()?;
+        }
+        match cx.client().request(create).await {
+            Err(kube::Error::Api(status)) if status.is_already_exists() && attempts < 5 => {}
+            created => return Ok((created?, true)),
+        }
+    }
+}
+
+/// Deletes all the targets, and then waits until they are gone.
+pub(super) async fn delete(cx: &Context, targets: &[Reference], limit: Duration) -> Result<()> {
+    let mut deleted = Vec::new();
+    for Reference { api_version, kind, namespace, name, labels, .. } in targets {
+        let scope = scope_of(cx, [api_version, kind, namespace, name], labels, Duration::ZERO).await?;
+        let api = scope.kind.api(cx.server(), scope.namespace.as_deref());
+        cx.check_reach(&api)?;
+        for object in api::within(limit, async { Ok(scope.list(cx.server()).await?) }).await? {
+            cx.log(format_args!("delete {}", describe(&object)));
+            let object = Created::new(api.clone(), &serde_json::from_value(object)?);
+            api::within(limit, object.delete()).await?;
+            deleted.push(object);
+        }
+    }
+    let patience = Patience { limit, ..cx.patience() };
+    futures::future::try_join_all(deleted.iter().map(|object| object.gone(&patience))).await.map(drop)
+}
+
+/// What an API version, a kind, a namespace and a name select. Labels count only without a name.
+pub(super) async fn scope_of(
+    cx: &Context,
+    [api_version, kind, namespace, name]: [&str; 4],
+    labels: &BTreeMap<String, String>,
+    patience: Duration,
+) -> Result<Scope> {
+    let kind = cx.server().kind(api_version, kind, patience).await?;
+    let namespace = kind.is_namespaced.then(|| if namespace.is_empty() { cx.namespace() } else { namespace });
+    let labels = labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",");
+    Ok(Scope {
+        labels: (name.is_empty() && !labels.is_empty()).then_some(labels),
+        name: (!name.is_empty()).then(|| name.to_owned()),
+        ..Scope::new(kind, namespace)
+    })
+}

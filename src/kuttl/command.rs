@@ -1,0 +1,132 @@
+//! kuttl's `command` and `script`.
+
+use std::{fs::File, time::Duration};
+
+use anyhow::{Context as _, Result, bail, ensure};
+
+use super::{NO_DEADLINE, step::Place};
+use crate::{
+    config::KuttlCommand,
+    event::shorten,
+    tools::{Cmd, Group, end_of},
+};
+
+const OUTPUT_LINES: usize = 200;
+
+/// Runs a step's commands, up to the first that fails. What they start in the background lives until the case ends.
+pub(super) async fn run_all(place: &Place, commands: &[KuttlCommand]) -> Result<()> {
+    for command in commands {
+        let limit = match u64::try_from(command.timeout) {
+            Ok(0) => place.timeout,
+            seconds => seconds.map_or(NO_DEADLINE, Duration::from_secs),
+        };
+        let (prepared, output) = (prepare(place, command).await?.timeout(limit), tempfile::tempfile()?);
+        place.cx.log(format_args!("run {}", title(command)));
+        if command.background {
+            let (group, _) = prepared.spawn(output.try_clone()?, output.try_clone()?)?;
+            keep(place, group, Some((command.clone(), output)));
+            continue;
+        }
+        let (failure, group) = prepared.finish(output.try_clone()?, output.try_clone()?).await?;
+        keep(place, group, None);
+        log_output(place, command, &output);
+        if let Some(failure) = failure.filter(|_| !command.ignore_failure) {
+            bail!("{} {failure}{}", title(command), printed(command, &output, 5));
+        }
+    }
+    Ok(())
+}
+
+/// One round of a TestAssert's commands: how the first that failed did so, and what they printed.
+pub(super) async fn try_all(place: &Place, commands: &[KuttlCommand]) -> Result<(Option<String>, String)> {
+    let mut text = String::new();
+    for command in commands {
+        let (prepared, output) = (prepare(place, command).await?.timeout(NO_DEADLINE), tempfile::tempfile()?);
+        // As in kuttl, a program that is missing may yet turn up.
+        let failure = prepared.finish(output.try_clone()?, output.try_clone()?).await;
+        text += &format!("run {}{}\n", title(command), printed(command, &output, OUTPUT_LINES));
+        if let Some(failure) = failure.map_or_else(|error| Some(format!("{error:#}")), |(failure, _)| failure)
+        {
+            return Ok((
+                Some(format!("{} {failure}{}", title(command), printed(command, &output, 5))),
+                text.trim_end().to_owned(),
+            ));
+        }
+    }
+    Ok((None, text.trim_end().to_owned()))
+}
+
+/// Replaces `$NAME` and `${NAME}`, with nothing if it is not set, and `$$` with `$`.
+pub(super) fn expand(text: &str, variable: impl Fn(&str) -> Option<String>) -> String {
+    let (mut done, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once('$') {
+        let word = after.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(after.len());
+        let is_special = after.starts_with(|c: char| c.is_ascii_digit() || "*#$@!?-".contains(c));
+        let braced = after.strip_prefix('{').and_then(|inside| inside.split_once('}'));
+        let name;
+        (name, rest) = braced.unwrap_or_else(|| after.split_at(if is_special { 1 } else { word }));
+        done += before;
+        done += &if matches!(name, "" | "$") { "$".to_owned() } else { variable(name).unwrap_or_default() };
+    }
+    done + rest
+}
+
+async fn prepare(place: &Place, command: &KuttlCommand) -> Result<Cmd> {
+    let (stage, namespace) = (&place.cx.stage, place.cx.namespace());
+    let env = stage.cluster.env_with_kubectl().await;
+    let env = env.set("NAMESPACE", namespace).prepend_path(&stage.project.dir().join("bin"));
+    let mut words = match command.script.as_str() {
+        "" => shlex::split(&expand(&command.command, |name| env.get(name)))
+            .context("the command has an unclosed quote")?,
+        script => ["sh", "-c", script].map(str::to_owned).into(),
+    };
+    ensure!(!words.is_empty(), "{} is empty once its variables are replaced", title(command));
+    let names_one =
+        |word: &String| word.starts_with("-n") || word == "--namespace" || word.starts_with("--namespace=");
+    if command.namespaced && !words.iter().take_while(|word| *word != "--").any(names_one) {
+        words.extend(["--namespace".to_owned(), namespace.to_owned()]);
+    }
+    Ok(Cmd::of_user(&words, &place.dir).env(&env))
+}
+
+fn keep(place: &Place, group: Group, background: Option<(KuttlCommand, File)>) {
+    let cx = place.cx.clone();
+    place.cx.defer(async move {
+        drop(group);
+        if let Some((command, output)) = background {
+            cx.log(format_args!("end {}{}", title(&command), printed(&command, &output, OUTPUT_LINES)));
+        }
+        Ok(())
+    });
+}
+
+fn log_output(place: &Place, command: &KuttlCommand, output: &File) {
+    let text = printed(command, output, OUTPUT_LINES);
+    if !text.is_empty() {
+        place.cx.log(format_args!("it printed:{text}"));
+    }
+}
+
+/// Its last lines, each after a line break.
+fn printed(command: &KuttlCommand, output: &File, lines: usize) -> String {
+    let text = if command.skip_log_output { String::new() } else { end_of(output, lines) };
+    text.lines().map(|line| format!("\n    {line}")).collect()
+}
+
+/// As it is written, so that no variable's value shows.
+fn title(command: &KuttlCommand) -> String {
+    let lines = command.command.lines().chain(command.script.lines()).map(str::trim);
+    let lines: Vec<_> = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
+    format!("`{}`", shorten(&lines.join("; "), 200))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn variables_are_replaced_as_go_does_it() {
+        let expand = |text| expand(text, |name| (name == "A").then(|| "$B".to_owned()));
+        assert_eq!(expand("$A-${A}x $Ax. $$A $1st a$ $(b) 5$"), "$B-$Bx . $A st a$ $(b) 5$");
+    }
+}

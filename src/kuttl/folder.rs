@@ -1,0 +1,211 @@
+//! Reading one case's folder into its steps.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use kube::core::{Selector, SelectorExt};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{
+    command::expand,
+    file_name::{FileName, Role},
+    kinds::{TestAssert, TestFile, TestStep},
+    step::Step,
+};
+use crate::{
+    config::{KuttlSettings, read_kuttl_object},
+    manifest,
+};
+
+pub(super) struct Folder {
+    pub steps: Vec<Step>,
+    pub warnings: Vec<String>,
+}
+
+struct Reader<'a> {
+    dir: &'a Path,
+    settings: &'a KuttlSettings,
+    warnings: Vec<String>,
+}
+
+impl Folder {
+    pub fn read(dir: &Path, settings: &KuttlSettings) -> Result<Self> {
+        let mut reader = Reader { dir, settings, warnings: Vec::new() };
+        let mut steps = Vec::new();
+        for (index, files) in reader.files_by_step()? {
+            let mut step = Step { index, title: index.to_string(), ..Step::default() };
+            for file in files {
+                reader.add_file(&mut step, &file).with_context(|| format!("in {}", file.display()))?;
+            }
+            steps.push(step);
+        }
+        if !steps.iter().any(Step::asserts_something) {
+            reader.warnings.push(
+                "it asserts nothing, so it passes whatever the operator does; add an NN-assert.yaml"
+                    .to_owned(),
+            );
+        }
+        Ok(Self { steps, warnings: reader.warnings })
+    }
+}
+
+impl Reader<'_> {
+    fn files_by_step(&mut self) -> Result<BTreeMap<u32, Vec<PathBuf>>> {
+        let ignored =
+            self.settings.suite.ignore_files.iter().flatten().map(|pattern| glob::Pattern::new(pattern));
+        let ignored: Vec<_> = ignored.collect::<Result<_, _>>().context("in `ignoreFiles`")?;
+        let mut steps = BTreeMap::<_, Vec<_>>::new();
+        for path in entries(self.dir)? {
+            let name = name_of(&path);
+            match FileName::parse(&name).and_then(|parsed| parsed.index) {
+                _ if ignored.iter().any(|pattern| pattern.matches(&name)) => {}
+                Some(index) => steps.entry(index).or_default().extend(if path.is_dir() {
+                    entries(&path)?
+                } else {
+                    vec![path]
+                }),
+                None if name.starts_with(|c: char| c.is_ascii_digit()) => {
+                    self.warnings.push(format!(
+                        "{name} is passed over, by kuttl too; a step's file is named NN-WORDS.yaml"
+                    ));
+                }
+                None => {}
+            }
+        }
+        Ok(steps)
+    }
+
+    fn add_file(&mut self, step: &mut Step, file: &Path) -> Result<()> {
+        let name = name_of(file);
+        let parsed =
+            FileName::parse(&name).context("a step's folder may hold only files named WORDS.yaml")?;
+        ensure!(
+            !parsed.is_template,
+            "Go templates (.gotmpl.yaml) are not supported; use a script with $NAMESPACE"
+        );
+        let (selectors, objects): (Vec<_>, Vec<_>) =
+            self.objects(file)?.into_iter().partition(|object| is(object, "TestFile"));
+        ensure!(selectors.len() <= 1, "a file may hold one TestFile");
+        if let Some(object) = selectors.into_iter().next() {
+            // In Kubernetes, no selector selects nothing.
+            let selector = self
+                .typed::<TestFile>(object, &name)?
+                .test_run_selector
+                .map(Selector::try_from)
+                .transpose()?;
+            if !selector.is_some_and(|selector| selector.matches(&self.settings.labels)) {
+                return Ok(());
+            }
+        }
+        if parsed.role == Role::Apply {
+            if step.title == step.index.to_string() {
+                step.title = format!("{}-{}", step.index, parsed.words);
+            }
+            if matches!(parsed.words.split('-').next(), Some("error" | "asserts")) {
+                self.warnings.push(format!(
+                    "{name} is applied, not checked; the words for a check are `assert` and `errors`"
+                ));
+            }
+        }
+        self.add_objects(step, parsed.role, objects, &name)
+    }
+
+    fn add_objects(&mut self, step: &mut Step, role: Role, objects: Vec<Value>, file: &str) -> Result<()> {
+        let mut named_files = Vec::new();
+        for object in objects {
+            match role {
+                Role::Apply if is(&object, "TestStep") => {
+                    let settings: TestStep = self.typed(object, file)?;
+                    settings.check()?;
+                    ensure!(step.settings.is_none(), "step {} has two TestSteps; join them", step.index);
+                    if !settings.metadata.name.is_empty() {
+                        step.title = format!("{}-{}", step.index, settings.metadata.name);
+                    }
+                    let lists = [
+                        (Role::Apply, &settings.apply),
+                        (Role::Assert, &settings.assert),
+                        (Role::Errors, &settings.error),
+                    ];
+                    named_files.extend(
+                        lists
+                            .into_iter()
+                            .flat_map(|(role, paths)| paths.iter().map(move |path| (role, path.clone()))),
+                    );
+                    step.settings = Some(settings);
+                }
+                Role::Assert if is(&object, "TestAssert") => {
+                    step.assert = self.typed::<TestAssert>(object, file)?;
+                    step.assert.check()?;
+                    let complaints =
+                        step.assert.collectors.iter().filter_map(|collector| collector.command().err());
+                    self.warnings.extend(complaints.map(|complaint| format!("{file}: {complaint}")));
+                }
+                _ if is(&object, "TestStep") => {
+                    bail!("a TestStep cannot be in an assert or errors file; move it")
+                }
+                _ if is(&object, "TestAssert") => {
+                    bail!("a TestAssert belongs in a file named NN-assert.yaml; move it")
+                }
+                Role::Apply => step.apply.push(object),
+                Role::Assert => step.present.push(object),
+                Role::Errors => step.absent.push(object),
+            }
+        }
+        for (role, path) in named_files {
+            let path = expand(&path, |name| std::env::var(name).ok());
+            ensure!(
+                !path.contains("://"),
+                "a URL in a TestStep is not supported; save {path} beside the case"
+            );
+            let path = self.dir.join(path);
+            let is_yaml =
+                |file: &PathBuf| file.extension().is_some_and(|ending| ending == "yaml") && !file.is_dir();
+            for file in
+                if path.is_dir() { entries(&path)?.into_iter().filter(is_yaml).collect() } else { vec![path] }
+            {
+                let added = self
+                    .objects(&file)
+                    .and_then(|objects| self.add_objects(step, role, objects, &name_of(&file)));
+                added.with_context(|| format!("in {}", file.display()))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn objects(&mut self, file: &Path) -> Result<Vec<Value>> {
+        let (objects, complaint) = manifest::loose_objects(&manifest::read_text(file)?)?;
+        self.warnings.extend(
+            complaint.map(|complaint| {
+                format!("{}: the last of two equal keys counts: {complaint}", name_of(file))
+            }),
+        );
+        Ok(objects)
+    }
+
+    fn typed<T: DeserializeOwned>(&mut self, object: Value, file: &str) -> Result<T> {
+        let mut warnings = Vec::new();
+        let typed = read_kuttl_object(object, &mut warnings);
+        self.warnings.extend(warnings.iter().map(|warning| format!("{file}: {warning}")));
+        typed
+    }
+}
+
+/// What a folder holds, in name order.
+pub(super) fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
+    let read = || dir.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>();
+    let mut paths = read().with_context(|| format!("cannot read {}", dir.display()))?;
+    paths.sort();
+    Ok(paths)
+}
+
+fn is(object: &Value, kind: &str) -> bool {
+    object["kind"] == kind
+}
+
+fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}

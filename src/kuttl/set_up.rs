@@ -1,0 +1,68 @@
+//! What a TestSuite asks for before its cases: images, CRDs, manifests, a namespace and commands.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use anyhow::{Context as _, Result};
+use serde_json::{Value, json};
+
+use super::{NO_DEADLINE, apply::create_or_patch, command, folder::entries, step::Place};
+use crate::{
+    case::{Context, Suite},
+    config::Settings,
+    manifest,
+    operator::defined_kind,
+};
+
+const PATIENCE: Duration = Duration::from_mins(1);
+
+pub(super) fn add_to(suite: Suite, settings: &Settings) -> Result<Suite> {
+    let (wanted, project) = (Arc::new(settings.kuttl.suite.clone()), settings.project.dir());
+    let mut objects = Vec::new();
+    if !wanted.crd_dir.is_empty() {
+        read_all(&project.join(&wanted.crd_dir), &mut objects).context("`crdDir`")?;
+        objects.retain(|object| object["kind"] == "CustomResourceDefinition");
+    }
+    for dir in &wanted.manifest_dirs {
+        read_all(&project.join(dir), &mut objects).context("`manifestDirs`")?;
+    }
+    if !wanted.namespace.is_empty() {
+        objects
+            .push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": wanted.namespace}}));
+    }
+    if objects.is_empty() && wanted.commands.is_empty() && wanted.kind_containers.is_empty() {
+        return Ok(suite);
+    }
+
+    let objects = Arc::new(objects);
+    Ok(suite.set_up(move |cx: Context| {
+        let (cx, wanted, objects) = (cx.in_namespace("default"), wanted.clone(), objects.clone());
+        async move {
+            if let Some(nodes) = &cx.stage.cluster.nodes {
+                for image in &wanted.kind_containers {
+                    nodes.load_image(image, true).await?;
+                }
+            }
+            for object in objects.iter() {
+                create_or_patch(&cx, object, PATIENCE).await?;
+            }
+            for (api_version, kind) in objects.iter().filter_map(defined_kind) {
+                cx.server().kind(&api_version, kind, PATIENCE).await?;
+            }
+            let timeout = if wanted.timeout == 0 { NO_DEADLINE } else { Duration::from_secs(wanted.timeout) };
+            command::run_all(&Place { dir: cx.stage.project.dir().to_owned(), cx, timeout }, &wanted.commands)
+                .await
+        }
+    }))
+}
+
+/// Unlike `operator.manifests`, this goes into subfolders.
+fn read_all(path: &Path, objects: &mut Vec<Value>) -> Result<()> {
+    if !path.is_file() {
+        return entries(path)?.iter().try_for_each(|entry| read_all(entry, objects));
+    }
+    if path.extension().is_some_and(|ending| ending == "yaml" || ending == "yml" || ending == "json") {
+        let read = manifest::loose_objects(&manifest::read_text(path)?);
+        objects.extend(read.with_context(|| format!("in {}", path.display()))?.0);
+    }
+    Ok(())
+}

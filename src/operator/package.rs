@@ -1,0 +1,163 @@
+//! Putting one package into a cluster: its manifests, then its chart, then its command.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use kube::api::{Patch, PatchParams};
+use serde_json::{Value, json};
+
+use super::{helm::Chart, installed::Installed, manifests};
+use crate::{
+    api::Scope,
+    cluster::Cluster,
+    config::{CommandLine, Package, Provider, check_images_are_used},
+    event::progress,
+    manifest,
+    tools::{Cmd, PINS, Program, cache},
+};
+
+/// Where packages go.
+#[derive(Clone, Copy)]
+pub(crate) struct Site<'a> {
+    pub cluster: &'a Cluster,
+    pub project: &'a Path,
+    /// Otherwise an object or a release that exists already is an error.
+    pub may_replace: bool,
+}
+
+/// Returns the objects that it has put there. `builds` stands for its images.
+pub(super) async fn install(package: &Package, builds: &[String], site: Site<'_>) -> Result<Vec<Value>> {
+    let (cluster, chart) = (site.cluster, Chart::of(package));
+    let adapt = |mut objects: Vec<Value>| {
+        if cluster.provider == Provider::Bare {
+            objects.retain(manifests::works_without_pods);
+        }
+        let revision = cache::fingerprint(builds.iter().chain([&json!(objects).to_string()]));
+        objects
+            .iter_mut()
+            .for_each(|object| manifests::adapt(object, package, cluster.nodes.is_some(), &revision));
+        objects
+    };
+
+    let mut objects = plain_objects(package).await?;
+    if let Some(chart) = &chart {
+        // A chart may refuse to render without a cluster, and still install.
+        let warn =
+            |error| progress::note(format_args!("warning: the chart's CRDs are not refreshed: {error:#}"));
+        objects.extend(chart.crds(cluster.server.version.number()).await.map_err(warn).unwrap_or_default());
+    }
+    let mut objects = adapt(objects);
+    manifests::sort(&mut objects);
+    Installed::new(cluster, package).apply(&objects, site.may_replace).await?;
+
+    if let Some(chart) = &chart {
+        if !site.may_replace {
+            ensure!(
+                !chart.is_installed(site).await?,
+                "its Helm release exists already; remove it, or pass --allow-disruption to upgrade it"
+            );
+        }
+        if cluster.provider == Provider::Existing && !chart.is_installed(site).await? {
+            std::fs::write(our_release(package, site), "")?;
+        }
+        objects.extend(chart.install(site, adapt).await?);
+    }
+    if let Some(command) = &package.command {
+        run_command(package, command, site).await?;
+        objects.extend(adopt_workloads(package, &objects, builds, site).await?);
+    }
+    if cluster.provider != Provider::Bare {
+        check_images_are_used(&package.images, &objects)?;
+    }
+    Ok(objects)
+}
+
+/// Removes what this run has installed, except by a command.
+pub(super) async fn remove(package: &Package, site: Site<'_>) -> Result<()> {
+    let mut uninstalled = Ok(());
+    if let Some(chart) = Chart::of(package).filter(|_| our_release(package, site).exists())
+        && chart.is_installed(site).await?
+    {
+        uninstalled = chart.uninstall(site).await;
+    }
+    uninstalled.and(Installed::new(site.cluster, package).remove_all().await)
+}
+
+/// Renders all that can be rendered with no cluster.
+pub(crate) async fn check(package: &Package) -> Result<()> {
+    let mut objects = plain_objects(package).await?;
+    if let Some(chart) = Chart::of(package) {
+        objects.extend(chart.render(&PINS.default_release(), true).await?);
+    }
+    objects.iter_mut().for_each(|object| manifests::adapt(object, package, false, ""));
+    if package.command.is_none() { check_images_are_used(&package.images, &objects) } else { Ok(()) }
+}
+
+async fn plain_objects(package: &Package) -> Result<Vec<Value>> {
+    let mut objects = package.objects.clone();
+    if let Some(folder) = &package.kustomize {
+        let kubectl = Program::kubectl_for(&PINS.default_release()).locate().await?;
+        let rendered = Cmd::new(kubectl).arg("kustomize").arg(folder).run().await?;
+        objects.extend(
+            manifest::objects(&rendered).with_context(|| format!("in what {} renders", folder.display()))?,
+        );
+    }
+    Ok(objects)
+}
+
+/// A file that says that the release was not there before.
+fn our_release(package: &Package, site: Site<'_>) -> std::path::PathBuf {
+    site.cluster.dir.join(format!("release-{}", package.key))
+}
+
+async fn run_command(package: &Package, command: &CommandLine, site: Site<'_>) -> Result<()> {
+    ensure!(
+        site.may_replace,
+        "what a `command` deploys cannot be removed afterwards; pass --allow-disruption to run it here"
+    );
+    let mut env = site.cluster.env_with_kubectl().await.set("NAMESPACE", &package.namespace);
+    if let Some(image) = package.images.first() {
+        env = env.set("IMAGE", &image.name.0);
+    }
+    Cmd::of_user(&command.0, site.project).env(&env).run().await.map(drop)
+}
+
+/// The workloads in the package's namespace that a command has made. Those with its images are adapted.
+async fn adopt_workloads(
+    package: &Package,
+    known: &[Value],
+    builds: &[String],
+    site: Site<'_>,
+) -> Result<Vec<Value>> {
+    let (server, mut adopted) = (&site.cluster.server, Vec::new());
+    for kind in ["Deployment", "StatefulSet", "DaemonSet"] {
+        let kind = server.kind("apps/v1", kind, Duration::ZERO).await?;
+        let api = kind.api(server, Some(&package.namespace));
+        for mut workload in Scope::new(kind, Some(&package.namespace)).list(server).await? {
+            let is_known =
+                known.iter().any(|object| manifest::describe(object) == manifest::describe(&workload));
+            if is_known || workload["metadata"]["ownerReferences"].is_array() {
+                continue;
+            }
+            let mut images = package.images.iter().chain(&package.replaced_images).cloned();
+            let runs = |image| check_images_are_used(&[image], std::slice::from_ref(&workload)).is_ok();
+            if images.any(runs) || (package.images.is_empty() && !package.env.is_empty()) {
+                manifests::adapt(
+                    &mut workload,
+                    package,
+                    site.cluster.nodes.is_some(),
+                    &cache::fingerprint(builds),
+                );
+                let patch = Patch::Merge(json!({"spec": {"template": workload["spec"]["template"]}}));
+                api.patch(
+                    workload["metadata"]["name"].as_str().unwrap_or_default(),
+                    &PatchParams::default(),
+                    &patch,
+                )
+                .await?;
+            }
+            adopted.push(workload);
+        }
+    }
+    Ok(adopted)
+}

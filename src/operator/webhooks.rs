@@ -1,0 +1,95 @@
+//! A pod can be ready before its webhook listens, has its certificate, or has a route from the API server.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use kube::client::Body;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use crate::{
+    api::{Scope, api_for, within},
+    cluster::Cluster,
+};
+
+const API: &str = "admissionregistration.k8s.io/v1";
+
+/// Polls until every admission webhook whose Service is in one of `namespaces` answers.
+pub(super) async fn wait_until_answering(
+    cluster: &Cluster,
+    namespaces: &BTreeSet<&str>,
+    limit: Duration,
+) -> Result<()> {
+    let deadline = Instant::now() + limit;
+    loop {
+        match within(Duration::from_secs(10), check_all(cluster, namespaces)).await {
+            Err(_) if Instant::now() < deadline => tokio::time::sleep(Duration::from_millis(250)).await,
+            checked => return checked,
+        }
+    }
+}
+
+async fn check_all(cluster: &Cluster, namespaces: &BTreeSet<&str>) -> Result<()> {
+    let server = &cluster.server;
+    for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
+        if !server.serves(API, kind).await? {
+            continue;
+        }
+        let configurations =
+            match Scope::new(server.kind(API, kind, Duration::ZERO).await?, None).list(server).await {
+                // Who may not list them cannot have installed one.
+                Err(kube::Error::Api(status)) if status.code == 403 => continue,
+                listed => listed?,
+            };
+        let hooks: Vec<_> = configurations
+            .iter()
+            .filter_map(|configuration| configuration["webhooks"].as_array())
+            .flatten()
+            .collect();
+        for hook in hooks {
+            let client = &hook["clientConfig"];
+            if let Some(namespace) =
+                client["service"]["namespace"].as_str().filter(|name| namespaces.contains(name))
+            {
+                check(cluster, namespace, client)
+                    .await
+                    .with_context(|| format!("the webhook {} does not answer", hook["name"]))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn check(cluster: &Cluster, namespace: &str, config: &Value) -> Result<()> {
+    ensure!(
+        config["caBundle"].is_string(),
+        "it has no caBundle; if cert-manager injects one, add it to operator.dependencies"
+    );
+    let (client, service) = (&cluster.server.client, &config["service"]);
+    let (name, port) =
+        (service["name"].as_str().unwrap_or_default(), service["port"].as_u64().unwrap_or(443));
+    let address = json!(api_for::<k8s_openapi::api::core::v1::Service>(client, namespace).get(name).await?)["spec"]["clusterIP"].take();
+
+    let path = format!("/api/v1/namespaces/{namespace}/services/https:{name}:{port}/proxy/");
+    let reply = client.send(http::Request::get(path).body(Body::empty())?).await?;
+    let (code, body) = (reply.status(), reply.into_body().collect_bytes().await?);
+    let status: Value = serde_json::from_slice(&body).unwrap_or_default();
+    // Any reply of the webhook's own will do, and so will its demand for a client certificate.
+    let message = status["message"].as_str().unwrap_or_default();
+    ensure!(
+        !code.is_server_error() || status["kind"] != "Status" || message.contains("remote error: tls"),
+        "{message}"
+    );
+
+    // The proxy goes straight to a pod. A real call needs kube-proxy's rule for the Service.
+    if let (Some(nodes), Some(address)) =
+        (&cluster.nodes, address.as_str().filter(|address| *address != "None"))
+    {
+        for node in nodes.names().await?.iter().filter(|node| node.contains("-control-plane")) {
+            let connect =
+                ["timeout", "1", "bash", "-c", r#"exec 3<>"/dev/tcp/$0/$1""#, address, &port.to_string()];
+            nodes.exec(node, &connect).await.with_context(|| format!("{node} cannot reach its Service"))?;
+        }
+    }
+    Ok(())
+}

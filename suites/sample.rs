@@ -1,0 +1,62 @@
+//! The user's sample resource, as the suites for any operator read it from e2e.toml.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use kind_e2e::{
+    Project, Value,
+    conditions::{Check, condition, has},
+    json,
+    kube::api::DynamicObject,
+};
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Readiness {
+    /// The type of a condition that is "True".
+    Condition(String),
+    /// Fields that the status holds.
+    Status(serde_json::Map<String, Value>),
+}
+
+impl Readiness {
+    pub fn validate(&self) -> Result<()> {
+        match self {
+            Self::Status(fields) => ensure!(
+                !fields.is_empty(),
+                "`ready.status` is empty, so it would check nothing; name a field"
+            ),
+            Self::Condition(kind) => {
+                ensure!(
+                    !kind.is_empty() && !kind.contains('='),
+                    "`ready.condition` is a condition's type alone, like \"Ready\""
+                )
+            }
+        }
+        Ok(())
+    }
+
+    pub fn check(&self, resource: &DynamicObject) -> Check {
+        match self {
+            Self::Condition(kind) => condition(kind, "True")(resource),
+            Self::Status(fields) => has(json!({"status": fields}))(resource),
+        }
+    }
+}
+
+/// The objects before the last, such as a Secret, and then the last, which is the operator's resource.
+pub(super) fn read(project: &Project, path: &Path) -> Result<(Vec<Value>, Value)> {
+    let mut companions = project.read_objects(path)?;
+    // Each case applies the sample in its own namespace.
+    for metadata in companions.iter_mut().filter_map(|object| object["metadata"].as_object_mut()) {
+        metadata.remove("namespace");
+    }
+    let resource = companions.pop().context("the sample is empty")?;
+    ensure!(
+        resource["metadata"]["name"].is_string(),
+        "the last object in {} needs `metadata.name`",
+        path.display()
+    );
+    Ok((companions, resource))
+}

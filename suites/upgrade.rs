@@ -1,0 +1,118 @@
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context as _, Result};
+use kind_e2e::{
+    Case, Context, Mismatch, Project, Suite, Value,
+    conditions::{Check, ready},
+    k8s_openapi::api::core::v1::Pod,
+    kube::ResourceExt,
+};
+use serde::Deserialize;
+
+use super::sample::{self, Readiness};
+
+const NAME: &str = "keeps_the_resource_ready_and_its_pods";
+
+/// `[suite.upgrade]` in e2e.toml.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Table {
+    sample: PathBuf,
+    ready: Readiness,
+    #[serde(default)]
+    selector: String,
+    observe: Option<String>,
+}
+
+struct Settings {
+    companions: Vec<Value>,
+    resource: Value,
+    ready: Readiness,
+    selector: String,
+    observe: Duration,
+}
+
+/// Checks that upgrading an operator disturbs nothing that its previous build has made.
+///
+/// It works for any operator. e2e.toml gives the previous build in `[operator.previous]`, and the
+/// resource in `[suite.upgrade]`.
+pub fn upgrade() -> Suite {
+    Suite::new("upgrade").cases_from(|table, project| {
+        let case = match table {
+            Some(table) => {
+                let settings = Arc::new(Settings::check(table, project)?);
+                // Two deployments of the operator come on top of the usual deadline.
+                let deadline = Duration::from_mins(12) + settings.observe;
+                Case::new(NAME, move |cx| keeps_the_resource_ready_and_its_pods(cx, settings.clone())).timeout(deadline)
+            }
+            None => Case::new(NAME, |_| async { anyhow::bail!("no settings") }).skip("needs [suite.upgrade] in e2e.toml"),
+        };
+        let about = "a resource that the previous build made stays ready through the upgrade, and no pod is replaced or restarted";
+        Ok(vec![case.about(about).needs_previous_operator()])
+    })
+}
+
+impl Settings {
+    fn check(Table { sample, ready, selector, observe }: Table, project: &Project) -> Result<Self> {
+        ready.validate()?;
+        let (companions, resource) = sample::read(project, &sample)?;
+        // A new operator may wait 15 s for its predecessor's lease before it does anything.
+        let observe = humantime::parse_duration(observe.as_deref().unwrap_or("30s")).ok();
+        let observe = observe
+            .filter(|time| (1..86_400).contains(&time.as_secs()))
+            .context("write `observe` as a time like 30s")?;
+        Ok(Self { companions, resource, ready, selector, observe })
+    }
+}
+
+async fn keeps_the_resource_ready_and_its_pods(cx: Context, settings: Arc<Settings>) -> Result<()> {
+    cx.deploy_previous_operator().await?;
+    for object in &settings.companions {
+        cx.apply(object).await?;
+    }
+    let resource = cx.apply(&settings.resource).await?;
+    let is_ready = |resource: &_| settings.ready.check(resource);
+    cx.wait_object(&resource).await?.until(is_ready).await?;
+    let pods = cx.wait_all(&settings.selector).until(all_serve).await?;
+    let before: BTreeMap<_, _> = pods.iter().map(|pod| (pod.uid(), restarts(pod))).collect();
+
+    let is_undisturbed = |pod: &Pod| match before.get(&pod.uid()) {
+        _ if is_passing(pod) => Ok(()),
+        None => Err(Mismatch::new("the upgrade has made this new pod")),
+        Some(_) if pod.metadata.deletion_timestamp.is_some() => {
+            Err(Mismatch::new("the upgrade is replacing this pod"))
+        }
+        Some(count) => {
+            Mismatch::unless(restarts(pod) == *count, "the upgrade has restarted a container of this pod")
+        }
+    };
+    let watch = cx.wait_object(&resource).await?.open().await?;
+    let upgrade = async {
+        cx.upgrade_operator().await?;
+        cx.log(format_args!("observe for {}", humantime::format_duration(settings.observe)));
+        tokio::time::sleep(settings.observe).await;
+        Ok(())
+    };
+    cx.wait_all(&settings.selector).each_during(is_undisturbed, upgrade).await?;
+    // The watch has kept every version. A replaced pod says more than the unready resource that follows.
+    watch.stays(is_ready, Duration::ZERO).await.context("the resource did not stay ready")
+}
+
+fn all_serve(pods: &[Pod]) -> Check {
+    let mut lasting = pods.iter().filter(|pod| !is_passing(pod)).peekable();
+    Mismatch::unless(lasting.peek().is_some(), "0 matched, apart from those of Jobs")?;
+    lasting.try_for_each(|pod| ready()(pod).map_err(|wrong| wrong.of(pod.name_any())))
+}
+
+fn is_passing(pod: &Pod) -> bool {
+    pod.owner_references().iter().any(|owner| owner.kind == "Job")
+}
+
+fn restarts(pod: &Pod) -> i32 {
+    pod.status
+        .iter()
+        .flat_map(|status| &status.container_statuses)
+        .flatten()
+        .map(|container| container.restart_count)
+        .sum()
+}
