@@ -12,7 +12,7 @@ use kube::{
 };
 use serde_json::Value;
 
-use super::{Patience, Server, Wait, past_webhooks};
+use super::{Patience, Server, Wait, past_webhooks, within};
 use crate::{
     event::secrets,
     manifest::{Mismatch, describe},
@@ -106,6 +106,15 @@ impl Created {
 
     pub async fn gone(&self, patience: &Patience) -> Result<()> {
         let wait = Wait::new(self.api.clone(), &self.kind, &self.name, patience.clone());
-        wait.until_absent(|object| Mismatch::unless(object.uid() != self.uid, "it is still there")).await
+        let gone =
+            wait.until_absent(|object| Mismatch::unless(object.uid() != self.uid, "it is still there")).await;
+        // A list is refused once the object's CRD has gone, and taken the object along.
+        let is_gone_anyway = async || {
+            matches!(
+                within(Duration::from_secs(5), async { Ok(self.api.get_opt(&self.name).await?) }).await,
+                Ok(None)
+            )
+        };
+        if gone.is_err() && is_gone_anyway().await { Ok(()) } else { gone }
     }
 }

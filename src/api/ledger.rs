@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::Result;
-use kube::api::DynamicObject;
+use kube::{Api, api::DynamicObject};
 use serde_json::{Value, json};
 
 use super::{Created, Patience, Server};
@@ -45,11 +45,26 @@ impl Ledger {
             .write_all(format!("{entry}\n").as_bytes())?)
     }
 
+    /// Whether any of the recorded objects is still there.
+    pub async fn has_living(&self, server: &Server) -> Result<bool> {
+        for entry in self.entries() {
+            let Some(api) = api_of(server, &entry).await? else { continue };
+            let found = api.get_opt(entry["metadata"]["name"].as_str().unwrap_or_default()).await?;
+            if found.is_some_and(|object| json!(object.metadata.uid) == entry["metadata"]["uid"]) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn entries(&self) -> Vec<Value> {
+        let text = fs::read_to_string(&self.0).unwrap_or_default();
+        text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
     /// Deletes the recorded objects, last first. It goes on after an error.
     pub async fn remove_unless(&self, server: &Server, stays: impl Fn(&Value) -> bool) -> Result<()> {
-        let text = fs::read_to_string(&self.0).unwrap_or_default();
-        let entries = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        let (staying, going): (Vec<_>, Vec<_>) = entries.partition(stays);
+        let (staying, going): (Vec<_>, Vec<_>) = self.entries().into_iter().partition(stays);
         let mut first_error = Ok(());
         for entry in going.iter().rev() {
             first_error = first_error.and(remove(server, entry).await);
@@ -59,13 +74,17 @@ impl Ledger {
     }
 }
 
-async fn remove(server: &Server, entry: &Value) -> Result<()> {
+/// `None` if the object has gone with its CRD.
+async fn api_of(server: &Server, entry: &Value) -> Result<Option<Api<DynamicObject>>> {
     let text = |key: &str| entry[key].as_str().unwrap_or_default();
-    // It went with its CRD.
     if !server.serves(text("apiVersion"), text("kind")).await? {
-        return Ok(());
+        return Ok(None);
     }
-    let api = server.api_of_object(entry, "", Duration::ZERO).await?;
+    server.api_of_object(entry, "", Duration::ZERO).await.map(Some)
+}
+
+async fn remove(server: &Server, entry: &Value) -> Result<()> {
+    let Some(api) = api_of(server, entry).await? else { return Ok(()) };
     let object = Created::new(api, &serde_json::from_value(entry.clone())?);
     object.delete().await?;
     object.gone(&Patience::unlogged(Duration::from_mins(1))).await

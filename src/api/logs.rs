@@ -1,5 +1,8 @@
 //! Following the logs of containers as they are written, so that they outlive their pods.
 
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
 use futures::AsyncReadExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client, api::LogParams};
@@ -55,30 +58,48 @@ impl ContainerRun {
     }
 
     /// Hands the log to `sink` piece by piece, until the run ends. With `only_new`, from now on.
-    pub async fn follow(&self, client: Client, only_new: bool, sink: impl FnMut(&[u8])) {
-        self.read(client, !self.has_ended, only_new.then_some(0), sink).await;
-    }
-
-    /// Hands over the last lines that there are now.
-    pub async fn read_end(&self, client: Client, sink: impl FnMut(&[u8])) {
-        self.read(client, false, Some(20), sink).await;
-    }
-
-    async fn read(&self, client: Client, follow: bool, tail_lines: Option<i64>, mut sink: impl FnMut(&[u8])) {
-        let container = Some(self.container.clone());
-        let params =
-            LogParams { container, follow, previous: self.is_previous, tail_lines, ..LogParams::default() };
-        let read = async {
-            let api = Api::<Pod>::namespaced(client, &self.namespace);
-            let mut stream = Box::pin(api.log_stream(&self.pod, &params).await?);
-            let mut buffer = vec![0; 64 << 10];
-            while let length @ 1.. = stream.read(&mut buffer).await? {
-                sink(&buffer[..length]);
+    pub async fn follow(&self, client: Client, only_new: bool, mut sink: impl FnMut(&[u8])) {
+        let mut params =
+            LogParams { follow: !self.has_ended, tail_lines: only_new.then_some(0), ..self.params() };
+        let mut heard = Instant::now();
+        // As when the API server restarts. A refusal means that the container has gone.
+        for attempt in 0..60 {
+            let read = self.read(client.clone(), &params, |bytes| {
+                heard = Instant::now();
+                sink(bytes);
+            });
+            let Err(error) = read.await else { return };
+            if attempt == 0 {
+                sink(format!("\n[the log of {} broke off here: {error}]\n", self.title).as_bytes());
             }
-            anyhow::Ok(())
-        };
-        if let Err(error) = read.await {
-            sink(format!("\n[the log of {} could not be read further: {error}]\n", self.title).as_bytes());
+            if matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code < 500) {
+                return;
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            (params.tail_lines, params.since_seconds) = (None, heard.elapsed().as_secs().try_into().ok());
         }
+    }
+
+    /// Hands over the last lines that there are now, if it can.
+    pub async fn read_end(&self, client: Client, sink: impl FnMut(&[u8])) {
+        let _ = self.read(client, &LogParams { tail_lines: Some(20), ..self.params() }, sink).await;
+    }
+
+    fn params(&self) -> LogParams {
+        LogParams {
+            container: Some(self.container.clone()),
+            previous: self.is_previous,
+            ..LogParams::default()
+        }
+    }
+
+    async fn read(&self, client: Client, params: &LogParams, mut sink: impl FnMut(&[u8])) -> Result<()> {
+        let api = Api::<Pod>::namespaced(client, &self.namespace);
+        let mut stream = Box::pin(api.log_stream(&self.pod, params).await?);
+        let mut buffer = vec![0; 64 << 10];
+        while let length @ 1.. = stream.read(&mut buffer).await? {
+            sink(&buffer[..length]);
+        }
+        Ok(())
     }
 }

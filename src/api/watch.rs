@@ -70,7 +70,10 @@ impl<K: Watchable> Watch<K> {
                     tokio::time::sleep(Duration::from_millis(20)).await;
                     continue;
                 }
-                Err(error) if self.is_final(&error) => bail!("{error}"),
+                Err(error) if self.is_final(&error) => match error {
+                    watcher::Error::InitialListFailed(cause) => return Err(cause.into()),
+                    error => bail!("{error}"),
+                },
                 Err(error) => {
                     self.trouble = Some(error.to_string());
                     tokio::time::sleep(Duration::from_millis(200)).await;

@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{Namespace, Pod, ServiceAccount};
 use kube::{Api, ResourceExt, api::DeleteParams};
 use serde_json::json;
 use tokio::time::{Instant, timeout};
+use tokio_util::task::TaskTracker;
 
 use super::{Conduct, Context, Stage};
 use crate::{
@@ -52,6 +53,7 @@ impl Context {
             home: name.into(),
             log: log.clone(),
             debts: Arc::default(),
+            writes: TaskTracker::new(),
             conduct,
         })
     }
@@ -68,6 +70,8 @@ impl Context {
 
     /// Runs the case's clean-ups alone, and leaves its objects and its namespace.
     pub(crate) async fn leave(&self) -> Vec<Error> {
+        self.writes.close();
+        let _ = timeout(Duration::from_secs(5), self.writes.wait()).await;
         // Mending a node or the operator has its own deadlines, and is worth waiting for.
         let is_mending = self.conduct.breaks_nodes || self.debts.lock().unwrap().has_previous_operator;
         let limit = self.clean_up_limit();
@@ -78,11 +82,12 @@ impl Context {
     ///
     /// It goes on after an error. When only the namespace's removal is left, `freed` is told
     /// whether all went well so far.
-    pub(crate) async fn close(&self, freed: impl FnOnce(bool)) -> Vec<Error> {
+    pub(crate) async fn close(&self, has_failed: bool, freed: impl FnOnce(bool)) -> Vec<Error> {
         self.log("clean up");
-        let has_died = self.settle_incidents().is_err();
+
         let (limit, mut errors) = (self.clean_up_limit(), self.leave().await);
         if self.conduct.leaves_objects {
+            errors.extend(self.check_operator().await.err().filter(|_| !has_failed));
             freed(errors.is_empty());
             return errors;
         }
@@ -107,8 +112,12 @@ impl Context {
         errors
             .extend(WaitAll::new(self.api::<Pod>(), "Pod", "", Patience::unlogged(limit)).gone().await.err());
         // Later deaths may be the doing of the next case.
-        errors.extend(self.settle_incidents().err().filter(|_| !has_died));
-        freed(errors.is_empty());
+        errors.extend(self.check_operator().await.err().filter(|_| !has_failed));
+        // The next case may share a namespace with this one, in which objects are still going.
+        let mut freed = Some(freed);
+        if let Some(freed) = freed.take_if(|_| !self.conduct.shares_a_namespace) {
+            freed(errors.is_empty());
+        }
 
         if errors.is_empty() {
             let namespace =
@@ -121,12 +130,15 @@ impl Context {
                 errors.extend(object.gone(&remaining()).await.or_else(|error| self.object(error)).err());
             }
         }
+        if let Some(freed) = freed {
+            freed(errors.is_empty());
+        }
         errors
     }
 
     /// A wait's own timeout may be short on purpose. A namespace takes over five seconds to go.
     fn clean_up_limit(&self) -> Duration {
-        self.stage.wait_timeout.max(Duration::from_secs(30))
+        self.stage.wait_timeout.max(Duration::from_secs(30)).max(self.conduct.clean_up_limit)
     }
 
     async fn run_clean_ups(&self, limit: Duration) -> Vec<Error> {

@@ -16,6 +16,7 @@ use kube::{
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
+use tokio_util::task::TaskTracker;
 
 use super::{Conduct, Stage};
 use crate::{
@@ -41,6 +42,8 @@ pub struct Context {
     pub(super) debts: Arc<Mutex<Debts>>,
     pub(super) conduct: Conduct,
     pub(super) recording: Arc<Recording>,
+    /// Those that may create an object. The clean-up waits for them.
+    pub(super) writes: TaskTracker,
 }
 
 /// What the clean-up has to undo, oldest first.
@@ -121,9 +124,8 @@ impl Context {
         self.log(format_args!("apply {}", manifest::describe(&object)));
         let api = self.api_of(&object).await?;
         self.check_reach(&api)?;
-        let (stored, created) = self.server().apply(&api, &object, self.stage.wait_timeout).await?;
-        self.adopt(&stored, created).await?;
-        Ok(stored)
+        let cx = self.clone();
+        self.create(async move { cx.server().apply(&api, &object, cx.stage.wait_timeout).await }).await
     }
 
     /// Checks that the server refuses an object, with `reason` somewhere in its message.
@@ -268,17 +270,28 @@ impl Context {
         self.object(anyhow::anyhow!("{} is outside the case's namespace; {advice}", api.resource_url()))
     }
 
-    /// Has a written object recorded, and if it is new, removed at the end.
-    pub(crate) async fn adopt(&self, stored: &DynamicObject, created: Option<Created>) -> Result<()> {
-        let (namespace, is_new) = (stored.metadata.namespace.as_deref(), created.is_some());
-        self.debts.lock().unwrap().objects.extend(created);
-        if is_new && namespace != Some(&self.home) {
-            Ledger::of_cases(&self.stage.cluster.dir).add(stored)?;
-        }
+    /// Has the object of a write recorded, and if it is new, removed at the end.
+    ///
+    /// The write outlives a case that is cut short, or its object could exist with nobody to remove it.
+    pub(crate) async fn create(
+        &self,
+        write: impl Future<Output = Result<(DynamicObject, Option<Created>)>> + Send + 'static,
+    ) -> Result<DynamicObject> {
+        let cx = self.clone();
+        let write_and_note = async move {
+            let (stored, created) = write.await?;
+            let is_outside = created.is_some() && stored.metadata.namespace.as_deref() != Some(&cx.home);
+            cx.debts.lock().unwrap().objects.extend(created);
+            if is_outside {
+                Ledger::of_cases(&cx.stage.cluster.dir).add(&stored)?;
+            }
+            anyhow::Ok(stored)
+        };
+        let stored = self.writes.spawn(write_and_note).await??;
         let types = stored.types.clone().unwrap_or_default();
         let kind = self.server().kind(&types.api_version, &types.kind, Duration::ZERO).await?;
-        self.recording.include(kind, namespace, &stored.name_any()).await;
-        Ok(())
+        self.recording.include(kind, stored.metadata.namespace.as_deref(), &stored.name_any()).await;
+        Ok(stored)
     }
 
     async fn api_of(&self, object: &Value) -> Result<Api<DynamicObject>> {

@@ -16,6 +16,7 @@ pub struct Suite {
     pub(crate) teardown: Option<Body>,
     /// Of its set-up and teardown.
     pub(crate) conduct: Conduct,
+    pub(crate) set_up_timeout: Option<std::time::Duration>,
 }
 
 impl Suite {
@@ -28,6 +29,7 @@ impl Suite {
             set_up: None,
             teardown: None,
             conduct: Conduct::default(),
+            set_up_timeout: None,
         }
     }
 

@@ -18,6 +18,9 @@ pub(crate) struct Conduct {
     pub is_lenient: bool,
     /// Its objects and its namespace stay.
     pub leaves_objects: bool,
+    pub shares_a_namespace: bool,
+    /// Counts if it is longer than the usual one.
+    pub clean_up_limit: Duration,
 }
 
 impl Context {

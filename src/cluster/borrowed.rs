@@ -43,9 +43,22 @@ pub(super) async fn remove_leftovers(server: &Server, fingerprint: &str) -> Resu
     Ok(())
 }
 
-/// Whether the cluster holds a namespace of this run, or may.
+/// Whether the cluster holds something of this run, or may.
 pub(super) async fn has_leftovers(server: &Server, slot: &Slot) -> bool {
-    !namespaces(server, slot).await.is_ok_and(|left| left.is_empty())
+    let look = async {
+        for ledger in ledgers(slot) {
+            if ledger.has_living(server).await? {
+                return Ok(true);
+            }
+        }
+        Ok(!namespaces(server, slot).await?.is_empty())
+    };
+    within(Duration::from_secs(20), look).await.unwrap_or(true)
+}
+
+/// In the order of their removal.
+fn ledgers(slot: &Slot) -> impl Iterator<Item = Ledger> + use<> {
+    [Ledger::of_cases(&slot.dir)].into_iter().chain(Ledger::of_all_packages(&slot.dir))
 }
 
 /// Removes a killed run's copy of the user's credentials.
@@ -80,7 +93,7 @@ async fn empty(server: &Server, slot: &Slot) -> Result<()> {
         WaitAll::new(api, "Namespace", &selector(slot), Patience::unlogged(Duration::from_mins(2)))
             .gone()
             .await;
-    for ledger in [Ledger::of_cases(&slot.dir)].into_iter().chain(Ledger::of_all_packages(&slot.dir)) {
+    for ledger in ledgers(slot) {
         first_error = first_error.and(ledger.remove_unless(server, |_| false).await);
     }
     first_error

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -90,7 +90,8 @@ impl KuttlSettings {
             "--kuttl names two files; it takes folders, and one kuttl-test.yaml at most"
         );
         let found = Some(project.dir().join("kuttl-test.yaml")).filter(|path| path.exists());
-        let file = files.first().cloned().or(table.config.map(|path| project.dir().join(path))).or(found);
+        let chosen = files.first().cloned().or(table.config.map(|path| project.dir().join(path)));
+        let file = chosen.clone().or(found);
 
         let mut settings = Self { labels: table.labels, ..Self::default() };
         for label in &args.kuttl_labels {
@@ -105,7 +106,9 @@ impl KuttlSettings {
         let dirs =
             [dirs, from_table, settings.suite.test_dirs.clone()].into_iter().find(|dirs| !dirs.is_empty());
         if let (None, Some(file)) = (&dirs, &file) {
-            bail!("{} has no `testDirs`; add them, or pass --kuttl DIR", file.display());
+            let advice = format!("{} has no `testDirs`; add them, or pass --kuttl DIR", file.display());
+            ensure!(chosen.is_none(), advice);
+            return Ok(Self { warnings: vec![advice], ..Self::default() });
         }
         for dir in dirs.unwrap_or_default() {
             ensure!(

@@ -1,11 +1,13 @@
 //! What happens during a run: progress, what cases log, and how they end.
 
+mod explain;
 mod log;
 pub(crate) mod progress;
 mod results;
 pub(crate) mod secrets;
 mod tail;
 
+pub(crate) use explain::explain;
 pub(crate) use log::CaseLog;
 pub(crate) use results::{CaseResult, FailedAttempt, Moment, Outcome, RunResult, Source};
 pub(crate) use tail::{Line, Tail, last_lines, shorten};

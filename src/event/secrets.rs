@@ -53,12 +53,10 @@ fn remember(value: &[u8]) {
         return;
     }
     let unquoted = |quoted: String| quoted[1..quoted.len() - 1].to_owned();
-    let whole = [
-        text.to_owned(),
-        BASE64_STANDARD.encode(value),
-        unquoted(Value::from(text).to_string()),
-        unquoted(format!("{text:?}")),
-    ];
+    let in_json = unquoted(Value::from(text).to_string());
+    let in_gos_json = in_json.replace('&', r"\u0026").replace('<', r"\u003c").replace('>', r"\u003e");
+    let whole =
+        [text.to_owned(), BASE64_STANDARD.encode(value), in_json, in_gos_json, unquoted(format!("{text:?}"))];
     let lines = text.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE).map(str::to_owned);
     let mut known = KNOWN.lock().unwrap();
     for form in whole.into_iter().chain(lines) {
@@ -98,6 +96,7 @@ pub(crate) fn scrub(text: &str) -> String {
 pub(crate) fn scrub_strings(value: &mut Value) {
     match value {
         Value::String(text) => *text = scrub(text),
+        Value::Number(number) if scrub(&number.to_string()).contains(HIDDEN) => *value = HIDDEN.into(),
         Value::Array(items) => items.iter_mut().for_each(scrub_strings),
         Value::Object(fields) => fields.values_mut().for_each(scrub_strings),
         _ => {}
@@ -125,12 +124,13 @@ mod tests {
         let data = json!({"a": BASE64_STANDARD.encode("pa\"ss-é\n"), "on": "dHJ1ZQ=="});
         let pem = "first-line-of-a-key\nsecond-line-of-a-key";
         learn(
-            &json!({"kind": "Secret", "data": data, "stringData": {"b": pem, "c": "ss-é and more", "d": "ab"}}),
+            &json!({"kind": "Secret", "data": data, "stringData": {"b": pem, "c": "ss-é and more", "d": "ab", "e": "a&b<c"}}),
         );
         for (text, clean) in [
             ("x pa\"ss-é y", "x *** y"),
             (r#"{"key":"pa\"ss-é"}"#, r#"{"key":"***"}"#),
             (data["a"].as_str().unwrap(), "***"),
+            (r"a\u0026b\u003cc", "***"),
             ("read second-line-of-a-key", "read ***"),
             ("pa\"ss-é and more!", "***!"),
             ("expected true, saw ab", "expected true, saw ab"),

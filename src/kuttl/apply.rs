@@ -19,7 +19,9 @@ use crate::{
 
 pub(super) async fn create_or_patch(cx: &Context, object: &Value, limit: Duration) -> Result<()> {
     cx.log(format_args!("apply {}", describe(object)));
-    let apply = async {
+    let (own_cx, own_object) = (cx.clone(), object.clone());
+    let apply = async move {
+        let (cx, object) = (&own_cx, &own_object);
         let api = cx.server().api_of_object(object, cx.namespace(), limit).await?;
         cx.check_reach(&api)?;
         let write = |is_strict| {
@@ -38,11 +40,13 @@ pub(super) async fn create_or_patch(cx: &Context, object: &Value, limit: Duratio
             }
             written => written?,
         };
-        cx.adopt(&stored, is_new.then(|| Created::new(api.clone(), &stored))).await
+        let created = is_new.then(|| Created::new(api.clone(), &stored));
+        Ok((stored, created))
     };
     // Longer than its retries, so that their last error is the one reported.
-    api::within(2 * limit + Duration::from_secs(5), apply)
+    cx.create(api::within(2 * limit + Duration::from_secs(5), apply))
         .await
+        .map(drop)
         .with_context(|| format!("cannot apply {}", describe(object)))
 }
 

@@ -18,6 +18,7 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, ensure};
+use serde_json::json;
 
 use self::{folder::Folder, side_file::SideFile, step::Place};
 use crate::{
@@ -38,10 +39,17 @@ pub(crate) fn suite(settings: &Settings) -> Result<Option<Suite>> {
     if folders.is_empty() {
         return Ok(None);
     }
-    let leaves_objects = kuttl.suite.skip_delete;
-    let conduct =
-        Conduct { is_lenient: true, allows_pull_errors: true, leaves_objects, ..Conduct::default() };
-    let mut suite = set_up::add_to(Suite { conduct, ..Suite::new("kuttl") }, settings)?;
+    let conduct = Conduct {
+        is_lenient: true,
+        allows_pull_errors: true,
+        leaves_objects: kuttl.suite.skip_delete,
+        shares_a_namespace: !kuttl.suite.namespace.is_empty(),
+        clean_up_limit: Duration::from_secs(kuttl.suite.timeout),
+        ..Conduct::default()
+    };
+    let timeout = settings.given_timeout.or(Some(NO_DEADLINE));
+    let mut suite =
+        set_up::add_to(Suite { conduct, set_up_timeout: timeout, ..Suite::new("kuttl") }, settings)?;
     for path in &folders {
         let name = name_among(path, &folders);
         let mut case = case(&name, path, kuttl).unwrap_or_else(|refusal| Case {
@@ -50,7 +58,7 @@ pub(crate) fn suite(settings: &Settings) -> Result<Option<Suite>> {
         });
         case.declared = Conduct { restarts_operator: case.declared.restarts_operator, ..conduct };
         case.gates.operator = settings.operator.is_some();
-        case.timeout = settings.given_timeout.or(Some(NO_DEADLINE));
+        case.timeout = timeout;
         suite = suite.case(case);
     }
     Ok(Some(suite))
@@ -62,11 +70,17 @@ fn case(name: &str, path: &Path, kuttl: &KuttlSettings) -> Result<Case> {
     let (steps, symptom_steps) = (Arc::new(steps), side_file.symptom_steps());
     let (dir, suite) = (path.to_owned(), kuttl.suite.clone());
     let body = move |cx: Context| {
-        let cx = if suite.namespace.is_empty() { cx } else { cx.in_namespace(&suite.namespace) };
+        let shares_a_namespace = !suite.namespace.is_empty();
+        let cx = if shares_a_namespace { cx.in_namespace(&suite.namespace) } else { cx };
         let timeout = Duration::from_secs(if suite.timeout == 0 { 30 } else { suite.timeout });
         let (place, steps, symptom_steps) =
             (Place { cx, dir: dir.clone(), timeout }, steps.clone(), symptom_steps.clone());
         async move {
+            if shares_a_namespace {
+                let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": place.cx.namespace()}});
+                apply::create_or_patch(&place.cx, &namespace, timeout).await?;
+                place.cx.accepts_pods().await?;
+            }
             for step in steps.iter() {
                 let ended = step.run(&place).await.with_context(|| format!("step {}", step.title));
                 if symptom_steps.contains(&step.index) { symptom(ended) } else { ended }?;

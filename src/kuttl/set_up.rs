@@ -1,9 +1,9 @@
-//! What a TestSuite asks for before its cases: images, CRDs, manifests, a namespace and commands.
+//! What a TestSuite asks for before its cases: images, CRDs, manifests and commands.
 
 use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{NO_DEADLINE, apply::create_or_patch, command, folder::entries, step::Place};
 use crate::{
@@ -24,10 +24,6 @@ pub(super) fn add_to(suite: Suite, settings: &Settings) -> Result<Suite> {
     }
     for dir in &wanted.manifest_dirs {
         read_all(&project.join(dir), &mut objects).context("`manifestDirs`")?;
-    }
-    if !wanted.namespace.is_empty() {
-        objects
-            .push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": wanted.namespace}}));
     }
     if objects.is_empty() && wanted.commands.is_empty() && wanted.kind_containers.is_empty() {
         return Ok(suite);

@@ -22,7 +22,17 @@ pub(crate) fn loose_objects(text: &str) -> Result<(Vec<Value>, Option<Error>)> {
     }
 }
 
+/// On a thread of its own: in a debug build, the deepest text allowed needs more than a task's stack.
 fn parse(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Value>> {
+    std::thread::scope(|scope| {
+        let parser = std::thread::Builder::new()
+            .stack_size(64 << 20)
+            .spawn_scoped(scope, || parse_here(text, duplicate_keys))?;
+        parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn parse_here(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Value>> {
     let options = serde_saphyr::options! {
            // kubectl reads YAML 1.1, where `defaultMode: 0644` is octal.
            legacy_octal_numbers: true,

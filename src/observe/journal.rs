@@ -19,6 +19,8 @@ pub(super) struct Journal {
     /// By uid.
     objects: HashMap<String, Known>,
     room: usize,
+    /// How many deleted objects have made room.
+    forgotten: usize,
     pub changes: Tail,
     pub events: Tail,
     event_versions: HashMap<String, Value>,
@@ -44,6 +46,7 @@ impl Journal {
         Self {
             objects: HashMap::new(),
             room: MAX_OBJECTS_BYTES,
+            forgotten: 0,
             changes: Tail::new(MAX_LINES_BYTES),
             events: Tail::new(MAX_LINES_BYTES),
             event_versions: HashMap::new(),
@@ -107,6 +110,9 @@ impl Journal {
         let mut all: Vec<_> = self.objects.values().collect();
         all.sort_by_key(|known| (&known.title, !known.is_deleted));
         let mut yaml = String::new();
+        if self.forgotten > 0 {
+            let _ = writeln!(yaml, "# [{} deleted objects cut]", self.forgotten);
+        }
         for known in all {
             let state = if known.is_deleted { ", before it was deleted" } else { "" };
             let body = known.parsed().and_then(|mut object| {
@@ -147,8 +153,19 @@ impl Journal {
             pull_failure(&object).map(|why| Line { at: since, text: format!("{}: {why}", known.title) });
 
         self.room += known.body.take().map_or(0, |body| body.len());
-        known.body = Some(object.to_string()).filter(|body| body.len() <= self.room);
-        self.room -= known.body.as_ref().map_or(0, String::len);
+        let body = object.to_string();
+        if body.len() > self.room {
+            // The living matter more, and a loop that makes and deletes objects must not fill the memory.
+            let deleted = self.objects.extract_if(|_, known| known.is_deleted);
+            for (_, forgotten) in deleted {
+                self.room += forgotten.body.map_or(0, |body| body.len());
+                self.forgotten += 1;
+            }
+        }
+        if let Some(known) = self.objects.get_mut(&uid).filter(|_| body.len() <= self.room) {
+            self.room -= body.len();
+            known.body = Some(body);
+        }
         self.note_change(&uid, change);
     }
 

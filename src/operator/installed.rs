@@ -30,13 +30,16 @@ impl Installed {
     }
 
     /// Makes the cluster hold these objects, and none that an earlier run created beyond them.
-    pub async fn apply(&self, objects: &[Value], may_replace: bool) -> Result<()> {
+    pub async fn apply(&self, objects: &[Value], may_replace: bool, spares_crds: bool) -> Result<()> {
         let namespace =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}});
         let implied = objects.iter().all(|object| matches(&namespace, object).is_err()).then_some(&namespace);
         let objects: Vec<_> = implied.into_iter().chain(objects).collect();
         self.ledger
-            .remove_unless(&self.server, |created| objects.iter().any(|object| self.is_same(object, created)))
+            .remove_unless(&self.server, |created| {
+                (spares_crds && created["kind"] == "CustomResourceDefinition")
+                    || objects.iter().any(|object| self.is_same(object, created))
+            })
             .await?;
 
         for object in objects {

@@ -45,10 +45,14 @@ pub(crate) fn defined_kind(object: &Value) -> Option<(String, &str)> {
 /// kept cluster restarts the operator when either has changed.
 pub(super) fn adapt(object: &mut Value, package: &Package, are_loaded: bool, revision: &str) {
     let Package { images, replaced_images, env, .. } = package;
-    if !is_workload(object) {
-        return;
-    }
-    let Some(template) = object.pointer_mut("/spec/template") else { return };
+    let is_lasting = is_workload(object);
+    let path = match object["kind"].as_str() {
+        Some("Pod") => "",
+        Some("CronJob") => "/spec/jobTemplate/spec/template",
+        kind if is_lasting || kind == Some("Job") => "/spec/template",
+        _ => return,
+    };
+    let Some(template) = object.pointer_mut(path) else { return };
 
     for list in ["/spec/initContainers", "/spec/containers"] {
         let containers = template.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
@@ -60,7 +64,7 @@ pub(super) fn adapt(object: &mut Value, package: &Package, are_loaded: bool, rev
                 // `latest` would otherwise be pulled from a registry.
                 container["imagePullPolicy"] = json!("Never");
             }
-            if !env.is_empty() {
+            if is_lasting && !env.is_empty() {
                 let mut variables = container["env"].as_array().cloned().unwrap_or_default();
                 variables
                     .retain(|variable| variable["name"].as_str().is_none_or(|name| !env.contains_key(name)));
@@ -70,7 +74,8 @@ pub(super) fn adapt(object: &mut Value, package: &Package, are_loaded: bool, rev
         }
     }
 
-    if let Some(metadata) = template.get_mut("metadata").and_then(Value::as_object_mut) {
+    if let Some(metadata) = template.get_mut("metadata").and_then(Value::as_object_mut).filter(|_| is_lasting)
+    {
         let mut annotations =
             metadata.get("annotations").and_then(Value::as_object).cloned().unwrap_or_default();
         annotations.insert("kind-e2e.local/revision".to_owned(), json!(revision));

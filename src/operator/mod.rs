@@ -122,9 +122,18 @@ impl Operator {
         if let Some((process, _)) = &self.process {
             return process.start().await;
         }
+        let images = |workloads: &[Workload]| {
+            workloads.iter().flat_map(|workload| workload.images.clone()).collect::<Vec<_>>()
+        };
+        let is_the_same =
+            self.running().is_some_and(|before| images(&before.workloads) == images(&workloads));
         let scopes = workloads.iter().map(Workload::pod_scope).collect();
         let pods = PodWatch::start(&self.server, scopes, self.monitor.clone()).await;
         *self.running.lock().unwrap() = Some(Arc::new(Running { workloads, pods }));
+        ensure!(
+            build == Build::Current || !is_the_same,
+            "it runs the same images as the current build, so an upgrade would test nothing; check [operator.previous]"
+        );
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
-use super::{helm::Chart, installed::Installed, manifests};
+use super::{helm::Chart, installed::Installed, manifests, workload::is_workload};
 use crate::{
     api::Scope,
     cluster::Cluster,
@@ -39,16 +39,20 @@ pub(super) async fn install(package: &Package, builds: &[String], site: Site<'_>
         objects
     };
 
-    let mut objects = plain_objects(package).await?;
+    let (mut objects, mut spares_crds) = (plain_objects(package).await?, false);
     if let Some(chart) = &chart {
         // A chart may refuse to render without a cluster, and still install.
-        let warn =
-            |error| progress::note(format_args!("warning: the chart's CRDs are not refreshed: {error:#}"));
-        objects.extend(chart.crds(cluster.server.version.number()).await.map_err(warn).unwrap_or_default());
+        match chart.crds(cluster.server.version.number()).await {
+            Ok(crds) => objects.extend(crds),
+            Err(error) => {
+                progress::note(format_args!("warning: the chart's CRDs are not refreshed: {error:#}"));
+                spares_crds = true;
+            }
+        }
     }
     let mut objects = adapt(objects);
     manifests::sort(&mut objects);
-    Installed::new(cluster, package).apply(&objects, site.may_replace).await?;
+    Installed::new(cluster, package).apply(&objects, site.may_replace, spares_crds).await?;
 
     if let Some(chart) = &chart {
         if !site.may_replace {
@@ -67,6 +71,11 @@ pub(super) async fn install(package: &Package, builds: &[String], site: Site<'_>
         objects.extend(adopt_workloads(package, &objects, builds, site).await?);
     }
     if cluster.provider != Provider::Bare {
+        ensure!(
+            package.command.is_none() || package.key != "operator" || objects.iter().any(is_workload),
+            "the command has made no workload in the namespace {}; set operator.namespace to the one that it uses",
+            package.namespace
+        );
         check_images_are_used(&package.images, &objects)?;
     }
     Ok(objects)

@@ -30,6 +30,8 @@ struct State {
     has_begun: bool,
     /// By the pod's uid and the container's name.
     deaths: HashMap<(String, String), u64>,
+    /// By uid, as they were first seen.
+    living_pods: HashMap<String, Value>,
     removed_pods: HashSet<String>,
     followed: HashSet<String>,
     followers: JoinSet<()>,
@@ -49,16 +51,24 @@ impl PodWatch {
 
     /// Tells the monitor what has happened up to now, even if the watch lags.
     pub async fn look(&self) -> Result<()> {
+        let mut unseen = self.tracker.state.lock().unwrap().living_pods.clone();
         for scope in &self.scopes {
-            let pods = scope.list(&self.tracker.server).await.context("cannot list the operator's pods")?;
-            pods.iter().for_each(|pod| self.tracker.see(pod, false));
+            for pod in scope.list(&self.tracker.server).await.context("cannot list the operator's pods")? {
+                unseen.remove(pod["metadata"]["uid"].as_str().unwrap_or_default());
+                self.tracker.see(&pod, false);
+            }
         }
+        // These went while the watch had a gap.
+        unseen.values().for_each(|pod| self.tracker.see(pod, true));
         Ok(())
     }
 }
 
 impl Tracker {
     fn see(&self, pod: &Value, is_deleted: bool) {
+        if is_of_a_job(pod) {
+            return;
+        }
         let state = &mut *self.state.lock().unwrap();
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let (uid, name) = (text(&pod["metadata"]["uid"]), text(&pod["metadata"]["name"]));
@@ -72,9 +82,11 @@ impl Tracker {
             report(false, format!("Pod {name} was deleted"));
         }
         if state.removed_pods.contains(&uid) {
+            state.living_pods.remove(&uid);
             return;
         }
-        for container in pod["status"]["containerStatuses"].as_array().into_iter().flatten() {
+        state.living_pods.entry(uid.clone()).or_insert_with(|| pod.clone());
+        for container in lasting_containers(pod) {
             let known = state.deaths.entry((uid.clone(), text(&container["name"]))).or_default();
             if let Some((count, how)) = deaths(container).filter(|(count, _)| count > known) {
                 *known = count;
@@ -93,6 +105,24 @@ impl Tracker {
             });
         }
     }
+}
+
+/// A hook or a migration often has the labels of the operator's own pods.
+pub(super) fn is_of_a_job(pod: &Value) -> bool {
+    pod["spec"]["restartPolicy"] != "Always"
+}
+
+/// The statuses of the containers that are meant to keep running, sidecars among them.
+fn lasting_containers(pod: &Value) -> impl Iterator<Item = &Value> {
+    fn items(list: &Value) -> impl Iterator<Item = &Value> {
+        list.as_array().into_iter().flatten()
+    }
+    let is_sidecar = |status: &&Value| {
+        items(&pod["spec"]["initContainers"])
+            .any(|init| init["name"] == status["name"] && init["restartPolicy"] == "Always")
+    };
+    items(&pod["status"]["containerStatuses"])
+        .chain(items(&pod["status"]["initContainerStatuses"]).filter(is_sidecar))
 }
 
 /// How often a container has ended, and how it did last.

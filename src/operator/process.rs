@@ -66,6 +66,7 @@ impl Process {
         }
         match state.died {
             None if is_dead => {
+                self.daemon.end_orphans();
                 self.monitor.end_line(&mut state.pending);
                 self.monitor.report(true, None, "its process exited".to_owned());
                 state.died = Some(Instant::now());
@@ -78,10 +79,10 @@ impl Process {
     }
 
     pub async fn ready(&self) -> Result<()> {
-        if self.daemon.pid().is_none() {
-            self.look().await;
-            tokio::time::sleep(RESTART_AFTER).await;
-            self.look().await;
+        // Another case's object may keep crashing it until that case has cleaned up.
+        let deadline = Instant::now() + Duration::from_secs(30);
+        while self.daemon.pid().is_none() && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
         self.daemon.ensure_running()
     }

@@ -10,6 +10,7 @@ use kube::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::pods::is_of_a_job;
 use crate::{
     api::{
         Kind, Patience, Scope, Server, Wait, WaitAll,
@@ -29,17 +30,20 @@ pub(super) struct Workload {
     name: String,
     pub namespace: String,
     labels: String,
+    pub images: Vec<String>,
 }
 
 impl Workload {
     pub fn of(object: &Value, namespace: &str) -> Option<Self> {
         let selector =
             LabelSelector::deserialize(&object["spec"]["selector"]).ok().filter(|_| is_workload(object))?;
+        let containers = object["spec"]["template"]["spec"]["containers"].as_array()?;
         Some(Self {
             kind: object["kind"].as_str()?.to_owned(),
             name: object["metadata"]["name"].as_str()?.to_owned(),
             namespace: object["metadata"]["namespace"].as_str().unwrap_or(namespace).to_owned(),
             labels: Selector::try_from(selector).ok()?.to_string(),
+            images: containers.iter().map(|container| container["image"].to_string()).collect(),
         })
     }
 
@@ -56,7 +60,7 @@ impl Workload {
         let any_stuck = |pods: &[Pod]| Mismatch::unless(stuck(pods).is_some(), "none is stuck");
         let settled = |pods: &[Pod]| {
             let has_failed = |pod: &&Pod| has(json!({"status": {"phase": "Failed"}}))(pod).is_ok();
-            let mut living = pods.iter().filter(|pod| !has_failed(pod));
+            let mut living = pods.iter().filter(|pod| !has_failed(pod) && !is_of_a_job(&json!(pod)));
             living.try_for_each(|pod| ready()(pod).map_err(|wrong| wrong.of(pod.name_any())))
         };
         tokio::select! {
@@ -72,7 +76,8 @@ impl Workload {
     }
 
     pub async fn kill_pods(&self, server: &Server, patience: &Patience) -> Result<()> {
-        let (api, pods) = (self.pod_api(server), self.pods(server).await?);
+        let (api, mut pods) = (self.pod_api(server), self.pods(server).await?);
+        pods.retain(|pod| !is_of_a_job(&json!(pod)));
         ensure!(!pods.is_empty(), "{} {} has no pod", self.kind, self.name);
         for pod in &pods {
             // With 0 the object would vanish while its process still runs.

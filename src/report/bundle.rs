@@ -56,7 +56,7 @@ impl Bundles {
 }
 
 /// Removes the bundles of an earlier run, which would pass for this one's.
-pub(crate) fn remove_bundles(artifacts: &Path) -> Result<()> {
+pub(super) fn remove_bundles(artifacts: &Path) -> Result<()> {
     let folders = artifacts.join(FOLDER).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     for bundle in folders.filter(|folder| folder.join(MARKER).exists()) {
         fs::remove_dir_all(&bundle).with_context(|| super::cannot_write(artifacts))?;

@@ -12,13 +12,14 @@ use std::{fs, path::Path};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use bundle::{Bundles, copy_bundles, remove_bundles};
+pub(crate) use bundle::{Bundles, copy_bundles};
 pub(crate) use github::Workflow;
 pub(crate) use merge::merge;
 
 use crate::{config::Shard, event::RunResult};
 
 const FORMAT: u32 = 1;
+const FILES: [&str; 4] = ["report.json", "junit.xml", "summary.md", "report.html"];
 
 /// report.json. Fields may be added, with a default, and never changed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -65,12 +66,14 @@ impl Report {
     pub fn write(&self, dir: &Path) -> Result<()> {
         let write = || {
             fs::create_dir_all(dir)?;
-            for (name, text) in [
-                ("report.json", serde_json::to_string_pretty(self)? + "\n"),
-                ("junit.xml", junit::render(&self.runs)?),
-                ("summary.md", grid::markdown(&self.runs)),
-                ("report.html", html::render(&self.runs)?),
-            ] {
+            let runs = &self.runs;
+            let texts = [
+                serde_json::to_string_pretty(self)? + "\n",
+                junit::render(runs)?,
+                grid::markdown(runs),
+                html::render(runs)?,
+            ];
+            for (name, text) in FILES.into_iter().zip(texts) {
                 let draft = dir.join(format!(".{name}.{}", std::process::id()));
                 fs::write(&draft, text).inspect_err(|_| _ = fs::remove_file(&draft))?;
                 fs::rename(draft, dir.join(name))?;
@@ -91,6 +94,12 @@ impl Report {
     pub fn has_failure(&self) -> bool {
         self.runs.iter().flat_map(|run| &run.cases).any(|case| case.outcome.fails_the_run())
     }
+}
+
+/// Removes what an earlier run wrote. On a full disk it could not be replaced, and would pass for this run's.
+pub(crate) fn remove_earlier(dir: &Path) -> Result<()> {
+    FILES.iter().for_each(|name| _ = fs::remove_file(dir.join(name)));
+    bundle::remove_bundles(dir)
 }
 
 fn cannot_write(dir: &Path) -> String {

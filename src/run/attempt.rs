@@ -8,7 +8,7 @@ use super::{body, signals::Interrupt};
 use crate::{
     case::{Case, Context, Evidence, Stage, is_symptom},
     cluster::open_faults,
-    event::{CaseLog, CaseResult, Line, Outcome, secrets::scrub},
+    event::{CaseLog, CaseResult, Line, Outcome, explain, secrets::scrub},
     report::Bundles,
 };
 
@@ -45,7 +45,7 @@ impl Attempt<'_> {
             Ok(opened) => opened,
             Err(error) => {
                 settled(unclean);
-                return CaseResult::new(&case.name, Outcome::Failed, Some(format!("{error:#}")));
+                return CaseResult::new(&case.name, Outcome::Failed, Some(explain(&error)));
             }
         };
 
@@ -67,7 +67,7 @@ impl Attempt<'_> {
         } else {
             let freed =
                 |is_clean| settled(if is_clean { Standing { outcome, is_clean, is_kept } } else { unclean });
-            body::clean_up(cx.close(freed), &log, interrupt).await
+            body::clean_up(cx.close(failure.is_some(), freed), &log, interrupt).await
         };
         if let Err(error) = cleaned {
             outcome = Outcome::Failed;
@@ -128,7 +128,7 @@ impl Attempt<'_> {
 fn judge(ended: Result<()>, audited_bug: Option<&str>) -> (Outcome, Option<String>) {
     match (ended, audited_bug) {
         (Ok(()), None) => (Outcome::Passed, None),
-        (Err(error), None) => (Outcome::Failed, Some(format!("{error:#}"))),
+        (Err(error), None) => (Outcome::Failed, Some(explain(&error))),
         (Ok(()), Some(bug)) => {
             (Outcome::GateStale, Some(format!("it passed, although it is marked {bug}; narrow that range")))
         }
@@ -137,7 +137,7 @@ fn judge(ended: Result<()>, audited_bug: Option<&str>) -> (Outcome, Option<Strin
         }
         (Err(error), Some(_)) => {
             let why = "This does not confirm the gate: only a mismatch from a check marked `symptom` does.";
-            (Outcome::Failed, Some(format!("{error:#}\n{why}")))
+            (Outcome::Failed, Some(format!("{}\n{why}", explain(&error))))
         }
     }
 }

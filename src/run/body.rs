@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::signals::Interrupt;
 use crate::{
     case::{Body, Context},
-    event::CaseLog,
+    event::{CaseLog, explain},
 };
 
 tokio::task_local! {
@@ -64,7 +64,8 @@ pub(super) async fn clean_up(
     interrupt: &Interrupt,
 ) -> Result<()> {
     let errors = interrupt.bound(LOG.scope(log.clone(), work)).await.unwrap_or_else(|error| vec![error]);
-    let lines: Vec<_> = errors.iter().map(|error| format!("the clean-up failed: {error:#}")).collect();
+    let lines: Vec<_> =
+        errors.iter().map(|error| format!("the clean-up failed: {}", explain(error))).collect();
     if lines.is_empty() { Ok(()) } else { Err(Error::msg(lines.join("\n"))) }
 }
 

@@ -112,8 +112,8 @@ async fn run_everywhere(settings: &Settings, caller: Caller, plan: &Plan) -> Res
     // Written first, so that a run that is killed leaves no earlier green report behind.
     let unfinished = settings.targets.iter().map(|target| on_cluster::unfinished(target, plan));
     let mut report = Report::new(plan.shard.clone(), unfinished.collect());
+    report::remove_earlier(&settings.artifacts)?;
     report.write(&settings.artifacts)?;
-    report::remove_bundles(&settings.artifacts)?;
     let workflow = Workflow::detect();
 
     for (index, target) in settings.targets.iter().enumerate() {

@@ -22,7 +22,7 @@ use crate::{
     case::{Case, Context, Facts, Stage, Verdict},
     cluster::{Afterwards, Lease},
     config::{Provider, Settings, Target},
-    event::{CaseLog, CaseResult, Outcome, RunResult, progress, secrets::scrub},
+    event::{CaseLog, CaseResult, Outcome, RunResult, explain, progress, secrets::scrub},
     operator::Operator,
     report::Bundles,
     tools::PINS,
@@ -155,6 +155,8 @@ impl Run<'_> {
             self.tear_down(fixture, &cx, &log).await;
         }
         let Some(operator) = &stage.operator else { return Ok(()) };
+        // If the server is gone, the cases have failed already.
+        let _ = interrupt.guard(operator.look()).await;
         self.record(unexplained_crash(operator));
         let is_borrowed = stage.cluster.provider == Provider::Existing;
         interrupt
@@ -211,7 +213,12 @@ impl Run<'_> {
                 self.interrupt.bound(Context::open(stage, &fixture.suite, fixture.conduct, &log)).await??;
             opened.push((fixture, cx.clone(), log.clone()));
             if let Some(set_up) = &fixture.set_up {
-                let work = self.interrupt.guard(body::run(set_up, &cx, &log, stage.case_timeout));
+                let work = self.interrupt.guard(body::run(
+                    set_up,
+                    &cx,
+                    &log,
+                    fixture.timeout.unwrap_or(stage.case_timeout),
+                ));
                 let ended = progress::step(format!("Setting up {}", fixture.suite), work).await;
                 ended.map_err(|error| {
                     anyhow!("the set-up of {} failed: {error:#}\n{}", fixture.suite, log.text())
@@ -228,7 +235,7 @@ impl Run<'_> {
                 self.interrupt.bound(body::run(teardown, cx, log, self.settings.case_timeout())).await;
             self.record(ended.flatten().with_context(failed));
         }
-        self.record(body::clean_up(cx.close(|_| ()), log, self.interrupt).await.with_context(failed));
+        self.record(body::clean_up(cx.close(false, |_| ()), log, self.interrupt).await.with_context(failed));
     }
 
     /// Runs and prints the cases. Without a stage, every verdict is a skip.
@@ -277,7 +284,8 @@ impl Run<'_> {
 
     fn record(&mut self, step: Result<()>) {
         if let Err(error) = step {
-            progress::note(format_args!("error: {error:#}"));
+            let error = explain(&error);
+            progress::note(format_args!("error: {error}"));
             self.result.add_error(error);
         }
     }

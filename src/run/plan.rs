@@ -26,6 +26,7 @@ pub(super) struct Fixture {
     pub set_up: Option<Body>,
     pub teardown: Option<Body>,
     pub conduct: Conduct,
+    pub timeout: Option<std::time::Duration>,
 }
 
 impl Plan {
@@ -42,6 +43,7 @@ impl Plan {
                     set_up: suite.set_up,
                     teardown: suite.teardown,
                     conduct: suite.conduct,
+                    timeout: suite.set_up_timeout,
                 });
             }
         }

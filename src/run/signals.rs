@@ -38,7 +38,9 @@ impl Interrupt {
                     _ = hup.recv() => 1,
                 };
                 if shared.number.set(number).is_err() {
-                    progress::note("Stopping now. To finish the clean-up, run: kind-e2e down");
+                    progress::note(
+                        "Stopping now. To finish the clean-up, run: kind-e2e down\nOn an existing cluster, the next run there does that.",
+                    );
                     std::process::exit(Exit::Signal(number).code().into());
                 }
                 progress::note("Interrupted; cleaning up. A second signal stops at once.");

@@ -55,6 +55,14 @@ impl Daemon {
         (identity(&fs::read_to_string(format!("/proc/{pid}/stat")).ok()?)? == (pid, born)).then_some(pid)
     }
 
+    /// Kills what is left of its process group. Only for just after its death, while its id is still its own.
+    pub fn end_orphans(&self) {
+        let record = fs::read_to_string(self.file("pid")).unwrap_or_default();
+        if let Some((pid, _)) = record.strip_prefix(&boot()).and_then(identity) {
+            let _ = killpg(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL);
+        }
+    }
+
     pub fn ensure_running(&self) -> Result<()> {
         ensure!(self.pid().is_some(), "{} has exited. Its last lines:\n{}", self.name, self.log_tail());
         Ok(())

@@ -83,7 +83,7 @@ fn steps_follow_kuttls_rules() {
         &sandbox,
         "unknown-field",
         &[
-            ("0-a.yaml", &blue.replace("data:", "dta:")),
+            ("0-a.yaml", &blue.replace("\ndata:", "\ndta:")),
             ("0-assert.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: paint}}"),
         ],
     );
@@ -199,7 +199,7 @@ fn check_warns_of_what_kuttl_lets_pass() {
 
 fn a_test_suite_sets_up_and_a_side_file_gates() {
     let sandbox = Sandbox::new();
-    let commands = "commands: [{script: 'sleep 1; kubectl -n fixed create configmap background; exec sleep 600', background: true}]";
+    let commands = "commands: [command: kubectl create namespace fixed, {script: 'sleep 1; kubectl -n fixed create configmap background; exec sleep 600', background: true}]";
     let suite = format!(
         "testDirs: [cases]\nstartControlPlane: true\ncrdDir: crds\nmanifestDirs: [more]\nnamespace: fixed\n{commands}"
     );

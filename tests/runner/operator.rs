@@ -42,7 +42,7 @@ fn a_reconcile_loop_is_caught() {
 
 fn a_crash_outside_its_cases_fails_the_run() {
     let sandbox = Sandbox::new();
-    let script = "until test -e die; do sleep 0.05; done; echo goodbye";
+    let script = "flock lock sleep 600 & until test -e die; do sleep 0.05; done; echo goodbye";
     sandbox.write_operator(script);
     let options = "--provider bare --nocapture --timeout 3s --test-threads 1";
     let run =
@@ -53,4 +53,6 @@ fn a_crash_outside_its_cases_fails_the_run() {
         "passed",
         &[],
     );
+    // The lock comes free only when the first operator's child is dead.
+    duct::cmd!("flock", "--wait", "30", "lock", "true").dir(&sandbox.path).run().unwrap();
 }

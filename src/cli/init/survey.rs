@@ -31,7 +31,7 @@ impl Survey {
             namespace: "operator".to_owned(),
             image: "my-operator:e2e".to_owned(),
             dockerfile: first(&["Dockerfile", "build/Dockerfile", "Containerfile"]),
-            has_kuttl_config: root.join("kuttl-test.yaml").exists(),
+            has_kuttl_config: read(&root.join("kuttl-test.yaml"))["testDirs"].is_array(),
             kuttl: folder_of(&["test*/*/[0-9]*-assert*.yaml", "test*/*/*/[0-9]*-assert*.yaml"], 2),
             sample: first(&["config/samples/*_*.yaml"]),
             ..Self::default()
