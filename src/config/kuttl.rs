@@ -165,7 +165,7 @@ pub(crate) fn read_kuttl_object<T: DeserializeOwned>(
     let is_kuttls = api_version.as_str().is_some_and(|version| version.starts_with("kuttl.dev/"));
     ensure!(is_kuttls, "a {kind} of {api_version} is not supported; write `apiVersion: kuttl.dev/v1beta1`");
     drop_nulls(&mut object);
-    let warn = |path: serde_ignored::Path<'_>| {
+    let mut warn = |path: serde_ignored::Path<'_>| {
         let path = path.to_string().replace(".?", "");
         let key = path.rsplit('.').next().unwrap_or_default();
         let nearest = manifest::nearest(key, KEYS.split_whitespace(), 1).concat();
@@ -175,7 +175,8 @@ pub(crate) fn read_kuttl_object<T: DeserializeOwned>(
             ));
         }
     };
-    serde_ignored::deserialize(object, warn).with_context(|| format!("in the {kind}"))
+    serde_path_to_error::deserialize(serde_ignored::Deserializer::new(object, &mut warn))
+        .with_context(|| format!("in the {kind}"))
 }
 
 /// Go reads `null` as a field that is not there.

@@ -151,6 +151,7 @@ fn what_is_not_supported_is_refused_by_name() {
         ("0-a.yaml", kuttl("TestAssert", "timeout: 5"), "belongs in a file named NN-assert.yaml"),
         ("0-a.yaml", kuttl("TestStep", "").replace("kuttl.dev", "kudo.dev"), "kudo.dev"),
         ("0-assert.yaml", kuttl("TestAssert", "assertAll: [celExpr: 'a ==']"), "not valid CEL"),
+        ("0-assert.yaml", kuttl("TestAssert", "timeout: '60'"), "timeout: invalid type"),
         ("0-assert.yaml", "kind: [".to_owned(), "line 1"),
         ("kind-e2e.toml", "needs_versoin = '>=1.30'".to_owned(), "did you mean `needs_version`?"),
         (
