@@ -46,7 +46,7 @@ pub(super) async fn remove_leftovers(server: &Server, fingerprint: &str) -> Resu
 /// Whether the cluster holds something of this run, or may.
 pub(super) async fn has_leftovers(server: &Server, slot: &Slot) -> bool {
     let look = async {
-        for ledger in ledgers(slot) {
+        for ledger in [Ledger::of_cases(&slot.dir)].into_iter().chain(Ledger::of_all_packages(&slot.dir)) {
             if ledger.has_living(server).await? {
                 return Ok(true);
             }
@@ -54,11 +54,6 @@ pub(super) async fn has_leftovers(server: &Server, slot: &Slot) -> bool {
         Ok(!namespaces(server, slot).await?.is_empty())
     };
     within(Duration::from_secs(20), look).await.unwrap_or(true)
-}
-
-/// In the order of their removal.
-fn ledgers(slot: &Slot) -> impl Iterator<Item = Ledger> + use<> {
-    [Ledger::of_cases(&slot.dir)].into_iter().chain(Ledger::of_all_packages(&slot.dir))
 }
 
 /// Removes a killed run's copy of the user's credentials.
@@ -89,11 +84,12 @@ async fn empty(server: &Server, slot: &Slot) -> Result<()> {
     {
         api.delete(&namespace.name_any(), &DeleteParams::default()).await?;
     }
-    let mut first_error =
-        WaitAll::new(api, "Namespace", &selector(slot), Patience::unlogged(Duration::from_mins(2)))
-            .gone()
-            .await;
-    for ledger in ledgers(slot) {
+    // Before the wait: a pod on a simulated node goes only after that node has.
+    let mut first_error = Ledger::of_cases(&slot.dir).remove_unless(server, |_| false).await;
+    let namespaces =
+        WaitAll::new(api, "Namespace", &selector(slot), Patience::unlogged(Duration::from_mins(3)));
+    first_error = first_error.and(namespaces.gone().await);
+    for ledger in Ledger::of_all_packages(&slot.dir) {
         first_error = first_error.and(ledger.remove_unless(server, |_| false).await);
     }
     first_error
