@@ -39,8 +39,6 @@ fn on_an_existing_cluster() {
 fn on_kind() {
     let sandbox = Sandbox::new();
     let run = sandbox.write("e2e.toml", &example_settings()).shipped("run off_by_default");
-    // Builds whatever is not cached, which the timed run must not.
-    sandbox.finish(&run).exits(0);
     soak(&sandbox, &run, "--provider bare", 6, || {
         let engine = sandbox.cache.join("engine/data");
         let stored = ["containers", "volumes"]
@@ -63,18 +61,20 @@ fn soak(sandbox: &Sandbox, run: &duct::Expression, next_target: &str, runs: u32,
     let run = run.env("SOAK_MARK", mark);
     let started = Instant::now();
     sandbox.finish(&run).exits(0);
-    let whole = started.elapsed();
+    let (mut whole, mut slowest) = (started.elapsed(), Duration::ZERO);
 
-    let (mut hits, mut slowest) = (0, Duration::ZERO);
     for (index, signal) in (0..runs).zip(SIGNALS.into_iter().cycle()) {
-        // A random moment in each equal part of a run, so that every phase gets its share.
-        let delay = whole.mul_f64(0.95 * (f64::from(index) + random.f64()) / f64::from(runs));
-        let _ = fs::remove_dir_all(&artifacts);
-        let child = run.stderr_to_stdout().stdout_capture().start().unwrap();
-        let is_running = child.wait_timeout(delay).unwrap().is_none();
-        if is_running {
-            kill(Pid::from_raw(child.pids()[0].cast_signed()), signal).unwrap();
-        }
+        let (child, delay) = loop {
+            // A random moment in each equal part of a run, so that every phase gets its share.
+            let delay = whole.mul_f64(0.95 * (f64::from(index) + random.f64()) / f64::from(runs));
+            let _ = fs::remove_dir_all(&artifacts);
+            let (started, child) = (Instant::now(), run.stderr_to_stdout().stdout_capture().start().unwrap());
+            let Some(output) = child.wait_timeout(delay).unwrap() else { break (child, delay) };
+            // It ended first, as when the timed run had something to build.
+            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+            whole = started.elapsed();
+        };
+        kill(Pid::from_raw(child.pids()[0].cast_signed()), signal).unwrap();
         let (sent, output) = (Instant::now(), child.wait().unwrap());
         let text = String::from_utf8_lossy(&output.stdout);
         let during = text
@@ -88,7 +88,7 @@ fn soak(sandbox: &Sandbox, run: &duct::Expression, next_target: &str, runs: u32,
             sent.elapsed(),
             during.unwrap_or_default()
         );
-        (hits, slowest) = (hits + u32::from(is_running), slowest.max(sent.elapsed()));
+        slowest = slowest.max(sent.elapsed());
 
         if signal == Signal::SIGKILL {
             let next = sandbox.shipped(&format!("run {next_target} attachment_v1beta1 --config none.toml"));
@@ -110,10 +110,7 @@ fn soak(sandbox: &Sandbox, run: &duct::Expression, next_target: &str, runs: u32,
         assert!(!stored.contains("PRIVATE KEY") && !stored.contains("client-key-data"));
         check_cluster();
     }
-    println!(
-        "seed {seed}: {hits} of {runs} runs of {whole:.1?} were hit, and the slowest exit took {slowest:.1?}"
-    );
-    assert!(hits * 3 >= runs * 2, "most runs ended before their signal");
+    println!("seed {seed}: {runs} runs of {whole:.1?} left nothing, and the slowest exit took {slowest:.1?}");
 }
 
 /// The command lines of all that descends from a marked run.
