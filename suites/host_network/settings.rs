@@ -14,6 +14,8 @@ pub(super) struct Table {
     sample: PathBuf,
     ready: Readiness,
     cluster_domain: Option<String>,
+    #[serde(default)]
+    needs_all_replicas_to_start: bool,
     components: Vec<Component>,
 }
 
@@ -35,6 +37,7 @@ pub(super) struct Settings {
     pub resource: Value,
     pub ready: Readiness,
     pub cluster_domain: String,
+    pub needs_all_replicas_to_start: bool,
     pub components: Vec<Component>,
 }
 
@@ -79,7 +82,14 @@ impl Settings {
             switch.remove(&mut resource);
         }
         let cluster_domain = table.cluster_domain.unwrap_or_else(|| "cluster.local".to_owned());
-        Ok(Self { companions, resource, ready: table.ready, cluster_domain, components: table.components })
+        Ok(Self {
+            companions,
+            resource,
+            ready: table.ready,
+            needs_all_replicas_to_start: table.needs_all_replicas_to_start,
+            cluster_domain,
+            components: table.components,
+        })
     }
 
     /// On the host network, each replica of a component takes a node.

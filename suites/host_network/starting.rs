@@ -33,6 +33,11 @@ pub(super) async fn on_from_the_start(_: Context, mut sample: Sample) -> Result<
 
 pub(super) async fn port_conflict_stays_pending(cx: Context, mut sample: Sample) -> Result<()> {
     let nodes = cx.workers().await?.len();
+    if sample.settings.needs_all_replicas_to_start {
+        sample.set_replicas(nodes)?;
+        sample.create_on_host().await?;
+        sample.settled().await?;
+    }
     sample.set_replicas(nodes + 1)?;
     sample.create_on_host().await?;
     let probe = cx.start_probe("probe", json!({})).await?;
