@@ -44,9 +44,9 @@ fn main() -> ExitCode {
         return kind_e2e::command(fixtures::all());
     }
     let mut arguments = Arguments::from_args();
-    // A small machine carries two bare control planes at a time, or one kind cluster.
+    // A small machine carries three bare control planes at a time, or one kind cluster.
     let has_kind = arguments.ignored || arguments.include_ignored;
-    arguments.test_threads.get_or_insert(if has_kind { 1 } else { 2 });
+    arguments.test_threads.get_or_insert(if has_kind { 1 } else { 3 });
     let nightly =
         [viewers::trials(), on_kind::trials(), faults_on_kind::trials(), adoption::trials(), soak::trials()]
             .into_iter()
