@@ -86,13 +86,14 @@ fn warn(settings: &Settings, plan: &Plan) -> usize {
 pub(crate) fn block_on(work: impl Future<Output = Result<Exit>>) -> Exit {
     // Spare threads, so that one case that blocks its thread does not stop the deadlines.
     let threads = std::thread::available_parallelism().map_or(4, |cores| cores.get().clamp(4, 16));
-    let ended = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build().map(
-        |runtime| {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    // Test binaries are debug builds, where deeply nested futures outgrow the usual 2 MiB.
+    let ended =
+        builder.worker_threads(threads).thread_stack_size(64 << 20).enable_all().build().map(|runtime| {
             let ended = runtime.block_on(work);
             runtime.shutdown_background();
             ended
-        },
-    );
+        });
     ended.map_err(Into::into).flatten().unwrap_or_else(|error| Exit::Environment.because(&error))
 }
 

@@ -50,7 +50,7 @@ fn the_go_operator_passes_its_kuttl_folders() {
     );
     sandbox.run("exec -- sh -c 'kubectl -n go-operator get deployment go-operator -o yaml | grep -v -e resourceVersion -e uid >made.yaml'").exits(0);
     let by_command =
-        settings.replace("helm =", "command = ['sh', '-c', 'kubectl -n $NAMESPACE apply -f made.yaml']\n# ");
+        settings.replace("helm =", "manifests = ['dist/chart/crds']\ncommand = ['sh', '-c', 'kubectl -n $NAMESPACE apply -f made.yaml']\n# ");
     sandbox
         .write("e2e.toml", &by_command)
         .write("kuttl-test.yaml", &sandbox.read("kuttl-test.yaml").replace("60", "5"));
