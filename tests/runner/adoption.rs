@@ -19,7 +19,7 @@ const MAIN_JOB: &str = "host_network::on_from_the_start";
 const TEST_BINARY: &str = r#"use kind_e2e::{Case, Context, Suite, conditions::exists, k8s_openapi::api::apps::v1::StatefulSet};
 fn main() -> std::process::ExitCode {
     let ours = Suite::new("ours").case(Case::new("starts", starts).needs_operator());
-    kind_e2e::main([kind_e2e::suites::host_network(), ours])
+    kind_e2e::main(kind_e2e::suites::all().into_iter().chain([ours]))
 }
 async fn starts(cx: Context) -> anyhow::Result<()> {
     cx.apply_file("sample.yaml").await?;
