@@ -1,4 +1,4 @@
-.PHONY: e2e test lint nightly docs
+.PHONY: e2e test lint nightly bench docs
 
 e2e:
 	cargo test --locked --test e2e -- $(ARGS)
@@ -20,6 +20,9 @@ lint:
 
 nightly:
 	scripts/nightly.sh
+
+bench:
+	cargo bench --locked --bench compare -- $(ARGS)
 
 # Rewrites the generated page. `make test` fails while it is out of date.
 docs:

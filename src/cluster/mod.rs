@@ -70,13 +70,16 @@ impl Cluster {
         engine.set("KUBECONFIG", self.kubeconfig.path()).set("KUBECACHEDIR", self.dir.join("kubectl-cache"))
     }
 
-    /// Like `env`, with a kubectl that fits the server first on PATH, if one can be had.
+    /// Like `env`, with a kubectl that fits the server first on PATH, if one can be had, and on kind that program.
     pub async fn env_with_kubectl(&self) -> Env {
         let provide = async || {
             let kubectl = Program::kubectl_for(self.server.version.number()).locate().await?;
-            // A folder with kubectl alone, so that its neighbours shadow none of the user's programs.
+            // A folder with these alone, so that their neighbours shadow none of the user's programs.
             let folder = tempfile::tempdir_in(&self.dir)?;
             std::os::unix::fs::symlink(kubectl, folder.path().join("kubectl"))?;
+            if self.provider == Provider::Kind {
+                std::os::unix::fs::symlink(Program::kind().locate().await?, folder.path().join("kind"))?;
+            }
             anyhow::Ok(folder)
         };
         let warn = |error| progress::note(format_args!("warning: {error:#}"));

@@ -1,0 +1,128 @@
+//! The results: target/bench.json, and the table at the end.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use serde_json::{Map, Value, json};
+
+use self::Reach::{AtLeast, AtMost};
+
+#[derive(Clone, Copy)]
+enum Reach {
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+const KEYS: [(&str, Reach); 9] = [
+    ("suite_vs_peer_defaults", AtLeast(4.0)),
+    ("suite_vs_peer_tuned", AtLeast(1.0)),
+    ("verdicts_vs_fastest_peer", AtLeast(1.5)),
+    ("verdicts_vs_floor", AtMost(1.3)),
+    ("wait_requests_vs_chainsaw", AtLeast(50.0)),
+    ("cold_vs_kind", AtMost(0.8)),
+    ("warm_vs_kubectl", AtMost(3.0)),
+    ("time_1000_vs_100", AtMost(11.0)),
+    ("peak_mb_1000", AtMost(100.0)),
+];
+
+/// One value for each round, by what was measured.
+pub type Samples = BTreeMap<String, Vec<f64>>;
+
+enum Figure {
+    Measured { values: Vec<f64>, from: Samples },
+    Missing(&'static str),
+}
+
+pub struct Figures {
+    file: PathBuf,
+    by_key: BTreeMap<&'static str, Figure>,
+}
+
+impl Figures {
+    /// Writes the file at once, so that no earlier figure passes for this run's.
+    pub fn start(file: &Path) -> Result<Self> {
+        let by_key = KEYS.into_iter().map(|(key, _)| (key, Figure::Missing("it did not run"))).collect();
+        let figures = Self { file: file.to_owned(), by_key };
+        figures.save().map(|()| figures)
+    }
+
+    pub fn set(&mut self, key: &'static str, values: Vec<f64>, from: Samples) {
+        self.by_key.insert(key, Figure::Measured { values, from });
+    }
+
+    pub fn set_missing(&mut self, key: &'static str, why: &'static str) {
+        self.by_key.insert(key, Figure::Missing(why));
+    }
+
+    /// Divides in each round the least of `over` by `under`.
+    pub fn set_ratio(&mut self, key: &'static str, samples: &Samples, over: &[&str], under: &str) {
+        if over.is_empty() {
+            return self.set_missing(key, "neither chainsaw nor kubectl-kuttl is on PATH");
+        }
+        let least =
+            |round: usize| over.iter().map(|name| samples[*name][round]).fold(f64::INFINITY, f64::min);
+        let ratios = samples[under].iter().enumerate().map(|(round, value)| least(round) / value).collect();
+        let used = over.iter().chain([&under]).map(|name| ((*name).to_owned(), samples[*name].clone()));
+        self.set(key, ratios, used.collect());
+    }
+
+    pub fn save(&self) -> Result<()> {
+        let entry = |figure: &Figure| match figure {
+            Figure::Measured { values, from } => {
+                let [median, min, max] = spread(values);
+                json!({"median": median, "min": min, "max": max, "rounds": values, "from": from})
+            }
+            Figure::Missing(why) => json!({"median": null, "min": null, "max": null, "not_measured": why}),
+        };
+        let all: Map<_, _> =
+            self.by_key.iter().map(|(key, figure)| ((*key).to_owned(), entry(figure))).collect();
+        std::fs::create_dir_all(self.file.with_file_name(""))?;
+        Ok(std::fs::write(&self.file, format!("{:#}\n", Value::Object(all)))?)
+    }
+}
+
+impl fmt::Display for Figures {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (key, reach) in KEYS {
+            let (values, from) = match &self.by_key[key] {
+                Figure::Measured { values, from } => (values, from),
+                Figure::Missing(why) => {
+                    writeln!(f, "{key:28} not measured: {why}")?;
+                    continue;
+                }
+            };
+            let [median, ..] = spread(values);
+            let (goal, is_reached) = match reach {
+                AtLeast(bound) => (format!("at least {bound}"), median >= bound),
+                AtMost(bound) => (format!("at most {bound}"), median <= bound),
+            };
+            writeln!(
+                f,
+                "{key:28} {}; {goal}: {}",
+                shown(values),
+                if is_reached { "reached" } else { "MISSED" }
+            )?;
+            for (name, values) in from {
+                writeln!(f, "    {name:32} {}", shown(values))?;
+            }
+        }
+        writeln!(f, "Written to {}", self.file.display())
+    }
+}
+
+pub fn shown(values: &[f64]) -> String {
+    let [median, min, max] = spread(values);
+    format!("{median:.2} ({min:.2} to {max:.2})")
+}
+
+/// The median, the least and the greatest.
+fn spread(values: &[f64]) -> [f64; 3] {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let last = sorted.len() - 1;
+    [f64::midpoint(sorted[last / 2], sorted[last.div_ceil(2)]), sorted[0], sorted[last]]
+}

@@ -1,0 +1,78 @@
+//! `make bench`: the runner against its peers, a plain client, kind and kubectl.
+//!
+//! docs/performance.md gives the method.
+
+mod cold;
+mod control_plane;
+mod figures;
+mod floor;
+mod project;
+mod rounds;
+mod runners;
+mod scale;
+mod suite;
+mod timed;
+mod waits;
+mod warm;
+mod workload;
+
+use std::path::Path;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{figures::Figures, rounds::Rounds, runners::Runner};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Suite,
+    Verdicts,
+    Waits,
+    Scale,
+    Warm,
+    Cold,
+}
+
+#[derive(Parser)]
+#[command(bin_name = "make bench ARGS=")]
+struct Args {
+    /// The comparisons to run [default: all]
+    parts: Vec<Part>,
+    /// How often each one runs
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+    /// Be the plain client, for this many cases
+    #[arg(long, hide = true)]
+    floor: Option<usize>,
+    /// Cargo passes this
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let args = Args::parse();
+    if let Some(cases) = args.floor {
+        return floor::run(cases).await;
+    }
+    // Ctrl-C ends the running child. Its error then ends the benchmark, which removes its clusters.
+    let _outlived = signal(SignalKind::interrupt())?;
+
+    let mut figures = Figures::start(&Path::new(project::REPOSITORY).join("target/bench.json"))?;
+    let (peers, rounds) = (Runner::peers_on_path().await?, Rounds(args.rounds.into()));
+    let parts = if args.parts.is_empty() { Part::value_variants() } else { &args.parts };
+    for part in parts {
+        match part {
+            Part::Suite => suite::until_all_is_gone(&peers, rounds, &mut figures).await?,
+            Part::Verdicts => suite::until_the_verdicts(&peers, rounds, &mut figures).await?,
+            Part::Waits => waits::compare(&peers, rounds, &mut figures).await?,
+            Part::Scale => scale::compare(rounds, &mut figures).await?,
+            Part::Warm => warm::compare(rounds, &mut figures).await?,
+            Part::Cold => cold::compare(rounds, &mut figures).await?,
+        }
+        figures.save()?;
+    }
+    print!("\n{figures}");
+    Ok(())
+}

@@ -1,0 +1,82 @@
+//! Running a command, with the moment of each line that it prints and what it has used.
+
+use std::{
+    io::{BufRead, BufReader},
+    process::{Command, Stdio},
+    time::Instant,
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::libc;
+
+pub struct Timed {
+    /// Standard output and standard error, each line with the seconds since the start.
+    lines: Vec<(f64, String)>,
+    pub has_passed: bool,
+    pub seconds: f64,
+    pub processor_seconds: f64,
+    pub peak_mb: f64,
+}
+
+impl Timed {
+    /// Runs a command that must succeed.
+    pub async fn run(command: Command) -> Result<Self> {
+        let line = format!("{command:?}");
+        let timed = Self::attempt(command).await?;
+        ensure!(timed.has_passed, "{line} failed:\n{}", timed.ending());
+        Ok(timed)
+    }
+
+    pub async fn attempt(command: Command) -> Result<Self> {
+        tokio::task::spawn_blocking(|| Self::to_the_end(command)).await?
+    }
+
+    pub fn text(&self) -> String {
+        self.lines.iter().map(|(_, line)| line.as_str()).collect::<Vec<_>>().join("\n")
+    }
+
+    /// When it first printed a line with `part` in it.
+    pub fn seconds_until(&self, part: &str) -> Result<f64> {
+        let found = self.lines.iter().find(|(_, line)| line.contains(part));
+        found
+            .map(|(seconds, _)| *seconds)
+            .with_context(|| format!("no line has {part:?}:\n{}", self.ending()))
+    }
+
+    pub fn ending(&self) -> String {
+        let last = &self.lines[self.lines.len().saturating_sub(40)..];
+        last.iter().map(|(seconds, line)| format!("{seconds:7.2}s {line}\n")).collect()
+    }
+
+    fn to_the_end(mut command: Command) -> Result<Self> {
+        let (output, input) = std::io::pipe()?;
+        command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input);
+        let started = Instant::now();
+        let pid = command.spawn().with_context(|| format!("cannot start {command:?}"))?.id();
+        // It holds the pipe open.
+        drop(command);
+        let mut lines = Vec::new();
+        for line in BufReader::new(output).split(b'\n') {
+            let text = String::from_utf8_lossy(&line?).into_owned();
+            lines.push((started.elapsed().as_secs_f64(), text));
+        }
+        let (status, usage) = reap(pid)?;
+        let seconds_of = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+        Ok(Self {
+            lines,
+            has_passed: status == 0,
+            seconds: started.elapsed().as_secs_f64(),
+            processor_seconds: seconds_of(usage.ru_utime) + seconds_of(usage.ru_stime),
+            peak_mb: usage.ru_maxrss as f64 * 1024.0 / 1e6,
+        })
+    }
+}
+
+/// Only `wait4` tells what one child has used.
+fn reap(pid: u32) -> Result<(i32, libc::rusage)> {
+    // SAFETY: `rusage` is plain numbers.
+    let (mut status, mut usage) = (0, unsafe { std::mem::zeroed() });
+    // SAFETY: both pointers are to live values of the right type.
+    nix::errno::Errno::result(unsafe { libc::wait4(pid.cast_signed(), &raw mut status, 0, &raw mut usage) })?;
+    Ok((status, usage))
+}
