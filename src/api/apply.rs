@@ -93,6 +93,10 @@ impl Created {
         Self { api, kind, name: object.name_any(), uid: object.uid() }
     }
 
+    pub fn is_in(&self, namespace: &str) -> bool {
+        self.api.namespace() == Some(namespace)
+    }
+
     /// Asks for the deletion. Another object that has taken the name since is left alone.
     pub async fn delete(&self) -> Result<()> {
         let preconditions = Preconditions { uid: self.uid.clone(), resource_version: None };

@@ -80,58 +80,73 @@ impl Context {
 
     /// Runs the case's clean-ups, deletes its objects in reverse, and waits until its pods are gone.
     ///
-    /// It goes on after an error. When only the namespace's removal is left, `freed` is told
-    /// whether all went well so far.
-    pub(crate) async fn close(&self, has_failed: bool, freed: impl FnOnce(bool)) -> Vec<Error> {
+    /// It goes on after an error. If there was none, `wait_for_the_rest` ends the clean-up.
+    pub(crate) async fn close(&self, has_failed: bool) -> Vec<Error> {
         self.log("clean up");
-
-        let (limit, mut errors) = (self.clean_up_limit(), self.leave().await);
-        if self.conduct.leaves_objects {
-            errors.extend(self.check_operator().await.err().filter(|_| !has_failed));
-            freed(errors.is_empty());
-            return errors;
+        let mut errors = self.leave().await;
+        if !self.conduct.leaves_objects {
+            errors.extend(self.delete_objects().await);
+            errors.extend(api::within(REQUEST_LIMIT, self.start_emptying()).await.err());
+            let pods = WaitAll::new(self.api::<Pod>(), "Pod", "", Patience::unlogged(self.clean_up_limit()));
+            errors.extend(pods.gone().await.err());
         }
+        // Later deaths may be the doing of the next case.
+        errors.extend(self.check_operator().await.err().filter(|_| !has_failed));
+        errors
+    }
 
+    /// Waits until the namespace is gone, and the objects that `close` did not wait for.
+    pub(crate) async fn wait_for_the_rest(&self) -> Vec<Error> {
+        let (limit, mut errors) = (self.clean_up_limit(), Vec::new());
         let deadline = Instant::now() + limit;
-        let remaining = || {
-            Patience::unlogged(Duration::from_secs(deadline.duration_since(Instant::now()).as_secs().max(1)))
+        let mut objects = std::mem::take(&mut self.debts.lock().unwrap().going);
+        if self.awaits_its_namespace() {
+            let namespace =
+                Wait::new(self.api::<Namespace>(), "Namespace", &self.namespace, Patience::unlogged(limit));
+            match namespace.gone().await {
+                Ok(()) => objects.retain(|object| !object.is_in(&self.namespace)),
+                Err(error) => errors.push(error),
+            }
+        }
+        for object in objects {
+            errors.extend(object.gone(&until(deadline)).await.or_else(|error| self.object(error)).err());
+        }
+        errors
+    }
+
+    /// Whether the namespace is still to be waited for, and a fresh look shows no finalizer that could hold it.
+    pub(crate) async fn is_only_waiting(&self) -> bool {
+        let look = async {
+            let api = self.api::<Namespace>();
+            let (namespace, refreshed) = tokio::join!(api.get(&self.namespace), self.recording.refresh());
+            let (namespace, ()) = (namespace?, refreshed?);
+            let in_its_spec = namespace.spec.iter().flat_map(|spec| &spec.finalizers).flatten();
+            let are_usual = in_its_spec.chain(namespace.finalizers()).all(|name| name == "kubernetes");
+            Ok(are_usual && !self.recording.has_finalizers())
         };
+        // Only there does the recording cover every kind.
+        self.stage.may_disrupt
+            && self.awaits_its_namespace()
+            && api::within(REQUEST_LIMIT, look).await.unwrap_or(false)
+    }
+
+    fn awaits_its_namespace(&self) -> bool {
+        // In kuttl a namespace that stays fails its case, so there it is always waited for.
+        !self.conduct.leaves_objects && (!self.stage.is_disposable || self.conduct.is_lenient)
+    }
+
+    async fn delete_objects(&self) -> Vec<Error> {
+        let (deadline, mut errors) = (Instant::now() + self.clean_up_limit(), Vec::new());
         let objects = std::mem::take(&mut self.debts.lock().unwrap().objects);
-        let mut awaited_last = Vec::new();
-        for object in objects.iter().rev() {
+        for object in objects.into_iter().rev() {
             match api::within(REQUEST_LIMIT, object.delete()).await {
                 Err(error) => errors.push(error),
                 // A volume stays while an earlier object uses it. And kuttl waits for no single object.
                 Ok(()) if object.kind.starts_with("PersistentVolume") || self.conduct.is_lenient => {
-                    awaited_last.push(object)
+                    self.debts.lock().unwrap().going.push(object);
                 }
-                Ok(()) => errors.extend(object.gone(&remaining()).await.err()),
+                Ok(()) => errors.extend(object.gone(&until(deadline)).await.err()),
             }
-        }
-        errors.extend(api::within(REQUEST_LIMIT, self.start_emptying()).await.err());
-        errors
-            .extend(WaitAll::new(self.api::<Pod>(), "Pod", "", Patience::unlogged(limit)).gone().await.err());
-        // Later deaths may be the doing of the next case.
-        errors.extend(self.check_operator().await.err().filter(|_| !has_failed));
-        // The next case may share a namespace with this one, in which objects are still going.
-        let mut freed = Some(freed);
-        if let Some(freed) = freed.take_if(|_| !self.conduct.shares_a_namespace) {
-            freed(errors.is_empty());
-        }
-
-        if errors.is_empty() {
-            let namespace =
-                Wait::new(self.api::<Namespace>(), "Namespace", &self.namespace, Patience::unlogged(limit));
-            // In kuttl a namespace that stays fails its case, so there it is always waited for.
-            if !self.stage.is_disposable || self.conduct.is_lenient {
-                errors.extend(namespace.gone().await.err());
-            }
-            for object in awaited_last {
-                errors.extend(object.gone(&remaining()).await.or_else(|error| self.object(error)).err());
-            }
-        }
-        if let Some(freed) = freed {
-            freed(errors.is_empty());
         }
         errors
     }
@@ -167,4 +182,8 @@ impl Context {
             self.api::<Pod>().delete_collection(&DeleteParams::default(), &Default::default()).await;
         deleted.map(drop).context("cannot delete the pods")
     }
+}
+
+fn until(deadline: Instant) -> Patience {
+    Patience::unlogged(Duration::from_secs(deadline.duration_since(Instant::now()).as_secs().max(1)))
 }

@@ -51,6 +51,8 @@ pub struct Context {
 pub(super) struct Debts {
     pub clean_ups: Vec<BoxFuture<'static, Result<()>>>,
     pub objects: Vec<Created>,
+    /// Deleted, and not waited for yet.
+    pub going: Vec<Created>,
     /// Each as its node and its description.
     pub open_faults: BTreeSet<(String, &'static str)>,
     /// Nodes that must be shown to work again.

@@ -1,6 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use tokio::sync::oneshot;
 
 use super::{
     Cluster, bare, borrowed, host, kept, kind,
@@ -10,7 +11,7 @@ use crate::{
     api::Server,
     config::{EngineChoice, Provider, Target},
     event::progress,
-    tools::PINS,
+    tools::{Env, PINS},
 };
 
 /// What becomes of a cluster after the run.
@@ -41,7 +42,14 @@ impl Lease {
     }
 
     /// Provides the cluster. With `reuse`, the project's kept cluster serves if it fits.
-    pub async fn start(&mut self, target: &Target, reuse: bool) -> Result<Cluster> {
+    ///
+    /// `booting` gets the environment of the engine when a new kind cluster starts to boot on it.
+    pub async fn start(
+        &mut self,
+        target: &Target,
+        reuse: bool,
+        booting: oneshot::Sender<Env>,
+    ) -> Result<Cluster> {
         kept::remove_leftovers().await;
         let wanted = target.version().unwrap_or(PINS.default_kubernetes);
         let mut cluster = match target {
@@ -74,7 +82,11 @@ impl Lease {
                 // Taken first, because the slot is what keeps a private engine running.
                 self.take_slot(Provider::Kind, Some(engine), reuse).await?;
                 let recipe = kind::Recipe::prepare(engine, wanted, shape, self.probe_image.clone()).await?;
-                self.reuse_or(recipe.fingerprint(), async |slot| recipe.create(slot).await).await?
+                let create = async |slot: &Slot| {
+                    let _ = booting.send(kind::Nodes::new(slot, engine.start().await?).env());
+                    recipe.create(slot).await
+                };
+                self.reuse_or(recipe.fingerprint(), create).await?
             }
         };
         cluster.probe_image = self.probe_image.clone().unwrap_or(cluster.probe_image);

@@ -18,6 +18,9 @@ pub(crate) struct Image {
     pub context: Option<PathBuf>,
     /// Where the image is, if not in the engine.
     pub archive: Option<Overridable>,
+    /// All that the build reads, so that a kept cluster can tell when it is not needed.
+    #[serde(default)]
+    pub sources: Vec<PathBuf>,
 }
 
 impl Image {
@@ -30,6 +33,10 @@ impl Image {
         reference.as_str().is_some_and(|reference| short(reference) == short(&self.name.0))
     }
 
+    pub fn is_built(&self) -> bool {
+        self.build.is_some() || self.dockerfile.is_some()
+    }
+
     pub(super) fn check(&self, project: &Path) -> Result<()> {
         let name = &self.name.0;
         ensure!(
@@ -40,6 +47,14 @@ impl Image {
             self.dockerfile.is_some() || self.context.is_none(),
             "{name} has a `context` and no `dockerfile`; add one"
         );
+        ensure!(
+            self.sources.is_empty() || self.is_built(),
+            "{name} has `sources`, and nothing builds it; remove them"
+        );
+        if let Some(missing) = self.sources.iter().map(|path| project.join(path)).find(|path| !path.exists())
+        {
+            anyhow::bail!("{} does not exist; correct the `sources` of {name}", missing.display());
+        }
         let archive = self.archive.as_ref().map(|archive| PathBuf::from(&archive.0));
         // `build` may be what makes them.
         for path in

@@ -145,6 +145,11 @@ impl Recording {
         }
     }
 
+    /// Whether an object that is still there has a finalizer.
+    pub fn has_finalizers(&self) -> bool {
+        self.sink.journal.borrow().has_finalizers()
+    }
+
     pub fn changes(&self, since: Instant) -> Vec<Line> {
         self.sink.journal.borrow().changes.since(since)
     }

@@ -1,45 +1,113 @@
-use anyhow::Result;
+//! Building images no more often than needed, and as early as can be.
 
-use super::Site;
-use crate::{
-    config::{Package, Provider},
-    event::progress,
-    tools::Cmd,
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
 };
 
-/// Builds and loads a package's images where the provider runs them, and returns their ids.
-pub(super) async fn images(package: &Package, site: Site<'_>) -> Result<Vec<String>> {
-    let mut ids = Vec::new();
-    let Some(nodes) = &site.cluster.nodes else {
-        if site.cluster.provider == Provider::Existing && !package.images.is_empty() {
-            progress::note(
-                "warning: `images` are neither built nor loaded here. The existing cluster pulls what the manifests name.",
-            );
-        }
-        return Ok(ids);
-    };
-    for image in &package.images {
-        let (name, project) = (&image.name.0, site.project);
-        let own = image.build.iter().map(|build| Cmd::of_user(&build.0, project));
-        let docker = image.dockerfile.iter().map(|file| {
-            let context = project.join(image.context.clone().unwrap_or_default());
-            Cmd::new("docker").arg("build").flag("tag", name).flag("file", project.join(file)).arg(context)
-        });
-        let commands: Vec<_> = own.chain(docker).collect();
-        let is_built = !commands.is_empty();
-        let build = async {
-            for command in commands {
-                command.env(&nodes.env().set("IMAGE", name)).run().await?;
+use anyhow::Result;
+use tokio::sync::oneshot;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Site, sources};
+use crate::{
+    config::{Image, Package, Provider},
+    event::progress,
+    tools::{Cmd, Env},
+};
+
+/// By name, each with the stamp that its sources had when its build began.
+type Built = HashMap<String, Option<String>>;
+
+pub(crate) struct Builder {
+    /// The runner's own files, which are no sources.
+    outputs: Vec<PathBuf>,
+    ahead: Option<AbortOnDropHandle<Result<Built>>>,
+    built: Built,
+}
+
+impl Builder {
+    /// Builds `images` while a cluster boots, if `engine` comes. Dropping it ends the build.
+    pub fn start(
+        images: Vec<Image>,
+        project: &Path,
+        outputs: Vec<PathBuf>,
+        engine: oneshot::Receiver<Env>,
+    ) -> Self {
+        let (project, own) = (project.to_owned(), outputs.clone());
+        let ahead = async move {
+            let mut built = Built::new();
+            let Ok(engine) = engine.await else { return Ok(built) };
+            for image in images.iter().filter(|image| image.is_built()) {
+                let stamp = sources::stamp(image, &project, &own, &engine).await;
+                build(image, &project, &engine).await?;
+                built.insert(image.name.0.clone(), stamp);
             }
-            Ok(())
+            Ok(built)
         };
-        if is_built {
-            progress::step(format!("Building {name}"), build).await?;
-        }
-        ids.push(match &image.archive {
-            Some(archive) => nodes.load_archive(name, &project.join(&archive.0)).await?,
-            None => nodes.load_image(name, !is_built).await?,
-        });
+        Self { outputs, ahead: Some(AbortOnDropHandle::new(tokio::spawn(ahead))), built: Built::new() }
     }
-    Ok(ids)
+
+    /// Builds and loads a package's images where the provider runs them, and returns their ids.
+    pub(super) async fn images(&mut self, package: &Package, site: Site<'_>) -> Result<Vec<String>> {
+        let mut ids = Vec::new();
+        let Some(nodes) = &site.cluster.nodes else {
+            if site.cluster.provider == Provider::Existing && !package.images.is_empty() {
+                progress::note(
+                    "warning: `images` are neither built nor loaded here. The existing cluster pulls what the manifests name.",
+                );
+            }
+            return Ok(ids);
+        };
+        if let Some(ahead) = self.ahead.take() {
+            // One that has failed by now may have missed the cluster, and gets another attempt.
+            let was_early = ahead.is_finished();
+            self.built =
+                ahead.await?.or_else(|error| if was_early { Ok(Built::new()) } else { Err(error) })?;
+        }
+        for image in &package.images {
+            let (name, project, engine) = (&image.name.0, site.project, nodes.env());
+            let stamp = match self.built.remove(name) {
+                Some(stamp) => stamp,
+                None => {
+                    let stamp = sources::stamp(image, project, &self.outputs, &engine).await;
+                    if let Some(id) = stamp.as_ref().and_then(|stamp| nodes.image_from(name, stamp)) {
+                        progress::note(format_args!(
+                            "The sources of {name} are unchanged, so it is not built."
+                        ));
+                        ids.push(id);
+                        continue;
+                    }
+                    build(image, project, &engine).await?;
+                    stamp
+                }
+            };
+            ids.push(match &image.archive {
+                Some(archive) => nodes.load_archive(name, &project.join(&archive.0)).await?,
+                None => nodes.load_image(name, !image.is_built()).await?,
+            });
+            nodes.note_sources(name, &stamp.unwrap_or_default())?;
+        }
+        Ok(ids)
+    }
+}
+
+async fn build(image: &Image, project: &Path, engine: &Env) -> Result<()> {
+    if !image.is_built() {
+        return Ok(());
+    }
+    let name = &image.name.0;
+    let own = image.build.iter().map(|build| Cmd::of_user(&build.0, project));
+    let docker = image.dockerfile.iter().map(|file| {
+        let context = project.join(image.context.clone().unwrap_or_default());
+        Cmd::new("docker").arg("build").flag("tag", name).flag("file", project.join(file)).arg(context)
+    });
+    let commands: Vec<_> = own.chain(docker).collect();
+    let run_all = async {
+        for command in commands {
+            command.env(&engine.clone().set("IMAGE", name)).run().await?;
+        }
+        Ok(())
+    };
+    progress::step(format!("Building {name}"), run_all).await
 }

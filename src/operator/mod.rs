@@ -8,6 +8,7 @@ mod monitor;
 mod package;
 mod pods;
 mod process;
+mod sources;
 mod webhooks;
 mod workload;
 
@@ -20,6 +21,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::{
+    build::Builder,
     manifests::defined_kind,
     monitor::{Incident, Monitor},
     package::{Site, check},
@@ -85,10 +87,10 @@ impl Operator {
     }
 
     /// Deploys the dependencies and the current build. With `prepare_previous`, that one is built too.
-    pub async fn deploy(&self, site: Site<'_>, prepare_previous: bool) -> Result<()> {
-        let _ = self.images[Build::Current as usize].set(build::images(&self.settings.current, site).await?);
+    pub async fn deploy(&self, site: Site<'_>, mut builder: Builder, prepare_previous: bool) -> Result<()> {
+        let _ = self.images[Build::Current as usize].set(builder.images(&self.settings.current, site).await?);
         if let Some(previous) = self.settings.previous.as_ref().filter(|_| prepare_previous) {
-            let _ = self.images[Build::Previous as usize].set(build::images(previous, site).await?);
+            let _ = self.images[Build::Previous as usize].set(builder.images(previous, site).await?);
         }
         if let Some(build) = self
             .settings
@@ -100,7 +102,7 @@ impl Operator {
             progress::step("Building the operator", Cmd::of_user(&build.0, site.project).run()).await?;
         }
         for dependency in &self.settings.dependencies {
-            let (images, key) = (build::images(dependency, site).await?, &dependency.key);
+            let (images, key) = (builder.images(dependency, site).await?, &dependency.key);
             let deployed =
                 progress::step(format!("Deploying {key}"), put_in_place(dependency, &images, site)).await;
             deployed.with_context(|| format!("cannot deploy {key}"))?;

@@ -10,7 +10,7 @@ use anyhow::{Context, Error, Result};
 
 use super::Report;
 
-const FOLDER: &str = "bundles";
+pub(super) const FOLDER: &str = "bundles";
 /// Only a folder that has this file is ever removed.
 const MARKER: &str = ".kind-e2e";
 

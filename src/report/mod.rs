@@ -7,7 +7,10 @@ mod html;
 mod junit;
 mod merge;
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -94,6 +97,12 @@ impl Report {
     pub fn has_failure(&self) -> bool {
         self.runs.iter().flat_map(|run| &run.cases).any(|case| case.outcome.fails_the_run())
     }
+}
+
+/// The files and the folder that runs write into an artifacts folder.
+pub(crate) fn paths_in(dir: &Path) -> Vec<PathBuf> {
+    let dir = dir.canonicalize().unwrap_or(dir.to_owned());
+    FILES.into_iter().chain([bundle::FOLDER]).map(|name| dir.join(name)).collect()
 }
 
 /// Removes what an earlier run wrote. On a full disk it could not be replaced, and would pass for this run's.

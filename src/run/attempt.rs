@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Instant};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Error, Result, bail};
+use futures::FutureExt;
 
 use super::{body, signals::Interrupt};
 use crate::{
@@ -12,6 +13,7 @@ use crate::{
     report::Bundles,
 };
 
+#[derive(Clone, Copy)]
 pub(super) struct Attempt<'a> {
     pub stage: &'a Arc<Stage>,
     pub case: &'a Case,
@@ -25,74 +27,56 @@ pub(super) struct Attempt<'a> {
     pub interrupt: &'a Interrupt,
 }
 
-/// How an attempt stands when it has no more use for its thread and locks.
-#[derive(Clone, Copy)]
-pub(super) struct Standing {
+/// An attempt whose pods are gone, so that it has no more use for its thread and locks.
+pub(super) struct Ended<'a> {
+    attempt: Attempt<'a>,
+    /// Absent if it did not start.
+    opened: Option<(Context, CaseLog)>,
+    reason: Option<String>,
+    failure: Option<(Instant, Evidence)>,
     pub outcome: Outcome,
+    /// So far, its clean-up has gone well.
     pub is_clean: bool,
     pub is_kept: bool,
 }
 
-impl Attempt<'_> {
-    /// Runs the case once and cleans up after it.
-    ///
-    /// `settled` is called as soon as the case's pods are gone, and again if the namespace's
-    /// removal then changes the outcome.
-    pub async fn run(&self, mut settled: impl FnMut(Standing)) -> CaseResult {
-        let Self { stage, case, interrupt, .. } = *self;
-        let unclean = Standing { outcome: Outcome::Failed, is_clean: false, is_kept: false };
-        let (cx, log) = match self.open().await {
-            Ok(opened) => opened,
-            Err(error) => {
-                settled(unclean);
-                return CaseResult::new(&case.name, Outcome::Failed, Some(explain(&error)));
-            }
+impl<'a> Attempt<'a> {
+    /// Runs the case once, and cleans up after it as far as its pods.
+    pub async fn run(self) -> Ended<'a> {
+        let Self { stage, case, interrupt, .. } = self;
+        let opened = self.open().await;
+        let mut ended = Ended {
+            attempt: self,
+            opened: None,
+            reason: None,
+            failure: None,
+            outcome: Outcome::Failed,
+            is_clean: false,
+            is_kept: false,
+        };
+        let (cx, log) = match opened {
+            Ok(opened) => ended.opened.insert(opened).clone(),
+            Err(error) => return Ended { reason: Some(explain(&error)), ..ended },
         };
 
         let limit = case.timeout.unwrap_or(stage.case_timeout);
-        let ended = interrupt.guard(body::run(&case.body, &cx, &log, limit)).await;
-        let (mut outcome, mut reason) = judge(ended, self.audited_bug);
-        let mut failure =
-            if outcome.fails_the_run() { Some((Instant::now(), cx.evidence().await)) } else { None };
-
-        if failure.is_none() {
+        let returned = interrupt.guard(body::run(&case.body, &cx, &log, limit)).await;
+        (ended.outcome, ended.reason) = judge(returned, self.audited_bug);
+        let has_failed = ended.outcome.fails_the_run();
+        if has_failed {
+            ended.failure = Some((Instant::now(), cx.evidence().await));
+        } else {
             cx.learn_secrets().await;
         }
 
-        let is_kept = self.keeps_failure && failure.is_some() && interrupt.signal().is_none();
-        let cleaned = if is_kept {
-            let left = body::clean_up(cx.leave(), &log, interrupt).await;
-            settled(Standing { outcome, is_kept, ..unclean });
-            left
+        ended.is_kept = self.keeps_failure && has_failed && interrupt.signal().is_none();
+        ended.is_clean = !ended.is_kept;
+        if ended.is_kept {
+            ended.clean_up(cx.leave()).await;
         } else {
-            let freed =
-                |is_clean| settled(if is_clean { Standing { outcome, is_clean, is_kept } } else { unclean });
-            body::clean_up(cx.close(failure.is_some(), freed), &log, interrupt).await
-        };
-        if let Err(error) = cleaned {
-            outcome = Outcome::Failed;
-            reason = Some(reason.map_or(String::new(), |text| text + "\n") + &format!("{error:#}"));
-            settled(unclean);
-            if failure.is_none() {
-                failure = Some((Instant::now(), cx.evidence().await));
-            }
+            ended.clean_up(cx.close(has_failed)).await;
         }
-
-        let moment = failure.as_ref().zip(reason.clone()).map(|((at, _), text)| Line { at: *at, text });
-        let digest = failure.as_ref().map_or("", |(_, evidence)| &evidence.digest);
-        let result = CaseResult {
-            seconds: log.started.elapsed().as_secs_f64(),
-            output: scrub(&(log.text() + digest)),
-            audited: self.audited_bug.map(|_| true),
-            timeline: cx.timeline(moment),
-            warnings: cx.warnings(),
-            kept_namespace: is_kept.then(|| cx.namespace().to_owned()),
-            ..CaseResult::new(&case.name, outcome, reason)
-        };
-        CaseResult {
-            bundle: failure.and_then(|(_, evidence)| self.write_bundle(&result, evidence)),
-            ..result
-        }
+        ended
     }
 
     async fn open(&self) -> Result<(Context, CaseLog)> {
@@ -113,7 +97,8 @@ impl Attempt<'_> {
         Ok((interrupt.bound(Context::open(stage, &case.name, case.conduct(), &log)).await??, log))
     }
 
-    fn write_bundle(&self, result: &CaseResult, Evidence { mut files, .. }: Evidence) -> Option<String> {
+    fn write_bundle(&self, result: &CaseResult, evidence: &Evidence) -> Option<String> {
+        let mut files = evidence.files.clone();
         let reason = result.reason.as_deref().unwrap_or_default();
         let moments = result.timeline.iter();
         let timeline = moments
@@ -122,6 +107,54 @@ impl Attempt<'_> {
         files.push(("timeline.txt".to_owned(), timeline.collect()));
         let round = if self.round > 1 { format!("+{}", self.round) } else { String::new() };
         self.bundles.write(&format!("{}{round}", result.name), &files)
+    }
+}
+
+impl Ended<'_> {
+    /// Whether the result is not expected to change while `finish` waits.
+    pub async fn is_only_waiting(&self) -> bool {
+        let Some((cx, _)) = self.opened.as_ref().filter(|_| self.is_clean) else { return false };
+        self.attempt.interrupt.guard(cx.is_only_waiting().map(Ok)).await.unwrap_or(false)
+    }
+
+    /// Waits for the namespace. One that stays fails the case.
+    pub async fn finish(&mut self) {
+        if let Some((cx, _)) = self.opened.clone().filter(|_| self.is_clean) {
+            self.clean_up(cx.wait_for_the_rest()).await;
+        }
+    }
+
+    /// The result as it stands. A failure's bundle is written.
+    pub fn result(&self) -> CaseResult {
+        let bare = CaseResult::new(&self.attempt.case.name, self.outcome, self.reason.clone());
+        let Some((cx, log)) = &self.opened else { return bare };
+        let failure = self.failure.as_ref();
+        let moment = failure.zip(self.reason.clone()).map(|((at, _), text)| Line { at: *at, text });
+        let digest = failure.map_or("", |(_, evidence)| &evidence.digest);
+        let result = CaseResult {
+            seconds: log.started.elapsed().as_secs_f64(),
+            output: scrub(&(log.text() + digest)),
+            audited: self.attempt.audited_bug.map(|_| true),
+            timeline: cx.timeline(moment),
+            warnings: cx.warnings(),
+            kept_namespace: self.is_kept.then(|| cx.namespace().to_owned()),
+            ..bare
+        };
+        CaseResult {
+            bundle: failure.and_then(|(_, evidence)| self.attempt.write_bundle(&result, evidence)),
+            ..result
+        }
+    }
+
+    async fn clean_up(&mut self, work: impl Future<Output = Vec<Error>>) {
+        let Some((cx, log)) = &self.opened else { return };
+        let Err(error) = body::clean_up(work, log, self.attempt.interrupt).await else { return };
+        (self.outcome, self.is_clean) = (Outcome::Failed, false);
+        self.reason =
+            Some(self.reason.take().map_or(String::new(), |text| text + "\n") + &format!("{error:#}"));
+        if self.failure.is_none() {
+            self.failure = Some((Instant::now(), cx.evidence().await));
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod advice;
 mod attempt;
+mod batch;
 mod body;
 mod console;
 mod describe;

@@ -2,33 +2,32 @@
 
 use std::{
     panic::AssertUnwindSafe,
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context as _, Result, anyhow};
 use futures::FutureExt;
+use tokio::sync::oneshot;
 
 use super::{
     advice::{Advice, Caller},
-    body, console,
+    batch::Batch,
+    body,
     plan::{Fixture, Plan},
     rounds::{FAILED_FAST, Rounds},
-    schedule,
     signals::Interrupt,
 };
 use crate::{
     api::within,
     case::{Case, Context, Facts, Stage, Verdict},
     cluster::{Afterwards, Lease},
-    config::{Provider, Settings, Target},
+    config::{Image, Provider, Settings, Target},
     event::{CaseLog, CaseResult, Outcome, RunResult, explain, progress, secrets::scrub},
-    operator::Operator,
-    report::Bundles,
+    operator::{Builder, Operator},
+    report::{self, Bundles},
     tools::PINS,
 };
-
-const DEFAULT_THREADS: usize = 8;
 
 /// The result of a run that has not ended, or never began.
 pub(super) fn unfinished(target: &Target, plan: &Plan) -> RunResult {
@@ -122,7 +121,10 @@ impl Run<'_> {
             return Ok(());
         }
 
-        let started = interrupt.guard(lease.start(target, settings.targets.len() == 1)).await;
+        let (booting, engine) = oneshot::channel();
+        let outputs = report::paths_in(&settings.artifacts);
+        let builder = Builder::start(self.likely_images(), settings.project.dir(), outputs, engine);
+        let started = interrupt.guard(lease.start(target, settings.targets.len() == 1, booting)).await;
         if started.is_err() {
             self.keep_logs(lease).await;
         }
@@ -145,8 +147,9 @@ impl Run<'_> {
         };
         let mut opened = Vec::new();
         let needs_previous = will_run.iter().any(|case| case.gates.previous_operator);
-        let prepared =
-            self.prepare(&stage, needs_previous, plan.fixtures.iter().filter(is_used), &mut opened).await;
+        let prepared = self
+            .prepare(&stage, builder, needs_previous, plan.fixtures.iter().filter(is_used), &mut opened)
+            .await;
         if prepared.is_ok() {
             self.run_cases(Some(&stage), &verdicts).await;
         }
@@ -162,6 +165,24 @@ impl Run<'_> {
         interrupt
             .bound(operator.remove(stage.site(), is_borrowed && self.afterwards() != Afterwards::Inspect))
             .await?
+    }
+
+    /// Those that will be needed, unless gates that only the server can settle skip their cases.
+    fn likely_images(&self) -> Vec<Image> {
+        let may_run = self
+            .plan
+            .cases
+            .iter()
+            .filter(|case| case.gates.skips.is_empty() && self.slow_verdict(case).is_none());
+        let some_case = |needs: fn(&Case) -> bool| may_run.clone().any(|case| needs(case));
+        let Some(operator) =
+            self.settings.operator.as_ref().filter(|_| some_case(|case| case.gates.operator))
+        else {
+            return Vec::new();
+        };
+        let previous = operator.previous.iter().filter(|_| some_case(|case| case.gates.previous_operator));
+        let packages = [&operator.current].into_iter().chain(previous).chain(&operator.dependencies);
+        packages.flat_map(|package| package.images.clone()).collect()
     }
 
     fn afterwards(&self) -> Afterwards {
@@ -200,12 +221,16 @@ impl Run<'_> {
     async fn prepare<'f>(
         &self,
         stage: &Arc<Stage>,
+        builder: Builder,
         needs_previous: bool,
         fixtures: impl Iterator<Item = &'f Fixture>,
         opened: &mut Vec<(&'f Fixture, Context, CaseLog)>,
     ) -> Result<()> {
-        if let Some(operator) = &stage.operator {
-            self.interrupt.guard(operator.deploy(stage.site(), needs_previous)).await?;
+        match &stage.operator {
+            Some(operator) => {
+                self.interrupt.guard(operator.deploy(stage.site(), builder, needs_previous)).await?
+            }
+            None => drop(builder),
         }
         for fixture in fixtures {
             let log = CaseLog::new(stage.echo.then_some(&fixture.suite));
@@ -235,51 +260,22 @@ impl Run<'_> {
                 self.interrupt.bound(body::run(teardown, cx, log, self.settings.case_timeout())).await;
             self.record(ended.flatten().with_context(failed));
         }
-        self.record(body::clean_up(cx.close(false, |_| ()), log, self.interrupt).await.with_context(failed));
+        let mut cleaned = body::clean_up(cx.close(false), log, self.interrupt).await;
+        if cleaned.is_ok() {
+            cleaned = body::clean_up(cx.wait_for_the_rest(), log, self.interrupt).await;
+        }
+        self.record(cleaned.with_context(failed));
     }
 
-    /// Runs and prints the cases. Without a stage, every verdict is a skip.
+    /// Without a stage, every verdict is a skip.
     async fn run_cases(&mut self, stage: Option<&Arc<Stage>>, verdicts: &[Verdict]) {
-        let (cases, selection) = (&self.plan.cases, &self.settings.selection);
         if stage.is_some() {
             progress::note(format_args!("Testing on {}", self.result.title()));
         }
-        let (printers, printing) = console::start(self.plan, verdicts, selection, &self.settings.artifacts);
-        let results = Arc::new(Mutex::new(self.result.cases.clone()));
-        let finisher = |index: usize| {
-            let (results, printer) = (results.clone(), printers[index].clone());
-            move |result: CaseResult| {
-                let _ = printer.send(result.clone());
-                results.lock().unwrap()[index] = result;
-            }
-        };
-
-        let mut chosen = Vec::new();
-        for (index, verdict) in verdicts.iter().enumerate() {
-            match verdict {
-                Verdict::Skip { reason, unaudited } => finisher(index)(CaseResult {
-                    audited: unaudited.then_some(false),
-                    ..CaseResult::new(&cases[index].name, Outcome::Skipped, Some(reason.clone()))
-                }),
-                Verdict::Run | Verdict::Audit(_) => chosen.push(index),
-            }
-        }
-        if let Some(stage) = stage {
-            let threads = selection.test_threads.map_or(DEFAULT_THREADS, Into::into);
-            let rounds = Arc::new(Rounds::new(self.settings, self.bundles.clone(), self.advice.clone()));
-            let start = |index: usize, turn| {
-                let rounds = rounds.clone();
-                let (stage, case, interrupt, finish) =
-                    (stage.clone(), cases[index].clone(), self.interrupt.clone(), finisher(index));
-                let bug = if let Verdict::Audit(bug) = &verdicts[index] { Some(bug.clone()) } else { None };
-                async move { finish(rounds.run(&stage, &case, bug.as_deref(), turn, &interrupt).await) }
-            };
-            schedule::run(cases, chosen, threads, start).await;
-        }
-        drop(printers);
-        // It fails if standard output is closed, which changes no result.
-        let _ = printing.await;
-        self.result.cases = std::mem::take(&mut results.lock().unwrap());
+        let Self { settings, plan, interrupt, .. } = *self;
+        let rounds = Arc::new(Rounds::new(settings, self.bundles.clone(), self.advice.clone()));
+        let batch = Batch { settings, plan, verdicts, interrupt, rounds };
+        self.result.cases = batch.run(stage, self.result.cases.clone()).await;
     }
 
     fn record(&mut self, step: Result<()>) {

@@ -8,9 +8,11 @@ use std::{
     },
 };
 
+use tokio::sync::Semaphore;
+
 use super::{
     advice::Advice,
-    attempt::{Attempt, Standing},
+    attempt::{Attempt, Ended},
     schedule::Turn,
     signals::Interrupt,
 };
@@ -23,6 +25,9 @@ use crate::{
 
 pub(super) const FAILED_FAST: &str = "not run: --fail-fast, and something has failed";
 
+/// Cases can outrun the namespace controller. Without a bound, its backlog would use up their deadlines.
+const MAX_NAMESPACES_GOING: usize = 128;
+
 /// Shared by all cases on one cluster.
 pub(super) struct Rounds {
     retries: u32,
@@ -32,6 +37,7 @@ pub(super) struct Rounds {
     bundles: Arc<Bundles>,
     advice: Advice,
     has_failure: AtomicBool,
+    namespaces_going: Semaphore,
     /// The locks whose pods `--keep-failed` has left running, each with its case.
     kept_locks: Mutex<BTreeMap<String, String>>,
 }
@@ -46,11 +52,14 @@ impl Rounds {
             bundles,
             advice,
             has_failure: AtomicBool::default(),
+            namespaces_going: Semaphore::new(MAX_NAMESPACES_GOING),
             kept_locks: Mutex::default(),
         }
     }
 
     /// Runs a case as often as it is to run. It keeps its turn from one round to the next.
+    ///
+    /// `foresee` may get the result early, when all that is left is to wait for the namespace.
     pub async fn run(
         &self,
         stage: &Arc<Stage>,
@@ -58,56 +67,67 @@ impl Rounds {
         audited_bug: Option<&str>,
         turn: Turn,
         interrupt: &Interrupt,
+        foresee: Option<impl Fn(CaseResult)>,
     ) -> CaseResult {
         if let Some(reason) = self.why_not(case) {
             return CaseResult::new(&case.name, Outcome::Skipped, Some(reason));
         }
-        let (mut turn, mut failed_attempts, mut seconds) = (Some(turn), Vec::new(), 0.0);
-        let mut round = 0;
+        let (mut turn, mut past) = (Some(turn), Past::default());
         loop {
-            round += 1;
-            // Decided before the turn is freed, so that the next case knows of a failure.
-            let decide = |Standing { outcome, is_clean, is_kept }| {
-                if is_kept {
-                    self.kept_locks
-                        .lock()
-                        .unwrap()
-                        .extend(case.locks.iter().map(|lock| (lock.clone(), case.name.clone())));
-                }
-                let goes_again = match outcome {
-                    Outcome::Failed => round <= self.retries && is_clean,
-                    Outcome::GateStale => false,
-                    _ => round < self.repeat,
-                };
-                if !goes_again || interrupt.signal().is_some() || self.must_stop() {
-                    self.has_failure.fetch_or(outcome.fails_the_run(), Ordering::SeqCst);
-                    turn = None;
-                }
-            };
+            let round = past.rounds + 1;
             let (keeps_failure, bundles) = (self.keep_failed && round > self.retries, &self.bundles);
-            let attempt = Attempt { stage, case, audited_bug, round, keeps_failure, bundles, interrupt };
-            let mut result = attempt.run(decide).await;
-            seconds += result.seconds;
-            if turn.is_none() {
-                if result.outcome == Outcome::Passed && !failed_attempts.is_empty() {
-                    (result.outcome, result.reason) =
-                        (Outcome::Flaky, Some(format!("passed in attempt {round}")));
-                } else if result.outcome.fails_the_run() && self.repeat > 1 {
-                    result.reason =
-                        result.reason.map(|reason| format!("in round {round} of {}: {reason}", self.repeat));
-                }
-                let rerun = result.outcome.fails_the_run().then(|| self.advice.rerun(case));
-                return CaseResult { seconds, failed_attempts, rerun, ..result };
+            let mut ended =
+                Attempt { stage, case, audited_bug, round, keeps_failure, bundles, interrupt }.run().await;
+
+            let _going = self.namespaces_going.acquire().await;
+            // The next case may share a namespace with this one, in which objects are still going.
+            if !case.declared.shares_a_namespace && self.is_last(case, &ended, round, interrupt) {
+                turn = None;
             }
-            if result.outcome == Outcome::Failed {
-                let reason = result.reason.unwrap_or_default();
-                failed_attempts.push(FailedAttempt {
-                    reason,
-                    seconds: result.seconds,
-                    output: result.output,
-                    bundle: result.bundle,
-                });
+            if let Some(foresee) = foresee.as_ref().filter(|_| turn.is_none())
+                && ended.is_only_waiting().await
+            {
+                foresee(self.conclude(case, ended.result(), &past));
             }
+            ended.finish().await;
+            if self.is_last(case, &ended, round, interrupt) || turn.is_none() {
+                return self.conclude(case, ended.result(), &past);
+            }
+            past.add(ended.result());
+        }
+    }
+
+    /// Asked before the turn is freed, so that the next case knows of a failure.
+    fn is_last(&self, case: &Case, ended: &Ended<'_>, round: u32, interrupt: &Interrupt) -> bool {
+        if ended.is_kept {
+            self.kept_locks
+                .lock()
+                .unwrap()
+                .extend(case.locks.iter().map(|lock| (lock.clone(), case.name.clone())));
+        }
+        let goes_again = match ended.outcome {
+            Outcome::Failed => round <= self.retries && ended.is_clean,
+            Outcome::GateStale => false,
+            _ => round < self.repeat,
+        };
+        let is_last = !goes_again || interrupt.signal().is_some() || self.must_stop();
+        self.has_failure.fetch_or(is_last && ended.outcome.fails_the_run(), Ordering::SeqCst);
+        is_last
+    }
+
+    fn conclude(&self, case: &Case, mut last: CaseResult, past: &Past) -> CaseResult {
+        let round = past.rounds + 1;
+        if last.outcome == Outcome::Passed && !past.failures.is_empty() {
+            (last.outcome, last.reason) = (Outcome::Flaky, Some(format!("passed in attempt {round}")));
+        } else if last.outcome.fails_the_run() && self.repeat > 1 {
+            last.reason = last.reason.map(|reason| format!("in round {round} of {}: {reason}", self.repeat));
+        }
+        let rerun = last.outcome.fails_the_run().then(|| self.advice.rerun(case));
+        CaseResult {
+            seconds: past.seconds + last.seconds,
+            failed_attempts: past.failures.clone(),
+            rerun,
+            ..last
         }
     }
 
@@ -122,5 +142,23 @@ impl Rounds {
 
     fn must_stop(&self) -> bool {
         self.fail_fast && self.has_failure.load(Ordering::SeqCst)
+    }
+}
+
+/// A case's earlier rounds.
+#[derive(Default)]
+struct Past {
+    rounds: u32,
+    seconds: f64,
+    failures: Vec<FailedAttempt>,
+}
+
+impl Past {
+    fn add(&mut self, CaseResult { outcome, reason, seconds, output, bundle, .. }: CaseResult) {
+        self.rounds += 1;
+        self.seconds += seconds;
+        if outcome == Outcome::Failed {
+            self.failures.push(FailedAttempt { reason: reason.unwrap_or_default(), seconds, output, bundle });
+        }
     }
 }

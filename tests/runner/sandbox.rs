@@ -198,7 +198,10 @@ pub fn send(run: &duct::ReaderHandle, signal: Signal) {
 pub fn example_settings() -> String {
     let settings = fs::read_to_string(format!("{REPOSITORY}/e2e.toml")).unwrap();
     let with_manifest = format!("\"--manifest-path={REPOSITORY}/Cargo.toml\", \"--bin\"");
-    settings.replace("\"examples/", &format!("\"{REPOSITORY}/examples/")).replace("\"--bin\"", &with_manifest)
+    settings
+        .replace("\"examples/", &format!("\"{REPOSITORY}/examples/"))
+        .replace("\"Cargo.", &format!("\"{REPOSITORY}/Cargo."))
+        .replace("\"--bin\"", &with_manifest)
 }
 
 pub fn cluster_role(name: &str) -> String {

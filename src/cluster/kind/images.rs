@@ -1,6 +1,6 @@
 //! Getting images into the nodes.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -36,15 +36,32 @@ impl Nodes {
         self.load_once(image, &id, self.import(archive, image)).await
     }
 
+    /// The id of the build that the nodes have, if it came from sources with this stamp.
+    pub fn image_from(&self, image: &str, stamp: &str) -> Option<String> {
+        let [id, sources] =
+            ["image", "sources"].map(|topic| std::fs::read_to_string(self.note(topic, image)).ok());
+        id.filter(|_| sources.as_deref() == Some(stamp))
+    }
+
+    /// Records what the build that was just loaded came from.
+    pub fn note_sources(&self, image: &str, stamp: &str) -> Result<()> {
+        Ok(std::fs::write(self.note("sources", image), stamp)?)
+    }
+
+    fn note(&self, topic: &str, image: &str) -> PathBuf {
+        self.dir().join(format!("{topic}-{}", cache::fingerprint([image])))
+    }
+
     async fn load_once(
         &self,
         image: &str,
         id: &str,
         load: impl Future<Output = Result<()>>,
     ) -> Result<String> {
-        let loaded = self.dir().join(format!("image-{}", cache::fingerprint([image])));
+        let loaded = self.note("image", image);
         if std::fs::read_to_string(&loaded).ok().as_deref() != Some(id) {
             // Until all nodes have the new build, they have neither.
+            let _ = std::fs::remove_file(self.note("sources", image));
             let _ = std::fs::remove_file(&loaded);
             progress::step(format!("Loading {image} into the nodes"), load).await?;
             std::fs::write(loaded, id)?;

@@ -16,7 +16,7 @@ pub(crate) struct Nodes {
 }
 
 impl Nodes {
-    pub(super) fn new(slot: &Slot, engine: Env) -> Self {
+    pub(in crate::cluster) fn new(slot: &Slot, engine: Env) -> Self {
         Self { cluster: slot.name.clone(), dir: slot.dir.clone(), engine }
     }
 
