@@ -22,6 +22,23 @@ kubeadmConfigPatches:
     scheduler:
       extraArgs:
         leader-elect: "false"
+  # RSA keys take seconds to make.
+  - |
+    kind: ClusterConfiguration
+    apiVersion: kubeadm.k8s.io/v1beta3
+    featureGates:
+      PublicKeysECDSA: true
+  # The second phase restarts the kubelet, for a rotation of its certificate in a year. This replaces
+  # kind's own list, so with `kubeProxyMode: none` add addon/kube-proxy.
+  - |
+    kind: InitConfiguration
+    apiVersion: kubeadm.k8s.io/v1beta3
+    skipPhases: [preflight, kubelet-finalize]
+  # A Service leads to a pod soon after that is ready.
+  - |
+    kind: KubeProxyConfiguration
+    iptables:
+      minSyncPeriod: 100ms
   # A broken node is noticed after 12 s, which is six missed renewals of its lease.
   - |
     kind: ClusterConfiguration

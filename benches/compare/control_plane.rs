@@ -76,3 +76,11 @@ pub async fn connect(kubeconfig: Kubeconfig) -> Result<Client> {
     config.proxy_url = None;
     Ok(config.try_into()?)
 }
+
+/// As the runner does, so that the floor is no slower for it.
+#[allow(deprecated, reason = "ring is what kube builds with")]
+pub fn prefer_quick_handshakes() {
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    let _ = provider.install_default();
+}

@@ -52,6 +52,7 @@ struct Args {
 
 #[tokio::main]
 async fn main() -> Result<()> {
+    control_plane::prefer_quick_handshakes();
     let args = Args::parse();
     if let Some(cases) = args.floor {
         return floor::run(cases).await;

@@ -41,7 +41,7 @@ impl Scope {
             field_selector: self.fields(),
             ..Default::default()
         };
-        Ok(self.api(server).list(&selector).await?.iter().map(|object| self.typed(object)).collect())
+        Ok(self.api(server).list(&selector).await?.into_iter().map(|object| self.typed(object)).collect())
     }
 
     /// Calls `see` with each version of each object, and whether that was its deletion.
@@ -60,8 +60,8 @@ impl Scope {
             while let Some(event) = events.next().await {
                 match event {
                     Ok(Event::Init) => {}
-                    Ok(Event::InitApply(object) | Event::Apply(object)) => see(scope.typed(&object), false),
-                    Ok(Event::Delete(object)) => see(scope.typed(&object), true),
+                    Ok(Event::InitApply(object) | Event::Apply(object)) => see(scope.typed(object), false),
+                    Ok(Event::Delete(object)) => see(scope.typed(object), true),
                     Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
                         if starting.is_some() && matches!(status.code, 403..=405) =>
                     {
@@ -84,8 +84,9 @@ impl Scope {
     }
 
     /// The items of a list come without their kind.
-    pub(super) fn typed(&self, object: &DynamicObject) -> Value {
-        let mut object = json!(object);
+    pub(super) fn typed(&self, DynamicObject { metadata, data, .. }: DynamicObject) -> Value {
+        let mut object = data;
+        object["metadata"] = json!(metadata);
         object["apiVersion"] = json!(self.kind.resource.api_version);
         object["kind"] = json!(self.kind.resource.kind);
         object

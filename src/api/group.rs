@@ -31,7 +31,7 @@ impl WatchGroup {
 
     pub fn objects(&self, scope: &Scope) -> Vec<Value> {
         let watches = self.0.iter().filter(|(other, _)| other == scope);
-        watches.flat_map(|(_, watch)| &watch.objects).map(|object| scope.typed(object)).collect()
+        watches.flat_map(|(_, watch)| &watch.objects).map(|object| scope.typed(object.clone())).collect()
     }
 
     /// Why what is known may be stale.

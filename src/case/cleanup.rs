@@ -61,6 +61,11 @@ impl Context {
     /// A pod is refused until its ServiceAccount exists and, before 1.24, has a token.
     pub(crate) async fn accepts_pods(&self) -> Result<()> {
         let needs_token = self.server_version().number().minor < 24;
+        let recorded = self.recording.has_account(|account| !needs_token || account["secrets"].is_array());
+        // That costs no request. But it may have come before the recording began, or a watch may lag.
+        if self.namespace == self.home && timeout(Duration::from_millis(250), recorded).await.is_ok() {
+            return Ok(());
+        }
         let usable = |account: &ServiceAccount| {
             Mismatch::unless(!needs_token || account.secrets.is_some(), "it has no token")
         };

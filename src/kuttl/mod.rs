@@ -12,6 +12,7 @@ mod side_file;
 mod step;
 
 use std::{
+    collections::HashMap,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -50,8 +51,10 @@ pub(crate) fn suite(settings: &Settings) -> Result<Option<Suite>> {
     let timeout = settings.given_timeout.or(Some(NO_DEADLINE));
     let mut suite =
         set_up::add_to(Suite { conduct, set_up_timeout: timeout, ..Suite::new("kuttl") }, settings)?;
+    let mut namesakes = HashMap::<_, Vec<_>>::new();
+    folders.iter().for_each(|path| namesakes.entry(path.file_name()).or_default().push(path.clone()));
     for path in &folders {
-        let name = name_among(path, &folders);
+        let name = name_among(path, &namesakes[&path.file_name()]);
         let mut case = case(&name, path, kuttl).unwrap_or_else(|refusal| Case {
             refusal: Some(refusal),
             ..Case::new(&name, |_| async { anyhow::bail!("it was refused") })

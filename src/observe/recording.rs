@@ -22,17 +22,26 @@ const PULL_PATIENCE: Duration = Duration::from_secs(30);
 pub(super) struct Sink {
     journal: watch::Sender<Journal>,
     logs: PodLogs,
+    /// The last version of the ServiceAccount `default`.
+    account: watch::Sender<Value>,
 }
 
 impl Sink {
     pub fn new(server: &Server) -> Self {
-        Self { journal: watch::Sender::new(Journal::new()), logs: PodLogs::new(server.client.clone()) }
+        Self {
+            journal: watch::Sender::new(Journal::new()),
+            logs: PodLogs::new(server.client.clone()),
+            account: watch::Sender::default(),
+        }
     }
 
     pub fn see(&self, object: Value, is_deleted: bool) {
         secrets::learn(&object);
         if object["kind"] == "Pod" && !is_deleted {
             self.logs.follow_new_containers(&object);
+        }
+        if object["kind"] == "ServiceAccount" && object["metadata"]["name"] == "default" && !is_deleted {
+            self.account.send_replace(object.clone());
         }
         self.journal.send_modify(|journal| journal.see(object, is_deleted));
     }
@@ -130,6 +139,13 @@ impl Recording {
             }
         }
         Err(Mismatch::new(self.sink.journal.borrow().busiest_since(started)).into())
+    }
+
+    /// Returns when a watch has delivered the ServiceAccount `default`, and it `is_usable`.
+    pub async fn has_account(&self, is_usable: impl Fn(&Value) -> bool) {
+        let is_ours = |account: &Value| account["metadata"]["namespace"] == *self.namespace;
+        let _ =
+            self.sink.account.subscribe().wait_for(|account| is_ours(account) && is_usable(account)).await;
     }
 
     /// Returns the cause when a pod has long been unable to get its image.

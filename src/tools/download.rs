@@ -52,7 +52,10 @@ impl Release {
 
 #[allow(deprecated, reason = "ring is kube's default too, and it builds without CMake")]
 pub(crate) fn crypto_provider() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    let mut provider = rustls::crypto::ring::default_provider();
+    // Each watch is a connection, and ring's P-384 takes milliseconds for a handshake.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    provider
 }
 
 fn get(url: &str) -> Result<impl Read> {

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::{
     deploying::go_operator,
-    sandbox::{REPOSITORY, Sandbox, example_settings},
+    sandbox::{REPOSITORY, Sandbox, assert_has, example_settings},
 };
 
 crate::trials![
@@ -34,12 +34,14 @@ fn the_go_operator_passes_its_kuttl_folders() {
         .replace("../..", REPOSITORY);
     // The pod is ready long before its webhook listens.
     sandbox.write("e2e.toml", &settings.replace("release =", "set = ['startDelay=8s'], release ="));
-    sandbox.run_shipped("run --keep kuttl::").exits(0).says("2 passed");
+    let ran = sandbox.run_shipped("run --keep kuttl::");
+    let (while_it_boots, _) = ran.exits(0).says("2 passed").text.split_once("cluster DNS ...").unwrap();
+    assert_has(while_it_boots, &["Building go-operator:e2e"]);
     let pods = || {
         sandbox.run("exec -- kubectl --namespace go-operator get pods --output name").exits(0).text.clone()
     };
     let first = pods();
-    sandbox.run_shipped("run --keep kuttl::").exits(0).does_not_say("Loading");
+    sandbox.run_shipped("run --keep kuttl::").exits(0).does_not_say("Building").does_not_say("Loading");
     assert_eq!(pods(), first);
 
     // The same workload, but made by a command, and from a source that has changed.

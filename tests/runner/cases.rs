@@ -1,6 +1,6 @@
 //! How cases run, fail and are cleaned up after, on a bare control plane.
 
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, assert_has};
 
 crate::trials![
     the_context_works_on_the_oldest_and_the_newest_server,
@@ -8,6 +8,7 @@ crate::trials![
     gates_skip_with_their_reasons,
     a_failed_set_up_exits_3_and_still_tears_down,
     clean_up_has_its_order_and_holds_the_lock,
+    a_result_comes_early_and_a_namespace_that_stays_still_fails,
     only_a_denial_is_a_refusal,
 ];
 
@@ -98,6 +99,23 @@ fn clean_up_has_its_order_and_holds_the_lock() {
         .exits(3)
         .says("panicked: on purpose")
         .says("panicking tears down");
+}
+
+fn a_result_comes_early_and_a_namespace_that_stays_still_fails() {
+    let sandbox = Sandbox::new();
+    let before =
+        sandbox.write("e2e.toml", "wait_timeout = '30s'").run("run --provider bare --keep behind::nothing");
+    let (_, after_the_result) = before.exits(0).text.split_once("test result: ok. 1 passed").unwrap();
+    assert_has(after_the_result, &["Waiting for the namespaces to go"]);
+    assert!(!sandbox.inventory().contains("namespace/e2e-"));
+
+    let ran = sandbox.run("run --provider bare --keep behind::");
+    ran.exits(101)
+        .case("behind::nothing_that_holds", "passed", &[])
+        .case("behind::a_finalizer", "failed", &["example.com/hold"])
+        .case("behind::a_finalizer_that_is_not_recorded", "failed", &["example.com/hold"])
+        .says("error: behind::a_finalizer_that_is_not_recorded has FAILED since its result was printed");
+    assert_eq!(ran.after("test behind::a_finalizer "), "... FAILED");
 }
 
 fn only_a_denial_is_a_refusal() {

@@ -11,6 +11,7 @@ crate::trials![
     a_failed_provisioning_keeps_the_node_logs,
     the_operators_crash_and_loop_are_caught,
     a_kept_cluster_runs_the_new_build_and_crds,
+    a_dockerfile_is_built_only_after_a_change,
 ];
 
 fn on_one_node(arguments: &str) -> String {
@@ -125,6 +126,47 @@ fn a_kept_cluster_runs_the_new_build_and_crds() {
         &deploy("operator.yaml").replace("etcd-operator:e2e", "127.0.0.1:1/missing"),
     );
     run("").exits(3).says("ImagePullBackOff").does_not_say("timed out");
+}
+
+fn a_dockerfile_is_built_only_after_a_change() {
+    let (sandbox, example) = (Sandbox::new(), format!("{REPOSITORY}/examples/etcd-operator"));
+    sandbox.run(&on_one_node("--keep plain::passes")).exits(0);
+    sandbox.run(&format!("exec -- env IMAGE=its-base:e2e '{example}/build-image.sh'")).exits(0);
+    let settings = format!(
+        "[operator]\nnamespace = 'etcd-operator'\nmanifests = ['{example}/deploy']\n\
+images = [{{ name = 'etcd-operator:e2e', dockerfile = 'Dockerfile' }}]"
+    );
+    sandbox
+        .write("e2e.toml", &settings)
+        .write("Dockerfile", "FROM its-base:e2e\nCOPY note /")
+        .write("note", "1");
+    sandbox.write(
+        "cases/any/0-assert.yaml",
+        "{apiVersion: v1, kind: ServiceAccount, metadata: {name: default}}",
+    );
+    let run = || sandbox.run(&on_one_node("--keep --kuttl cases kuttl::"));
+    let pod_and_image = || {
+        let ran = sandbox
+            .run("exec -- kubectl -n etcd-operator get pods -o 'jsonpath={..metadata.name} {..imageID}'");
+        let (pod, image) = ran.exits(0).text.split_once(' ').unwrap();
+        (pod.to_owned(), image.to_owned())
+    };
+
+    run().exits(0).says("Building etcd-operator");
+    let first = pod_and_image();
+    // The reports are in the context, and are no change.
+    run().exits(0).says("unchanged").does_not_say("Building").does_not_say("Loading");
+    assert_eq!(pod_and_image(), first);
+
+    sandbox.write("note", "2");
+    run().exits(0).says("Building etcd-operator");
+    let second = pod_and_image();
+    assert!(first.0 != second.0 && first.1 != second.1, "{first:?} {second:?}");
+
+    // Only a build on the new base refuses to start.
+    let new_base = r#"printf "FROM its-base:e2e\nENV ETCD_OPERATOR_TEST_FAULT=unheard-of" | docker build --tag its-base:e2e -"#;
+    sandbox.run(&format!("exec -- sh -c '{new_base}'")).exits(0);
+    run().exits(3).says("unheard-of");
 }
 
 /// Makes partial.tar as Docker's containerd store saves a pulled image: its index names a platform that is not in it.

@@ -70,6 +70,7 @@ fn bad_suite_settings_name_the_line_and_the_fix() {
         ("\"demo-member\"", "\"demo-member:2379\"", "name alone"),
         ("instance=demo", "instance: demo", "must be written like"),
         ("examples/etcd-operator/deploy", "kustomization.yaml", "operator.kustomize"),
+        ("Cargo.lock", "Cargo.luck", "Cargo.luck does not exist; correct the `sources`"),
         ("sample.yaml", "simple.yaml", &format!("cannot read {REPOSITORY}")),
     ] {
         sandbox.write("e2e.toml", &good.replace(from, to)).run_shipped("run").exits(2).says(cause);

@@ -22,7 +22,7 @@ pub(super) fn generate(dir: &Path, api_port: u16) -> Result<()> {
     let mut authority = subject("kind-e2e", &[])?;
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+    let authority = CertifiedIssuer::self_signed(authority, new_key()?)?;
     write("ca.crt", authority.pem())?;
 
     let mut server = subject("server", &["127.0.0.1", "localhost"])?;
@@ -33,12 +33,12 @@ pub(super) fn generate(dir: &Path, api_port: u16) -> Result<()> {
     admin.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
     admin.distinguished_name.push(DnType::OrganizationName, "system:masters");
     for (name, params) in [("server", server), ("admin", admin)] {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         write(&format!("{name}.crt"), params.signed_by(&key, &authority)?.pem())?;
         write(&format!("{name}.key"), key.serialize_pem())?;
     }
 
-    let tokens = KeyPair::generate()?;
+    let tokens = new_key()?;
     write("tokens.key", tokens.serialize_pem())?;
     write("tokens.pub", tokens.public_key_pem())?;
 
@@ -53,6 +53,11 @@ pub(super) fn generate(dir: &Path, api_port: u16) -> Result<()> {
         "current-context": "bare",
     });
     Ok(write(KUBECONFIG, kubeconfig.to_string())?)
+}
+
+/// The server checks a client's certificate in every request, which with rcgen's default of P-384 is slow.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn subject(name: &str, hosts: &[&str]) -> Result<CertificateParams> {
