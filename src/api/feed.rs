@@ -6,7 +6,7 @@ use kube::{
     api::DynamicObject,
     runtime::{
         WatchStreamExt,
-        watcher::{self, Event},
+        watcher::{self, Event, ListSemantic},
     },
 };
 use serde_json::{Value, json};
@@ -47,21 +47,32 @@ impl Scope {
     /// Calls `see` with each version of each object, and whether that was its deletion.
     ///
     /// It returns after the first list, or the first failure of one. A refused feed stays empty.
-    pub async fn feed(&self, server: &Server, see: impl Fn(Value, bool) + Send + 'static) -> Feed {
+    pub async fn feed(
+        &self,
+        server: &Server,
+        start: ListSemantic,
+        see: impl Fn(Value, bool) + Send + 'static,
+    ) -> Feed {
         let config = watcher::Config {
             label_selector: self.labels.clone(),
             field_selector: self.fields(),
+            list_semantic: start,
             ..watcher::Config::default()
         };
         let mut events = relisting(self.api(server), config).default_backoff().boxed();
         let (scope, (starting, started)) = (self.clone(), oneshot::channel::<()>());
         let task = AbortOnDropHandle::new(tokio::spawn(async move {
             let mut starting = Some(starting);
+            let see = move |mut object: DynamicObject, is_deleted| {
+                // Often half of an object, and of use to no one here.
+                object.metadata.managed_fields = None;
+                see(scope.typed(object), is_deleted);
+            };
             while let Some(event) = events.next().await {
                 match event {
                     Ok(Event::Init) => {}
-                    Ok(Event::InitApply(object) | Event::Apply(object)) => see(scope.typed(object), false),
-                    Ok(Event::Delete(object)) => see(scope.typed(object), true),
+                    Ok(Event::InitApply(object) | Event::Apply(object)) => see(object, false),
+                    Ok(Event::Delete(object)) => see(object, true),
                     Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
                         if starting.is_some() && matches!(status.code, 403..=405) =>
                     {

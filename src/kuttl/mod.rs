@@ -25,6 +25,7 @@ use self::{folder::Folder, side_file::SideFile, step::Place};
 use crate::{
     case::{Case, Conduct, Context, Suite, symptom},
     config::{KuttlSettings, Settings},
+    manifest::with_deep_stack,
 };
 
 /// Each step has a limit of its own, and kuttl has none for a whole case.
@@ -53,12 +54,14 @@ pub(crate) fn suite(settings: &Settings) -> Result<Option<Suite>> {
         set_up::add_to(Suite { conduct, set_up_timeout: timeout, ..Suite::new("kuttl") }, settings)?;
     let mut namesakes = HashMap::<_, Vec<_>>::new();
     folders.iter().for_each(|path| namesakes.entry(path.file_name()).or_default().push(path.clone()));
-    for path in &folders {
+    let read = |path: &PathBuf| {
         let name = name_among(path, &namesakes[&path.file_name()]);
-        let mut case = case(&name, path, kuttl).unwrap_or_else(|refusal| Case {
+        case(&name, path, kuttl).unwrap_or_else(|refusal| Case {
             refusal: Some(refusal),
             ..Case::new(&name, |_| async { anyhow::bail!("it was refused") })
-        });
+        })
+    };
+    for mut case in with_deep_stack(|| Ok(folders.iter().map(read).collect::<Vec<_>>()))? {
         case.declared = Conduct { restarts_operator: case.declared.restarts_operator, ..conduct };
         case.gates.operator = settings.operator.is_some();
         case.timeout = timeout;

@@ -1,4 +1,7 @@
-use std::path::{Path, PathBuf};
+use std::{
+    cell::Cell,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use serde_json::Value;
@@ -22,25 +25,36 @@ pub(crate) fn loose_objects(text: &str) -> Result<(Vec<Value>, Option<Error>)> {
     }
 }
 
-/// On a thread of its own: in a debug build, the deepest text allowed needs more than a task's stack.
-fn parse(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Value>> {
+/// Runs `work` on a large stack: in a debug build, the deepest text allowed needs more than the usual one.
+///
+/// That takes a thread, so wrap the reading of many files in one call.
+pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    thread_local!(static IS_DEEP: Cell<bool> = const { Cell::new(false) });
+    if IS_DEEP.get() {
+        return work();
+    }
     std::thread::scope(|scope| {
-        let parser = std::thread::Builder::new()
-            .stack_size(64 << 20)
-            .spawn_scoped(scope, || parse_here(text, duplicate_keys))?;
-        parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let thread = std::thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, || {
+            IS_DEEP.set(true);
+            work()
+        })?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
+}
+
+fn parse(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Value>> {
+    with_deep_stack(|| parse_here(text, duplicate_keys))
 }
 
 fn parse_here(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Value>> {
     let options = serde_saphyr::options! {
-           // kubectl reads YAML 1.1, where `defaultMode: 0644` is octal.
-           legacy_octal_numbers: true,
+        // kubectl reads YAML 1.1, where `defaultMode: 0644` is octal.
+        legacy_octal_numbers: true,
         duplicate_keys: duplicate_keys,
-    // The lines around a mistake could hold a value that nothing has been able to learn yet.
-    with_snippet: !text.contains("Secret"),
-           budget: serde_saphyr::budget! { max_depth: 128, max_documents: 10_000, max_nodes: 1_000_000 },
-       };
+        // The lines around a mistake could hold a value that nothing has been able to learn yet.
+        with_snippet: !text.contains("Secret"),
+        budget: serde_saphyr::budget! { max_depth: 128, max_documents: 10_000, max_nodes: 1_000_000 },
+    };
     let mut documents: Vec<Value> =
         serde_saphyr::from_multiple_with_options(text, options).map_err(|error| anyhow!("{error}"))?;
     documents.retain(|document| !document.is_null());

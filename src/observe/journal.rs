@@ -92,6 +92,10 @@ impl Journal {
         !self.objects.is_empty()
     }
 
+    pub fn has_seen(&self, title: &str) -> bool {
+        self.objects.values().any(|known| known.title == title)
+    }
+
     pub fn has_finalizers(&self) -> bool {
         self.objects.values().any(|known| known.has_finalizers && !known.is_deleted)
     }

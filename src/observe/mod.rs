@@ -12,6 +12,7 @@ use std::{
 
 use anyhow::Result;
 use futures::future::join_all;
+use kube::runtime::watcher::ListSemantic;
 use serde_json::Value;
 
 pub(crate) use self::recording::Recording;
@@ -25,6 +26,9 @@ use crate::{
 const BASIC_GROUPS: [&str; 2] = ["apps", "batch"];
 /// These repeat other groups, or change all the time by design.
 const PASSED_OVER_GROUPS: [&str; 3] = ["events.k8s.io", "extensions", "coordination.k8s.io"];
+
+/// It spares etcd. A first list that is a little old only gives the watch more to deliver.
+const FROM_THE_CACHE: ListSemantic = ListSemantic::Any;
 
 type Routes = Mutex<HashMap<String, Weak<Sink>>>;
 
@@ -58,7 +62,7 @@ impl Observer {
         };
         let feeds = scopes.iter().map(|scope| {
             let routes = routes.clone();
-            scope.feed(server, move |object, is_deleted| route(&routes, object, is_deleted))
+            scope.feed(server, FROM_THE_CACHE, move |object, is_deleted| route(&routes, object, is_deleted))
         });
         let feeds = join_all(feeds).await;
         Ok(Self { server: server.clone(), kinds, routes: whole_cluster.then_some(routes), _feeds: feeds })

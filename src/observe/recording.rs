@@ -8,7 +8,7 @@ use futures::future::join_all;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::{journal::Journal, pod_logs::PodLogs};
+use super::{FROM_THE_CACHE, journal::Journal, pod_logs::PodLogs};
 use crate::{
     api::{Feed, Kind, Scope, Server, within},
     event::{Line, secrets},
@@ -161,6 +161,11 @@ impl Recording {
         }
     }
 
+    /// Whether a watch has delivered an object that [`describe`](crate::manifest::describe) calls so.
+    pub fn has_seen(&self, title: &str) -> bool {
+        self.sink.journal.borrow().has_seen(title)
+    }
+
     /// Whether an object that is still there has a finalizer.
     pub fn has_finalizers(&self) -> bool {
         self.sink.journal.borrow().has_finalizers()
@@ -186,7 +191,9 @@ impl Recording {
 
     async fn feed(&self, scope: &Scope) {
         let sink = self.sink.clone();
-        let feed = scope.feed(&self.server, move |object, is_deleted| sink.see(object, is_deleted)).await;
+        let feed = scope
+            .feed(&self.server, FROM_THE_CACHE, move |object, is_deleted| sink.see(object, is_deleted))
+            .await;
         self.feeds.lock().unwrap().push(feed);
     }
 }

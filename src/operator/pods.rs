@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use kube::runtime::watcher::ListSemantic;
 use serde_json::Value;
 use tokio::task::JoinSet;
 
@@ -42,7 +43,7 @@ impl PodWatch {
         let tracker = Arc::new(Tracker { server: server.clone(), monitor, state: Mutex::default() });
         let feeds = scopes.iter().map(|scope| {
             let tracker = tracker.clone();
-            scope.feed(server, move |pod, is_deleted| tracker.see(&pod, is_deleted))
+            scope.feed(server, ListSemantic::MostRecent, move |pod, is_deleted| tracker.see(&pod, is_deleted))
         });
         let feeds = futures::future::join_all(feeds).await;
         tracker.state.lock().unwrap().has_begun = true;
