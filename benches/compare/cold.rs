@@ -21,7 +21,7 @@ enum Way {
 const PLAIN_KIND: &str = r#"name=bench-$$ KUBECONFIG=$PWD/plain.kubeconfig
 export KIND_EXPERIMENTAL_PROVIDER=docker
 trap 'kind delete cluster --name "$name"' EXIT
-trap 'exit 130' INT
+trap 'exit 143' TERM
 k() { docker exec --interactive "$name-control-plane" kubectl --kubeconfig /etc/kubernetes/admin.conf --namespace kube-system "$@"; }
 echo kind begins
 kind create cluster --name "$name" --image "$(cat image)" --config plain.json

@@ -58,7 +58,7 @@ impl Figures {
         self.by_key.insert(key, Figure::Missing(why));
     }
 
-    /// Divides in each round the least of `over` by `under`.
+    /// Divides in each round the least of `over` by `under`. All the samples are kept beside the ratio.
     pub fn set_ratio(&mut self, key: &'static str, samples: &Samples, over: &[&str], under: &str) {
         if over.is_empty() {
             return self.set_missing(key, "neither chainsaw nor kubectl-kuttl is on PATH");
@@ -66,8 +66,7 @@ impl Figures {
         let least =
             |round: usize| over.iter().map(|name| samples[*name][round]).fold(f64::INFINITY, f64::min);
         let ratios = samples[under].iter().enumerate().map(|(round, value)| least(round) / value).collect();
-        let used = over.iter().chain([&under]).map(|name| ((*name).to_owned(), samples[*name].clone()));
-        self.set(key, ratios, used.collect());
+        self.set(key, ratios, samples.clone());
     }
 
     pub fn save(&self) -> Result<()> {
@@ -88,8 +87,8 @@ impl Figures {
 impl fmt::Display for Figures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (key, reach) in KEYS {
-            let (values, from) = match &self.by_key[key] {
-                Figure::Measured { values, from } => (values, from),
+            let values = match &self.by_key[key] {
+                Figure::Measured { values, .. } => values,
                 Figure::Missing(why) => {
                     writeln!(f, "{key:28} not measured: {why}")?;
                     continue;
@@ -106,9 +105,6 @@ impl fmt::Display for Figures {
                 shown(values),
                 if is_reached { "reached" } else { "MISSED" }
             )?;
-            for (name, values) in from {
-                writeln!(f, "    {name:32} {}", shown(values))?;
-            }
         }
         writeln!(f, "Written to {}", self.file.display())
     }

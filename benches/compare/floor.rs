@@ -1,4 +1,4 @@
-//! The least that a client can do for the small case: three writes, and two watches that all cases share.
+//! The least that a client can do for the small case: three writes, and two metadata watches that all cases share.
 //!
 //! It reads no file, discovers nothing, records nothing and leaves everything behind.
 
@@ -12,7 +12,7 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{ObjectMeta, Patch},
+    api::{ObjectMeta, PartialObjectMeta, Patch},
     config::Kubeconfig,
     runtime::{WatchStreamExt, watcher},
 };
@@ -60,7 +60,7 @@ impl Seen {
         K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
     {
         let (sender, receiver) = watch::channel(HashSet::new());
-        let objects = watcher(Api::<K>::all(client.clone()), selection).applied_objects();
+        let objects = watcher(Api::<PartialObjectMeta<K>>::all(client.clone()), selection).applied_objects();
         tokio::spawn(objects.try_for_each(move |object| {
             sender.send_modify(|namespaces| namespaces.extend(object.namespace()));
             std::future::ready(Ok(()))

@@ -57,9 +57,19 @@ async fn main() -> Result<()> {
     if let Some(cases) = args.floor {
         return floor::run(cases).await;
     }
-    // Ctrl-C ends the running child. Its error then ends the benchmark, which removes its clusters.
-    let _outlived = signal(SignalKind::interrupt())?;
+    let [mut int, mut term, mut hup] =
+        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
+    // Dropping the comparison ends its child and removes its clusters.
+    tokio::select! {
+    compared = compare(&args) => return compared,
+    _ = int.recv() => {}
+    _ = term.recv() => {}
+    _ = hup.recv() => {}
+    }
+    anyhow::bail!("interrupted")
+}
 
+async fn compare(args: &Args) -> Result<()> {
     let mut figures = Figures::start(&Path::new(project::REPOSITORY).join("target/bench.json"))?;
     let (peers, rounds) = (Runner::peers_on_path().await?, Rounds(args.rounds.into()));
     let parts = if args.parts.is_empty() { Part::value_variants() } else { &args.parts };

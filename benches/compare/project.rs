@@ -1,5 +1,7 @@
 use std::{
     ffi::OsStr,
+    fs::Permissions,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -10,12 +12,17 @@ use crate::timed::Timed;
 
 pub const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 
-/// A folder to start runners in. Its kept cluster goes with it.
+/// A private folder to start runners in. Its kept cluster goes with it.
 pub struct Project(tempfile::TempDir);
 
 impl Project {
     pub fn new() -> Result<Self> {
-        Ok(Self(tempfile::Builder::new().prefix("kind-e2e-bench-").tempdir()?))
+        Ok(Self(
+            tempfile::Builder::new()
+                .prefix("kind-e2e-bench-")
+                .permissions(Permissions::from_mode(0o700))
+                .tempdir()?,
+        ))
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -1,13 +1,19 @@
 //! Running a command, with the moment of each line that it prints and what it has used.
 
 use std::{
-    io::{BufRead, BufReader},
+    io::{BufRead, BufReader, PipeReader},
+    os::unix::process::CommandExt,
     process::{Command, Stdio},
+    sync::mpsc::{self, Receiver, TryRecvError},
     time::Instant,
 };
 
 use anyhow::{Context, Result, ensure};
-use nix::libc;
+use nix::{
+    libc,
+    sys::signal::{Signal, killpg},
+    unistd::Pid,
+};
 
 pub struct Timed {
     /// Standard output and standard error, each line with the seconds since the start.
@@ -27,8 +33,20 @@ impl Timed {
         Ok(timed)
     }
 
-    pub async fn attempt(command: Command) -> Result<Self> {
-        tokio::task::spawn_blocking(|| Self::to_the_end(command)).await?
+    pub async fn attempt(mut command: Command) -> Result<Self> {
+        let (output, input) = std::io::pipe()?;
+        command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input).process_group(0);
+        let started = Instant::now();
+        let pid = command.spawn().with_context(|| format!("cannot start {command:?}"))?.id().cast_signed();
+        // It holds the pipe open.
+        drop(command);
+        let (running, ended) = mpsc::channel();
+        let _child = Child { pid, ended };
+        let follow = move || {
+            let _running = running;
+            Self::to_the_end(pid, output, started)
+        };
+        tokio::task::spawn_blocking(follow).await?
     }
 
     pub fn text(&self) -> String {
@@ -48,13 +66,7 @@ impl Timed {
         last.iter().map(|(seconds, line)| format!("{seconds:7.2}s {line}\n")).collect()
     }
 
-    fn to_the_end(mut command: Command) -> Result<Self> {
-        let (output, input) = std::io::pipe()?;
-        command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input);
-        let started = Instant::now();
-        let pid = command.spawn().with_context(|| format!("cannot start {command:?}"))?.id();
-        // It holds the pipe open.
-        drop(command);
+    fn to_the_end(pid: i32, output: PipeReader, started: Instant) -> Result<Self> {
         let mut lines = Vec::new();
         for line in BufReader::new(output).split(b'\n') {
             let text = String::from_utf8_lossy(&line?).into_owned();
@@ -72,11 +84,27 @@ impl Timed {
     }
 }
 
+/// Dropped early, it ends the child's group and lets it clean up.
+struct Child {
+    pid: i32,
+    /// Closes when the child has been reaped.
+    ended: Receiver<()>,
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        if self.ended.try_recv() == Err(TryRecvError::Empty) {
+            let _ = killpg(Pid::from_raw(self.pid), Signal::SIGTERM);
+            let _ = self.ended.recv();
+        }
+    }
+}
+
 /// Only `wait4` tells what one child has used.
-fn reap(pid: u32) -> Result<(i32, libc::rusage)> {
+fn reap(pid: i32) -> Result<(i32, libc::rusage)> {
     // SAFETY: `rusage` is plain numbers.
     let (mut status, mut usage) = (0, unsafe { std::mem::zeroed() });
     // SAFETY: both pointers are to live values of the right type.
-    nix::errno::Errno::result(unsafe { libc::wait4(pid.cast_signed(), &raw mut status, 0, &raw mut usage) })?;
+    nix::errno::Errno::result(unsafe { libc::wait4(pid, &raw mut status, 0, &raw mut usage) })?;
     Ok((status, usage))
 }

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Error, Result, bail};
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::APIResource};
 use kube::{
     Api,
@@ -56,6 +56,21 @@ impl Kind {
 impl Server {
     /// The namespaced kinds that can be watched, in the groups that are `wanted` and that answer.
     pub async fn watchable_kinds(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<Kind>> {
+        Ok(self.namespaced_kinds(wanted, "watch").await?.0)
+    }
+
+    /// All kinds that the removal of a namespace has to delete.
+    pub async fn deletable_kinds(&self) -> Result<Vec<Kind>> {
+        let (kinds, failure) = self.namespaced_kinds(|_| true, "delete").await?;
+        failure.map_or(Ok(kinds), Err)
+    }
+
+    /// With them comes the error of a group that did not answer.
+    async fn namespaced_kinds(
+        &self,
+        wanted: impl Fn(&str) -> bool,
+        verb: &str,
+    ) -> Result<(Vec<Kind>, Option<Error>)> {
         let groups = self.client.list_api_groups().await.context("cannot list the API groups")?.groups;
         // The first version is the preferred one. A kind may be in a later one alone.
         let versions =
@@ -63,17 +78,17 @@ impl Server {
         let versions: Vec<_> =
             ["v1".to_owned()].into_iter().chain(versions.map(|of| of.group_version)).collect();
         let listing = versions.iter().map(|version| within(Duration::from_secs(5), self.discover(version)));
-        let mut kinds: Vec<Kind> = Vec::new();
+        let (mut kinds, mut failure) = (Vec::<Kind>::new(), None);
         for (version, resources) in versions.iter().zip(futures::future::join_all(listing).await) {
-            for found in resources.unwrap_or_default() {
-                let (kind, can_watch) =
-                    (Kind::new(version, &found), found.verbs.iter().any(|verb| verb == "watch"));
-                if found.namespaced && can_watch && !kinds.iter().any(|other| other.is(&kind)) {
+            for found in resources.map_err(|error| failure = Some(error)).unwrap_or_default() {
+                let (kind, has_verb) =
+                    (Kind::new(version, &found), found.verbs.iter().any(|other| other == verb));
+                if found.namespaced && has_verb && !kinds.iter().any(|other| other.is(&kind)) {
                     kinds.push(kind);
                 }
             }
         }
-        Ok(kinds)
+        Ok((kinds, failure))
     }
 
     pub async fn serves(&self, api_version: &str, kind: &str) -> Result<bool> {

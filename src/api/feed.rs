@@ -56,6 +56,8 @@ impl Scope {
         let config = watcher::Config {
             label_selector: self.labels.clone(),
             field_selector: self.fields(),
+            // kube leaves the cache out of a list that has pages.
+            page_size: (start == ListSemantic::MostRecent).then_some(500),
             list_semantic: start,
             ..watcher::Config::default()
         };

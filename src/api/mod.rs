@@ -10,6 +10,7 @@ mod feed;
 mod group;
 mod ledger;
 mod logs;
+mod namespace;
 mod object;
 mod pod;
 mod server;

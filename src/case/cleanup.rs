@@ -119,20 +119,12 @@ impl Context {
         errors
     }
 
-    /// Whether the namespace is still to be waited for, and a fresh look shows no finalizer that could hold it.
+    /// Whether only the namespace is still to be waited for, and a fresh look shows nothing that could hold it.
     pub(crate) async fn is_only_waiting(&self) -> bool {
-        let look = async {
-            let api = self.api::<Namespace>();
-            let (namespace, refreshed) = tokio::join!(api.get(&self.namespace), self.recording.refresh());
-            let (namespace, ()) = (namespace?, refreshed?);
-            let in_its_spec = namespace.spec.iter().flat_map(|spec| &spec.finalizers).flatten();
-            let are_usual = in_its_spec.chain(namespace.finalizers()).all(|name| name == "kubernetes");
-            Ok(are_usual && !self.recording.has_finalizers())
-        };
-        // Only there does the recording cover every kind.
-        self.stage.may_disrupt
-            && self.awaits_its_namespace()
-            && api::within(REQUEST_LIMIT, look).await.unwrap_or(false)
+        let is_all_inside =
+            self.debts.lock().unwrap().going.iter().all(|object| object.is_in(&self.namespace));
+        let look = api::within(Duration::from_secs(5), self.server().has_finalizers_in(&self.namespace));
+        self.awaits_its_namespace() && is_all_inside && matches!(look.await, Ok(false))
     }
 
     fn awaits_its_namespace(&self) -> bool {

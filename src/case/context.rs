@@ -272,11 +272,6 @@ impl Context {
         self.object(anyhow::anyhow!("{} is outside the case's namespace; {advice}", api.resource_url()))
     }
 
-    /// A guess: the object belongs in the case's own namespace, and has not been seen there.
-    pub(crate) fn looks_new(&self, api: &Api<DynamicObject>, object: &Value) -> bool {
-        api.namespace() == Some(&self.home) && !self.recording.has_seen(&manifest::describe(object))
-    }
-
     /// Has the object of a write recorded, and if it is new, removed at the end.
     ///
     /// The write outlives a case that is cut short, or its object could exist with nobody to remove it.

@@ -21,7 +21,7 @@ use tokio::sync::OnceCell;
 pub(crate) use borrowed::RUN_LABEL;
 pub(crate) use host::examine;
 pub(crate) use kept::{down, open_kept};
-pub(crate) use kind::{Fault, Nodes, open_faults, wait_until_usable};
+pub(crate) use kind::{Fault, Nodes, image_id, open_faults, wait_until_usable};
 pub(crate) use lease::{Afterwards, Lease};
 
 use crate::{

@@ -17,7 +17,8 @@ use crate::{
     manifest::describe,
 };
 
-pub(super) async fn create_or_patch(cx: &Context, object: &Value, limit: Duration) -> Result<()> {
+/// Returns the object as stored.
+pub(super) async fn create_or_patch(cx: &Context, object: &Value, limit: Duration) -> Result<DynamicObject> {
     cx.log(format_args!("apply {}", describe(object)));
     let (own_cx, own_object) = (cx.clone(), object.clone());
     let apply = async move {
@@ -46,7 +47,6 @@ pub(super) async fn create_or_patch(cx: &Context, object: &Value, limit: Duratio
     // Longer than its retries, so that their last error is the one reported.
     cx.create(api::within(2 * limit + Duration::from_secs(5), apply))
         .await
-        .map(drop)
         .with_context(|| format!("cannot apply {}", describe(object)))
 }
 
@@ -57,30 +57,23 @@ async fn write(
     object: &Value,
     is_strict: bool,
 ) -> Result<(DynamicObject, bool)> {
-    let create = async || {
-        let mut request =
-            Request::new(api.resource_url()).create(&PostParams::default(), serde_json::to_vec(object)?)?;
-        if is_strict {
-            *request.uri_mut() = format!("{}?fieldValidation=Strict", api.resource_url()).parse()?;
-        }
-        anyhow::Ok(cx.client().request(request).await)
-    };
-    let Some(name) = object["metadata"]["name"].as_str() else { return Ok((create().await??, true)) };
-    // It saves a request. A refusal may only mean that the object is a part of one that exists.
-    if cx.looks_new(api, object)
-        && let Ok(created) = create().await?
-    {
-        return Ok((created, true));
-    }
-    let params = if is_strict { PatchParams::default().validation_strict() } else { PatchParams::default() };
     let mut attempts = 0;
     loop {
         attempts += 1;
-        match api.patch(name, &params, &Patch::Merge(object)).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => {}
-            patched => return Ok((patched?, false)),
+        if let Some(name) = object["metadata"]["name"].as_str() {
+            let params =
+                if is_strict { PatchParams::default().validation_strict() } else { PatchParams::default() };
+            match api.patch(name, &params, &Patch::Merge(object)).await {
+                Err(kube::Error::Api(status)) if status.code == 404 => {}
+                patched => return Ok((patched?, false)),
+            }
         }
-        match create().await? {
+        let mut create =
+            Request::new(api.resource_url()).create(&PostParams::default(), serde_json::to_vec(object)?)?;
+        if is_strict {
+            *create.uri_mut() = format!("{}?fieldValidation=Strict", api.resource_url()).parse()?;
+        }
+        match cx.client().request(create).await {
             Err(kube::Error::Api(status)) if status.is_already_exists() && attempts < 5 => {}
             created => return Ok((created?, true)),
         }

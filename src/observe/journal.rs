@@ -36,7 +36,6 @@ struct Known {
     /// As JSON. Absent if there was no room.
     body: Option<String>,
     is_deleted: bool,
-    has_finalizers: bool,
     writes: usize,
     last_change: Option<Line>,
     pull_failure: Option<Line>,
@@ -90,14 +89,6 @@ impl Journal {
 
     pub fn has_objects(&self) -> bool {
         !self.objects.is_empty()
-    }
-
-    pub fn has_seen(&self, title: &str) -> bool {
-        self.objects.values().any(|known| known.title == title)
-    }
-
-    pub fn has_finalizers(&self) -> bool {
-        self.objects.values().any(|known| known.has_finalizers && !known.is_deleted)
     }
 
     pub fn oldest_pull_failure(&self) -> Option<Line> {
@@ -157,7 +148,6 @@ impl Journal {
         known.place =
             [&object["apiVersion"], &object["kind"], &metadata["namespace"], &metadata["name"]].map(text);
         (known.title, known.version) = (describe(&object), version);
-        known.has_finalizers = !metadata["finalizers"][0].is_null();
         let since = known.pull_failure.as_ref().map_or_else(Instant::now, |earlier| earlier.at);
         known.pull_failure =
             pull_failure(&object).map(|why| Line { at: since, text: format!("{}: {why}", known.title) });

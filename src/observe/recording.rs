@@ -161,16 +161,6 @@ impl Recording {
         }
     }
 
-    /// Whether a watch has delivered an object that [`describe`](crate::manifest::describe) calls so.
-    pub fn has_seen(&self, title: &str) -> bool {
-        self.sink.journal.borrow().has_seen(title)
-    }
-
-    /// Whether an object that is still there has a finalizer.
-    pub fn has_finalizers(&self) -> bool {
-        self.sink.journal.borrow().has_finalizers()
-    }
-
     pub fn changes(&self, since: Instant) -> Vec<Line> {
         self.sink.journal.borrow().changes.since(since)
     }

@@ -11,13 +11,21 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Site, sources};
 use crate::{
+    cluster::image_id,
     config::{Image, Package, Provider},
     event::progress,
     tools::{Cmd, Env},
 };
 
-/// By name, each with the stamp that its sources had when its build began.
-type Built = HashMap<String, Option<String>>;
+/// By name.
+type Built = HashMap<String, Build>;
+
+struct Build {
+    /// Of its sources, when it began.
+    stamp: Option<String>,
+    /// Until it is loaded, another project on the engine can take its name.
+    id: Option<String>,
+}
 
 pub(crate) struct Builder {
     /// The runner's own files, which are no sources.
@@ -41,7 +49,10 @@ impl Builder {
             for image in images.iter().filter(|image| image.is_built()) {
                 let stamp = sources::stamp(image, &project, &own, &engine).await;
                 build(image, &project, &engine).await?;
-                built.insert(image.name.0.clone(), stamp);
+                built.insert(
+                    image.name.0.clone(),
+                    Build { stamp, id: image_id(&image.name.0, &engine).await.ok() },
+                );
             }
             Ok(built)
         };
@@ -68,8 +79,8 @@ impl Builder {
         for image in &package.images {
             let (name, project, engine) = (&image.name.0, site.project, nodes.env());
             let stamp = match self.built.remove(name) {
-                Some(stamp) => stamp,
-                None => {
+                Some(Build { stamp, id }) if id == image_id(name, &engine).await.ok() => stamp,
+                _ => {
                     let stamp = sources::stamp(image, project, &self.outputs, &engine).await;
                     if let Some(id) = stamp.as_ref().and_then(|stamp| nodes.image_from(name, stamp)) {
                         progress::note(format_args!(

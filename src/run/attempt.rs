@@ -34,6 +34,7 @@ pub(super) struct Ended<'a> {
     opened: Option<(Context, CaseLog)>,
     reason: Option<String>,
     failure: Option<(Instant, Evidence)>,
+    clean_up_began: Option<Instant>,
     pub outcome: Outcome,
     /// So far, its clean-up has gone well.
     pub is_clean: bool,
@@ -50,6 +51,7 @@ impl<'a> Attempt<'a> {
             opened: None,
             reason: None,
             failure: None,
+            clean_up_began: None,
             outcome: Outcome::Failed,
             is_clean: false,
             is_kept: false,
@@ -147,8 +149,9 @@ impl Ended<'_> {
     }
 
     async fn clean_up(&mut self, work: impl Future<Output = Vec<Error>>) {
+        let began = *self.clean_up_began.get_or_insert_with(Instant::now);
         let Some((cx, log)) = &self.opened else { return };
-        let Err(error) = body::clean_up(work, log, self.attempt.interrupt).await else { return };
+        let Err(error) = body::clean_up(work, log, self.attempt.interrupt, began).await else { return };
         (self.outcome, self.is_clean) = (Outcome::Failed, false);
         self.reason =
             Some(self.reason.take().map_or(String::new(), |text| text + "\n") + &format!("{error:#}"));

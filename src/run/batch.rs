@@ -1,6 +1,9 @@
 //! All cases on one cluster, from their turns to their lines on the console.
 
-use std::sync::{Arc, Mutex, OnceLock, mpsc::Sender};
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex, OnceLock, mpsc::Sender},
+};
 
 use futures::FutureExt;
 
@@ -24,6 +27,7 @@ pub(super) struct Batch<'a> {
 /// Where one case's result goes.
 struct Outlet {
     printer: Sender<CaseResult>,
+    artifacts: PathBuf,
     /// The reason of a result that was printed before the case's namespace had gone.
     foreseen: OnceLock<Option<String>>,
     result: Mutex<CaseResult>,
@@ -36,7 +40,12 @@ impl Batch<'_> {
         let (printers, printing) =
             console::start(self.plan, self.verdicts, selection, &self.settings.artifacts);
         let outlet = |(printer, result)| {
-            Arc::new(Outlet { printer, foreseen: OnceLock::new(), result: Mutex::new(result) })
+            Arc::new(Outlet {
+                printer,
+                artifacts: self.settings.artifacts.clone(),
+                foreseen: OnceLock::new(),
+                result: Mutex::new(result),
+            })
         };
         let outlets: Vec<_> = printers.into_iter().zip(unfinished).map(outlet).collect();
 
@@ -97,9 +106,9 @@ impl Outlet {
         match self.foreseen.get() {
             None => _ = self.printer.send(result.clone()),
             Some(reason) if result.outcome == Outcome::Failed && *reason != result.reason => {
-                let reason = result.reason.as_deref().unwrap_or_default();
+                let screen = console::screen(&result, &self.artifacts);
                 progress::note(format_args!(
-                    "error: {} has FAILED since its result was printed: {reason}",
+                    "error: {} has FAILED since its result was printed:\n{screen}",
                     result.name
                 ));
             }

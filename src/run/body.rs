@@ -1,6 +1,6 @@
 //! Running a user's function, so that neither a panic nor blocking gets past it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, anyhow};
 use tokio_util::task::AbortOnDropHandle;
@@ -57,13 +57,15 @@ pub(super) async fn run(body: &Body, cx: &Context, log: &CaseLog, limit: Duratio
     Err(cause)
 }
 
-/// Runs a clean-up that gathers its errors.
+/// Runs a part, which gathers its errors, of a clean-up that `began` then.
 pub(super) async fn clean_up(
     work: impl Future<Output = Vec<Error>>,
     log: &CaseLog,
     interrupt: &Interrupt,
+    began: Instant,
 ) -> Result<()> {
-    let errors = interrupt.bound(LOG.scope(log.clone(), work)).await.unwrap_or_else(|error| vec![error]);
+    let errors =
+        interrupt.bound_since(began, LOG.scope(log.clone(), work)).await.unwrap_or_else(|error| vec![error]);
     let lines: Vec<_> =
         errors.iter().map(|error| format!("the clean-up failed: {}", explain(error))).collect();
     if lines.is_empty() { Ok(()) } else { Err(Error::msg(lines.join("\n"))) }

@@ -70,13 +70,14 @@ fn completion(result: &CaseResult, artifacts: &Path) -> Result<Completion, Faile
     match result.outcome {
         Outcome::Passed | Outcome::Flaky | Outcome::GateConfirmed => Ok(Completion::Completed),
         Outcome::Skipped => Ok(Completion::ignored_with(reason)),
-        Outcome::GateStale => Err(format!("gate_stale: {}", screen(result, reason, artifacts)).into()),
-        Outcome::Failed => Err(screen(result, reason, artifacts).into()),
+        Outcome::GateStale => Err(format!("gate_stale: {}", screen(result, artifacts)).into()),
+        Outcome::Failed => Err(screen(result, artifacts).into()),
     }
 }
 
 /// A failure in about a screen. The bundle has the rest.
-fn screen(result: &CaseResult, reason: &str, artifacts: &Path) -> String {
+pub(super) fn screen(result: &CaseResult, artifacts: &Path) -> String {
+    let reason = result.reason.as_deref().unwrap_or_default();
     let mut lines: Vec<_> = reason.lines().map(|line| shorten(line, 1000)).collect();
     if lines.len() > 20 {
         lines.splice(12..lines.len() - 7, ["[lines cut]".to_owned()]);

@@ -260,9 +260,10 @@ impl Run<'_> {
                 self.interrupt.bound(body::run(teardown, cx, log, self.settings.case_timeout())).await;
             self.record(ended.flatten().with_context(failed));
         }
-        let mut cleaned = body::clean_up(cx.close(false), log, self.interrupt).await;
+        let began = Instant::now();
+        let mut cleaned = body::clean_up(cx.close(false), log, self.interrupt, began).await;
         if cleaned.is_ok() {
-            cleaned = body::clean_up(cx.wait_for_the_rest(), log, self.interrupt).await;
+            cleaned = body::clean_up(cx.wait_for_the_rest(), log, self.interrupt, began).await;
         }
         self.record(cleaned.with_context(failed));
     }

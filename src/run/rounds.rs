@@ -79,9 +79,10 @@ impl Rounds {
             let mut ended =
                 Attempt { stage, case, audited_bug, round, keeps_failure, bundles, interrupt }.run().await;
 
-            let _going = self.namespaces_going.acquire().await;
+            let is_last = self.is_last(case, &ended, round, interrupt);
+            let _going = interrupt.guard(async { Ok(self.namespaces_going.acquire().await?) }).await;
             // The next case may share a namespace with this one, in which objects are still going.
-            if !case.declared.shares_a_namespace && self.is_last(case, &ended, round, interrupt) {
+            if is_last && !case.declared.shares_a_namespace {
                 turn = None;
             }
             if let Some(foresee) = foresee.as_ref().filter(|_| turn.is_none())

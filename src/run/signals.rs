@@ -1,6 +1,6 @@
 use std::{
     sync::{Arc, OnceLock},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Result, bail};
@@ -16,7 +16,8 @@ const CLEAN_UP_GRACE: Duration = Duration::from_secs(45);
 /// The first SIGINT, SIGTERM or SIGHUP winds the run down. A second ends it at once.
 #[derive(Clone, Default)]
 pub(super) struct Interrupt {
-    number: Arc<OnceLock<u8>>,
+    /// Its number, and when it came.
+    first: Arc<OnceLock<(u8, Instant)>>,
     received: CancellationToken,
 }
 
@@ -37,7 +38,7 @@ impl Interrupt {
                     _ = term.recv() => 15,
                     _ = hup.recv() => 1,
                 };
-                if shared.number.set(number).is_err() {
+                if shared.first.set((number, Instant::now())).is_err() {
                     progress::note(
                         "Stopping now. To finish the clean-up, run: kind-e2e down\nOn an existing cluster, the next run there does that.",
                     );
@@ -51,7 +52,7 @@ impl Interrupt {
     }
 
     pub fn signal(&self) -> Option<u8> {
-        self.number.get().copied()
+        self.first.get().map(|(number, _)| *number)
     }
 
     /// Runs `work` until a signal arrives.
@@ -64,9 +65,15 @@ impl Interrupt {
 
     /// Runs a clean-up, which a signal only puts a limit on.
     pub async fn bound<T>(&self, clean_up: impl Future<Output = T>) -> Result<T> {
+        self.bound_since(Instant::now(), clean_up).await
+    }
+
+    /// Like `bound`, for a part of a clean-up that `began` earlier.
+    pub async fn bound_since<T>(&self, began: Instant, clean_up: impl Future<Output = T>) -> Result<T> {
         let overdue = async {
             self.received.cancelled().await;
-            tokio::time::sleep(CLEAN_UP_GRACE).await;
+            let since = self.first.get().map_or(began, |(_, signalled)| began.max(*signalled));
+            tokio::time::sleep_until((since + CLEAN_UP_GRACE).into()).await;
         };
         tokio::select! {
             done = clean_up => Ok(done),

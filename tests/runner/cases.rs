@@ -12,6 +12,21 @@ crate::trials![
     only_a_denial_is_a_refusal,
 ];
 
+const PROTECTING_POLICY: &str = "
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: protect}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [DELETE], resources: [configmaps]}]
+  validations: [{expression: oldObject.metadata.name != 'protected', message: it is protected}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: protect}
+spec: {policyName: protect, validationActions: [Deny]}
+";
+
 fn the_context_works_on_the_oldest_and_the_newest_server() {
     let ran = Sandbox::new().run("run --provider bare --k8s 1.9.8,1.34 context::");
     ran.exits(0).says("test result: ok. 6 passed; 0 failed; 0 ignored").does_not_say("1 ignored");
@@ -109,13 +124,19 @@ fn a_result_comes_early_and_a_namespace_that_stays_still_fails() {
     assert_has(after_the_result, &["Waiting for the namespaces to go"]);
     assert!(!sandbox.inventory().contains("namespace/e2e-"));
 
+    sandbox
+        .write("policy.yaml", PROTECTING_POLICY)
+        .run("exec -- kubectl create --filename policy.yaml")
+        .exits(0);
     let ran = sandbox.run("run --provider bare --keep behind::");
     ran.exits(101)
         .case("behind::nothing_that_holds", "passed", &[])
         .case("behind::a_finalizer", "failed", &["example.com/hold"])
-        .case("behind::a_finalizer_that_is_not_recorded", "failed", &["example.com/hold"])
-        .says("error: behind::a_finalizer_that_is_not_recorded has FAILED since its result was printed");
+        .case("behind::what_a_policy_protects", "failed", &["it is protected"]);
     assert_eq!(ran.after("test behind::a_finalizer "), "... FAILED");
+    // No look can foresee a refusal to delete.
+    let (_, late) = ran.text.split_once("error: behind::what_a_policy_protects has FAILED since").unwrap();
+    assert_has(late, &["Bundle: ", "Rerun: "]);
 }
 
 fn only_a_denial_is_a_refusal() {

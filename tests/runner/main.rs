@@ -5,6 +5,7 @@
 
 mod adoption;
 mod cases;
+mod crowd;
 mod deploying;
 mod existing;
 mod failures;
@@ -47,11 +48,17 @@ fn main() -> ExitCode {
     // A small machine carries three bare control planes at a time, or one kind cluster.
     let has_kind = arguments.ignored || arguments.include_ignored;
     arguments.test_threads.get_or_insert(if has_kind { 1 } else { 3 });
-    let nightly =
-        [viewers::trials(), on_kind::trials(), faults_on_kind::trials(), adoption::trials(), soak::trials()]
-            .into_iter()
-            .flatten()
-            .map(|trial| trial.with_ignored_flag(true));
+    let nightly = [
+        viewers::trials(),
+        crowd::trials(),
+        on_kind::trials(),
+        faults_on_kind::trials(),
+        adoption::trials(),
+        soak::trials(),
+    ]
+    .into_iter()
+    .flatten()
+    .map(|trial| trial.with_ignored_flag(true));
     let quick = [
         input::trials(),
         cases::trials(),

@@ -6,7 +6,7 @@ use anyhow::Result;
 use semver::Version;
 
 use super::pki::KUBECONFIG;
-use crate::tools::{Cmd, Program};
+use crate::tools::{Cmd, Env, Program};
 
 /// The default admission plugins of later versions, as far as 1.9 has them.
 const ADMISSION_1_9: &str = "NamespaceLifecycle,LimitRanger,ServiceAccount,DefaultStorageClass,\
@@ -39,7 +39,7 @@ impl Programs {
 
     pub fn etcd(&self, dir: &Path, ports: &Ports) -> Cmd {
         let (client, peer) = (url(ports.etcd), url(ports.etcd_peer));
-        let mut command = Cmd::new(&self.etcd)
+        let mut command = server(&self.etcd)
             .dir(dir)
             .args(["--unsafe-no-fsync", "--logger=zap", "--log-level=warn"])
             // A lone member still waits out one election.
@@ -59,7 +59,7 @@ impl Programs {
     }
 
     pub fn api_server(&self, dir: &Path, ports: &Ports) -> Cmd {
-        let command = Cmd::new(&self.api_server)
+        let command = server(&self.api_server)
             .dir(dir)
             .flag("etcd-servers", url(ports.etcd))
             .args(["--etcd-cafile=ca.crt", "--etcd-certfile=admin.crt", "--etcd-keyfile=admin.key"])
@@ -103,13 +103,18 @@ impl Programs {
     /// Turns off the fixed ports, which would keep a second cluster from starting.
     fn client_of_the_api(&self, program: &Path, dir: &Path, first_with_secure_port: u64) -> Cmd {
         let minor = self.version.minor;
-        Cmd::new(program)
+        server(program)
             .dir(dir)
             .flag("kubeconfig", KUBECONFIG)
             .arg("--leader-elect=false")
             .args((minor >= first_with_secure_port).then_some("--secure-port=0"))
             .args((minor < 24).then_some(["--port=0", "--address=127.0.0.1"]).into_iter().flatten())
     }
+}
+
+/// Go collects garbage half as often, which takes more memory and less of the processor.
+fn server(program: &Path) -> Cmd {
+    Cmd::new(program).env(&Env::default().set("GOGC", std::env::var_os("GOGC").unwrap_or("200".into())))
 }
 
 fn url(port: u16) -> String {

@@ -5,12 +5,21 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::Nodes;
-use crate::{event::progress, tools::cache};
+use crate::{
+    event::progress,
+    tools::{Cmd, Env, cache},
+};
+
+/// The id of the engine's image with this name.
+pub(crate) async fn image_id(image: &str, engine: &Env) -> Result<String> {
+    Cmd::new("docker").args(["image", "inspect", "--format={{.Id}}", "--", image]).env(engine).run().await
+}
 
 impl Nodes {
     /// Copies an image from the engine to every node, unless they have this build. Returns its id.
     pub async fn load_image(&self, image: &str, may_pull: bool) -> Result<String> {
-        let inspect = || self.docker().args(["image", "inspect", "--format={{.Id}}", "--", image]).run();
+        let engine = self.env();
+        let inspect = || image_id(image, &engine);
         if may_pull && inspect().await.is_err() {
             let pull =
                 progress::step(format!("Pulling {image}"), self.docker().args(["pull", "--", image]).run());

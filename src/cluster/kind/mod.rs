@@ -22,6 +22,7 @@ pub(super) use self::{
 };
 pub(crate) use self::{
     faults::{Fault, open_faults},
+    images::image_id,
     nodes::Nodes,
     ready::wait_until_usable,
 };

@@ -1,0 +1,29 @@
+//! Telling whether anything could keep a deleted namespace from going.
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{Api, ResourceExt};
+
+use super::{Kind, Server};
+
+const LISTS_AT_ONCE: usize = 8;
+
+impl Server {
+    /// Whether the namespace or an object of any kind in it has a finalizer.
+    ///
+    /// An API that does not answer is an error here, as it would hold the namespace too.
+    pub async fn has_finalizers_in(&self, name: &str) -> Result<bool> {
+        let namespace = Api::<Namespace>::all(self.client.clone()).get(name).await?;
+        let in_its_spec = namespace.spec.iter().flat_map(|spec| &spec.finalizers).flatten();
+        if in_its_spec.chain(namespace.finalizers()).any(|finalizer| finalizer != "kubernetes") {
+            return Ok(true);
+        }
+        let has_some = |kind: Kind| async move {
+            let objects = kind.api(self, Some(name)).list_metadata(&Default::default()).await?;
+            anyhow::Ok(objects.iter().any(|object| !object.finalizers().is_empty()))
+        };
+        let kinds = stream::iter(self.deletable_kinds().await?);
+        kinds.map(has_some).buffer_unordered(LISTS_AT_ONCE).try_any(std::future::ready).await
+    }
+}
