@@ -11,7 +11,7 @@ use crate::{project::Project, timed::Timed, workload::PARALLEL};
 pub enum Runner {
     /// With the rights that it has on a cluster of its own.
     KindE2e,
-    /// Without `--allow-disruption`, so that each case watches only its own namespace.
+    /// Without `--allow-disruption`, so that it reads as little of the cluster as it can.
     KindE2eConfined,
     Chainsaw,
     Kuttl,

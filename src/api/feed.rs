@@ -23,16 +23,20 @@ pub(crate) struct Scope {
     pub namespace: Option<String>,
     pub name: Option<String>,
     pub labels: Option<String>,
+    /// The server leaves these namespaces out.
+    pub except: Vec<String>,
 }
 
 /// Runs until it is dropped.
 pub(crate) struct Feed {
     _task: AbortOnDropHandle<()>,
+    /// Its first list had succeeded by the time it was returned.
+    pub has_listed: bool,
 }
 
 impl Scope {
     pub fn new(kind: Kind, namespace: Option<&str>) -> Self {
-        Self { kind, namespace: namespace.map(str::to_owned), name: None, labels: None }
+        Self { kind, namespace: namespace.map(str::to_owned), name: None, labels: None, except: Vec::new() }
     }
 
     pub async fn list(&self, server: &Server) -> kube::Result<Vec<Value>> {
@@ -80,16 +84,20 @@ impl Scope {
                     {
                         return;
                     }
-                    Ok(Event::InitDone) | Err(_) => starting = None,
+                    Ok(Event::InitDone) => _ = starting.take().map(|starting| starting.send(())),
+                    Err(_) => starting = None,
                 }
             }
         }));
-        let _ = tokio::time::timeout(std::time::Duration::from_secs(5), started).await;
-        Feed { _task: task }
+        let started = tokio::time::timeout(std::time::Duration::from_secs(5), started).await;
+        Feed { _task: task, has_listed: matches!(started, Ok(Ok(()))) }
     }
 
     pub(super) fn fields(&self) -> Option<String> {
-        self.name.as_ref().map(|name| format!("metadata.name={name}"))
+        let by_name = self.name.iter().map(|name| format!("metadata.name={name}"));
+        let terms: Vec<_> =
+            by_name.chain(self.except.iter().map(|name| format!("metadata.namespace!={name}"))).collect();
+        (!terms.is_empty()).then(|| terms.join(","))
     }
 
     pub(super) fn api(&self, server: &Server) -> Api<DynamicObject> {

@@ -12,7 +12,8 @@ use std::{
 
 use anyhow::Result;
 use futures::future::join_all;
-use kube::runtime::watcher::ListSemantic;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{Api, ResourceExt, api::ListParams, runtime::watcher::ListSemantic};
 use serde_json::Value;
 
 pub(crate) use self::recording::Recording;
@@ -22,11 +23,13 @@ use crate::{
     event::secrets,
 };
 
-/// Where each case needs watches of its own, it gets them for these groups and for what it applies.
+/// On somebody else's cluster only these groups are watched, and what a case applies.
 const BASIC_GROUPS: [&str; 2] = ["apps", "batch"];
 /// These repeat other groups, or change all the time by design.
 const PASSED_OVER_GROUPS: [&str; 3] = ["events.k8s.io", "extensions", "coordination.k8s.io"];
 
+/// More would make the address of a watch too long for some proxies.
+const MAX_LEFT_OUT: u32 = 64;
 /// It spares etcd. A first list that is a little old only gives the watch more to deliver.
 const FROM_THE_CACHE: ListSemantic = ListSemantic::Any;
 
@@ -36,13 +39,16 @@ type Routes = Mutex<HashMap<String, Weak<Sink>>>;
 pub(crate) struct Observer {
     server: Server,
     kinds: Vec<Kind>,
-    /// By namespace. Absent where the rest of the cluster is not ours to read.
-    routes: Option<Arc<Routes>>,
+    /// No shared watch covers these, so each case opens its own.
+    unshared: Vec<Kind>,
+    /// By namespace.
+    routes: Arc<Routes>,
     _feeds: Vec<Feed>,
 }
 
 impl Observer {
-    /// With `whole_cluster`, one watch for each kind serves all cases.
+    /// One watch for each kind serves all cases. Without `whole_cluster` it leaves out the namespaces that
+    /// are there already, and only the Secrets of the cases and the operator are read.
     pub async fn start(server: &Server, whole_cluster: bool, operator_namespaces: &[String]) -> Result<Self> {
         let is_wanted = |group: &str| {
             if whole_cluster { !PASSED_OVER_GROUPS.contains(&group) } else { BASIC_GROUPS.contains(&group) }
@@ -51,34 +57,51 @@ impl Observer {
         // EndpointSlices say the same, and old controllers hold elections in these.
         kinds.retain(|kind| kind.resource.kind != "Endpoints");
 
+        let left_out = if whole_cluster { Some(Vec::new()) } else { namespaces_if_few(server).await };
+        let mut scopes = Vec::new();
+        for kind in &kinds {
+            if kind.resource.kind == "Secret" && !whole_cluster {
+                scopes.extend(operator_namespaces.iter().map(|name| Scope::new(kind.clone(), Some(name))));
+            } else {
+                scopes.extend(
+                    left_out.clone().map(|except| Scope { except, ..Scope::new(kind.clone(), None) }),
+                );
+            }
+        }
         let routes = Arc::<Routes>::default();
-        let scopes: Vec<_> = if whole_cluster {
-            kinds.iter().map(|kind| Scope::new(kind.clone(), None)).collect()
-        } else {
-            let secrets = kinds.iter().filter(|kind| kind.resource.kind == "Secret");
-            secrets
-                .flat_map(|kind| operator_namespaces.iter().map(|name| Scope::new(kind.clone(), Some(name))))
-                .collect()
-        };
         let feeds = scopes.iter().map(|scope| {
             let routes = routes.clone();
             scope.feed(server, FROM_THE_CACHE, move |object, is_deleted| route(&routes, object, is_deleted))
         });
         let feeds = join_all(feeds).await;
-        Ok(Self { server: server.clone(), kinds, routes: whole_cluster.then_some(routes), _feeds: feeds })
+        let mut unshared = kinds.clone();
+        for (scope, _) in
+            scopes.iter().zip(&feeds).filter(|(scope, feed)| scope.namespace.is_none() && feed.has_listed)
+        {
+            unshared.retain(|kind| *kind != scope.kind);
+        }
+        Ok(Self { server: server.clone(), kinds, unshared, routes, _feeds: feeds })
     }
 
     /// Records a namespace until the result is dropped.
     pub async fn record(&self, namespace: &str) -> Recording {
         let sink = Arc::new(Sink::new(&self.server));
-        let scopes = self.kinds.iter().map(|kind| Scope::new(kind.clone(), Some(namespace))).collect();
-        if let Some(routes) = &self.routes {
-            let mut routes = routes.lock().unwrap();
+        {
+            let mut routes = self.routes.lock().unwrap();
             routes.retain(|_, sink| sink.strong_count() > 0);
             routes.insert(namespace.to_owned(), Arc::downgrade(&sink));
         }
-        Recording::start(&self.server, namespace, sink, scopes, self.routes.is_some()).await
+        let scopes = self.kinds.iter().map(|kind| Scope::new(kind.clone(), Some(namespace))).collect();
+        Recording::start(&self.server, namespace, sink, scopes, &self.unshared).await
     }
+}
+
+async fn namespaces_if_few(server: &Server) -> Option<Vec<String>> {
+    let (api, first_page) =
+        (Api::<Namespace>::all(server.client.clone()), ListParams::default().limit(MAX_LEFT_OUT));
+    let listed = api.list(&first_page).await.ok()?;
+    let is_all = listed.metadata.continue_.as_ref().is_none_or(String::is_empty);
+    is_all.then(|| listed.iter().map(ResourceExt::name_any).collect())
 }
 
 fn route(routes: &Routes, object: Value, is_deleted: bool) {

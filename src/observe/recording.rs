@@ -57,13 +57,13 @@ pub(crate) struct Recording {
 }
 
 impl Recording {
-    /// Unless `is_fed` by shared watches, it opens its own.
+    /// It opens watches of its own for the `unshared` kinds.
     pub(super) async fn start(
         server: &Server,
         namespace: &str,
         sink: Arc<Sink>,
         scopes: Vec<Scope>,
-        is_fed: bool,
+        unshared: &[Kind],
     ) -> Self {
         let recording = Self {
             server: server.clone(),
@@ -72,7 +72,10 @@ impl Recording {
             scopes: Mutex::new(scopes.clone()),
             feeds: Mutex::default(),
         };
-        join_all(scopes.iter().filter(|_| !is_fed).map(|scope| recording.feed(scope))).await;
+        join_all(
+            scopes.iter().filter(|scope| unshared.contains(&scope.kind)).map(|scope| recording.feed(scope)),
+        )
+        .await;
         recording
     }
 

@@ -7,7 +7,8 @@ use crate::sandbox::{Sandbox, cluster_role, send};
 crate::trials![
     it_is_left_as_it_was,
     a_killed_runs_objects_go_with_the_next_run,
-    a_forbidden_absence_is_an_error
+    a_forbidden_absence_is_an_error,
+    cases_are_recorded_with_few_namespaces_or_many
 ];
 
 fn with_operator() -> (Sandbox, Sandbox) {
@@ -79,4 +80,24 @@ fn a_forbidden_absence_is_an_error() {
         .exits(101)
         .case("reach::forbidden_absence", "failed", &["waiting for Secret hidden to go", "forbidden"])
         .does_not_say("clean-up failed");
+}
+
+/// With few, the cases share watches that leave those out. With many, each case has its own.
+fn cases_are_recorded_with_few_namespaces_or_many() {
+    let sandbox = Sandbox::new();
+    let owner = Sandbox::lend_to(&sandbox);
+    let is_recorded = || {
+        let ran = sandbox.run("run --kubeconfig kubeconfig leaving::in_order");
+        let changes = ran.exits(0).timeline("leaving::in_order", "change");
+        assert!(
+            changes.contains(&"ConfigMap a: created") && changes.contains(&"ConfigMap a: deleted"),
+            "{changes:?}"
+        );
+    };
+    is_recorded();
+    let many: String = (0..70)
+        .map(|n| format!("---\n{{apiVersion: v1, kind: Namespace, metadata: {{name: n{n}}}}}\n"))
+        .collect();
+    owner.write("many.yaml", &many).run("exec -- kubectl create --filename many.yaml").exits(0);
+    is_recorded();
 }
