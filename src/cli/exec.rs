@@ -5,7 +5,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{cluster, config::Provider, run::Exit, tools::Cmd};
 
-/// Runs `command` with KUBECONFIG set to the kept cluster, and a kubectl that fits it on PATH.
+/// Runs `command` with KUBECONFIG set to the kept cluster, and the programs that fit it on PATH.
 pub(super) async fn exec(project: &Path, provider: Option<Provider>, command: &[OsString]) -> Result<Exit> {
     let cluster = cluster::open_kept(project, provider).await?;
     let env = cluster.env_with_kubectl().await;
