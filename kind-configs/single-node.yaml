@@ -19,17 +19,26 @@ kubeadmConfigPatches:
     scheduler:
       extraArgs:
         leader-elect: "false"
-  # RSA keys take seconds to make.
+  # RSA keys take seconds to make. kind writes kubeadm's v1beta4 from Kubernetes 1.36 on, and skips a
+  # patch for another version, so this one and the next are here in both.
   - |
     kind: ClusterConfiguration
     apiVersion: kubeadm.k8s.io/v1beta3
     featureGates:
       PublicKeysECDSA: true
+  - |
+    kind: ClusterConfiguration
+    apiVersion: kubeadm.k8s.io/v1beta4
+    encryptionAlgorithm: ECDSA-P256
   # The second phase restarts the kubelet, for a rotation of its certificate in a year. This replaces
   # kind's own list, so with `kubeProxyMode: none` add addon/kube-proxy.
   - |
     kind: InitConfiguration
     apiVersion: kubeadm.k8s.io/v1beta3
+    skipPhases: [preflight, kubelet-finalize]
+  - |
+    kind: InitConfiguration
+    apiVersion: kubeadm.k8s.io/v1beta4
     skipPhases: [preflight, kubelet-finalize]
   # A Service leads to a pod soon after that is ready.
   - |

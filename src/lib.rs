@@ -30,6 +30,8 @@ mod case;
 mod cli;
 mod cluster;
 mod config;
+mod deadline;
+mod engine;
 mod event;
 mod kuttl;
 mod manifest;

@@ -11,7 +11,7 @@ pub(crate) async fn past_webhooks<T, F>(patience: Duration, write: impl Fn() -> 
 where
     F: Future<Output = Result<T>>,
 {
-    let deadline = Instant::now() + patience;
+    let deadline = crate::deadline::after(patience);
     loop {
         match write().await {
             Err(error) if status_of(&error).is_some_and(is_unreachable) && Instant::now() < deadline => {

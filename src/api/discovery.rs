@@ -1,10 +1,6 @@
 //! Finds kinds one group version at a time. Old servers answer aggregated discovery with nothing.
 
-use std::{
-    collections::HashMap,
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use anyhow::{Context, Error, Result, bail};
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::APIResource};
@@ -12,6 +8,7 @@ use kube::{
     Api,
     api::{ApiResource, DynamicObject, GroupVersionKind},
 };
+use tokio::time::Instant;
 
 use super::{Server, within};
 use crate::manifest;
@@ -107,7 +104,7 @@ impl Server {
 
     /// A kind that is not served may be a new CRD's, so it gets `patience`.
     pub async fn kind(&self, api_version: &str, kind: &str, patience: Duration) -> Result<Kind> {
-        let deadline = Instant::now() + patience;
+        let deadline = crate::deadline::after(patience);
         let found = loop {
             match self.find(api_version, kind).await? {
                 Some(found) => break found,

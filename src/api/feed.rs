@@ -89,7 +89,7 @@ impl Scope {
                 }
             }
         }));
-        let started = tokio::time::timeout(std::time::Duration::from_secs(5), started).await;
+        let started = crate::deadline::timeout(std::time::Duration::from_secs(5), started).await;
         Feed { _task: task, has_listed: matches!(started, Ok(Ok(()))) }
     }
 

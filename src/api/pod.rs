@@ -91,7 +91,7 @@ impl PodHandle {
         // Acceptable in a pod that demands a user other than root.
         let unprivileged =
             json!({"runAsUser": 65534, "runAsNonRoot": true, "allowPrivilegeEscalation": false});
-        let probe = json!({"spec": {"ephemeralContainers": [{"name": PROBE, "image": self.probe_image, "command": IDLE, "securityContext": unprivileged}]}});
+        let probe = json!({"spec": {"ephemeralContainers": [{"name": PROBE, "image": self.probe_image, "imagePullPolicy": "IfNotPresent", "command": IDLE, "securityContext": unprivileged}]}});
         let (params, patch) = (PatchParams::default(), Patch::Strategic(probe));
         let added = self.api.patch_ephemeral_containers(&self.name, &params, &patch).await;
         added.with_context(|| format!("cannot add an ephemeral container to Pod {}", self.name))?;
@@ -172,7 +172,7 @@ pub(crate) fn probe_pod(name: &str, image: &str) -> Value {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {"name": name},
-        "spec": {"terminationGracePeriodSeconds": 1, "containers": [{"name": "probe", "image": image, "command": IDLE}]},
+        "spec": {"terminationGracePeriodSeconds": 1, "containers": [{"name": "probe", "image": image, "imagePullPolicy": "IfNotPresent", "command": IDLE}]},
     })
 }
 

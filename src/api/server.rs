@@ -8,7 +8,11 @@ use kube::{
 };
 
 use super::{conditions, discovery::Discovery};
-use crate::{tools::crypto_provider, version::ServerVersion};
+use crate::{
+    deadline::{self, Expired},
+    tools::{crypto_provider, is_loopback},
+    version::ServerVersion,
+};
 
 /// A connection to one API server.
 #[derive(Clone)]
@@ -38,8 +42,8 @@ impl Server {
 
 /// Puts a limit on requests. The client has none, as watches and commands may rightly be silent.
 pub(crate) async fn within<T>(limit: Duration, requests: impl Future<Output = Result<T>>) -> Result<T> {
-    let overdue = || format!("the API server did not answer within {}", humantime::format_duration(limit));
-    tokio::time::timeout(limit, requests).await.ok().with_context(overdue)?
+    let overdue = || Expired(format!("the API server did not answer within {}", deadline::shown(limit)));
+    deadline::timeout(limit, requests).await.ok().with_context(overdue)?
 }
 
 /// A client from this kubeconfig alone: no ambient file and no in-cluster variable counts.
@@ -48,7 +52,7 @@ pub(crate) async fn client_for(kubeconfig: &Kubeconfig) -> Result<Client> {
     let _ = crypto_provider().install_default();
     let mut config =
         Config::from_custom_kubeconfig(kubeconfig.clone(), &KubeConfigOptions::default()).await?;
-    if matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]")) {
+    if config.cluster_url.host().is_some_and(is_loopback) {
         config.proxy_url = None;
     }
     Ok(Client::try_from(config)?)

@@ -5,10 +5,13 @@ use std::{pin::pin, time::Duration};
 use anyhow::{Context, Result, anyhow};
 use humantime::format_duration;
 use kube::{Api, ResourceExt, api::ListParams};
-use tokio::time::timeout;
 
 use super::{conditions::Check, object::Watchable, summary::last_seen, watch::Watch};
-use crate::{event::CaseLog, manifest::Mismatch};
+use crate::{
+    deadline::{self, Expired, timeout},
+    event::CaseLog,
+    manifest::Mismatch,
+};
 
 /// How long to wait, and where to say so.
 #[derive(Clone)]
@@ -33,7 +36,7 @@ impl<K: Watchable> Wait<K> {
         Self(WaitAll { watch, subject: format!("{kind} {name}"), if_empty: "it does not exist", patience })
     }
 
-    /// Replaces the default deadline, which is `wait_timeout` in e2e.toml.
+    /// Replaces the default deadline, which is `wait_timeout` in e2e.toml. `--timeout-scale` multiplies it.
     pub fn within(self, limit: Duration) -> Self {
         Self(self.0.within(limit))
     }
@@ -88,7 +91,7 @@ impl<K: Watchable> WaitAll<K> {
         Self { watch, subject, if_empty: "0 matched", patience }
     }
 
-    /// Replaces the default deadline, which is `wait_timeout` in e2e.toml.
+    /// Replaces the default deadline, which is `wait_timeout` in e2e.toml. `--timeout-scale` multiplies it.
     pub fn within(mut self, limit: Duration) -> Self {
         self.patience.limit = limit;
         self
@@ -183,7 +186,8 @@ impl<K: Watchable> WaitAll<K> {
                 }
             }
         };
-        Err(error.context(format!("timed out after {} {waiting}", format_duration(self.patience.limit))))
+        Err(error
+            .context(Expired(format!("timed out after {} {waiting}", deadline::shown(self.patience.limit)))))
     }
 
     /// Runs `work` while `check` sees what changed and all the objects, from the first list on.
@@ -222,7 +226,7 @@ impl<K: Watchable> WaitAll<K> {
     }
 
     fn silence(&self) -> anyhow::Error {
-        anyhow!("{}", self.watch.trouble.as_deref().unwrap_or("the server did not answer"))
+        Expired(self.watch.trouble.as_deref().unwrap_or("the server did not answer").to_owned()).into()
     }
 }
 

@@ -139,6 +139,7 @@ impl<K: Watchable> Watch<K> {
 
     /// A watch can go silent with no error, so it gets a new list shortly before `limit` has passed.
     pub fn look_again_within(&mut self, limit: Duration) {
+        let limit = crate::deadline::scaled(limit);
         let margin = (limit / 4).clamp(Duration::from_secs(1), Duration::from_secs(5));
         self.last_look = (limit >= 2 * margin).then(|| Instant::now() + limit - margin);
     }

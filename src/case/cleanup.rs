@@ -7,13 +7,14 @@ use futures::FutureExt;
 use k8s_openapi::api::core::v1::{Namespace, Pod, ServiceAccount};
 use kube::{Api, ResourceExt, api::DeleteParams};
 use serde_json::json;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 use super::{Conduct, Context, Stage};
 use crate::{
     api::{self, Patience, Wait, WaitAll},
     cluster::RUN_LABEL,
+    deadline::{self, timeout},
     event::CaseLog,
     manifest::Mismatch,
 };
@@ -103,7 +104,7 @@ impl Context {
     /// Waits until the namespace is gone, and the objects that `close` did not wait for.
     pub(crate) async fn wait_for_the_rest(&self) -> Vec<Error> {
         let (limit, mut errors) = (self.clean_up_limit(), Vec::new());
-        let deadline = Instant::now() + limit;
+        let deadline = deadline::after(limit);
         let mut objects = std::mem::take(&mut self.debts.lock().unwrap().going);
         if self.awaits_its_namespace() {
             let namespace =
@@ -133,7 +134,7 @@ impl Context {
     }
 
     async fn delete_objects(&self) -> Vec<Error> {
-        let (deadline, mut errors) = (Instant::now() + self.clean_up_limit(), Vec::new());
+        let (deadline, mut errors) = (deadline::after(self.clean_up_limit()), Vec::new());
         let objects = std::mem::take(&mut self.debts.lock().unwrap().objects);
         for object in objects.into_iter().rev() {
             match api::within(REQUEST_LIMIT, object.delete()).await {
@@ -160,10 +161,7 @@ impl Context {
             errors.extend(match timeout(limit, AssertUnwindSafe(clean_up).catch_unwind()).await {
                 Ok(Ok(result)) => result.err(),
                 Ok(Err(_)) => Some(anyhow!("a deferred clean-up panicked")),
-                Err(_) => Some(anyhow!(
-                    "a deferred clean-up did not end within {}",
-                    humantime::format_duration(limit)
-                )),
+                Err(_) => Some(anyhow!("a deferred clean-up did not end within {}", deadline::shown(limit))),
             });
         }
         errors
@@ -182,5 +180,5 @@ impl Context {
 }
 
 fn until(deadline: Instant) -> Patience {
-    Patience::unlogged(Duration::from_secs(deadline.duration_since(Instant::now()).as_secs().max(1)))
+    Patience::unlogged(Duration::from_secs(deadline::left_until(deadline).as_secs().max(1)))
 }

@@ -15,12 +15,13 @@ use kube::{
 };
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout_at;
 use tokio_util::task::TaskTracker;
 
 use super::{Conduct, Stage};
 use crate::{
     api::{self, Created, Ledger, Object, Patience, PodHandle, Server, Wait, WaitAll, conditions::ready},
+    deadline::{self, Expired},
     event::{CaseLog, secrets},
     manifest::{self, Mismatch},
     observe::Recording,
@@ -202,6 +203,14 @@ impl Context {
         WaitAll::new(self.api(), &K::kind(&()), labels, self.patience())
     }
 
+    /// A time limit of your own, multiplied by `--timeout-scale`.
+    ///
+    /// It is for a limit that you enforce yourself. Those that you hand to a wait, to
+    /// [`eventually`](Self::eventually) or to [`Case::timeout`](crate::Case::timeout) are scaled already.
+    pub fn scaled(&self, limit: Duration) -> Duration {
+        deadline::scaled(limit)
+    }
+
     /// Repeats `attempt` while it fails with a [`Mismatch`], for at most `limit`.
     ///
     /// This polls. It is for what cannot be watched, such as the result of a command.
@@ -209,7 +218,7 @@ impl Context {
     where
         F: Future<Output = Result<T>>,
     {
-        let deadline = Instant::now() + limit;
+        let deadline = deadline::after(limit);
         let mut last = anyhow::anyhow!("the first attempt did not end");
         while let Ok(result) = timeout_at(deadline, attempt()).await {
             match result {
@@ -220,7 +229,7 @@ impl Context {
                 break;
             }
         }
-        Err(last.context(format!("gave up after {}", humantime::format_duration(limit))))
+        Err(last.context(Expired(format!("gave up after {}", deadline::shown(limit)))))
     }
 }
 

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
-use tokio::time::timeout;
 
 use super::Context;
 use crate::{
     api,
+    deadline::timeout,
     event::{
         Line, Moment, Source,
         secrets::{self, scrub},

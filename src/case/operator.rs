@@ -62,10 +62,7 @@ impl Context {
         let (shown, patience) = (humantime::format_duration(time), self.stage.wait_timeout);
         self.log(format_args!("waiting for {shown} with no write"));
         self.recording.quiet_for(time, patience).await.with_context(|| {
-            format!(
-                "the operator did not go quiet for {shown} within {}",
-                humantime::format_duration(patience)
-            )
+            format!("the operator did not go quiet for {shown} within {}", crate::deadline::shown(patience))
         })
     }
 }

@@ -3,15 +3,17 @@
 mod doctor;
 mod exec;
 mod init;
+mod process;
 
 use std::{ffi::OsString, io::Write, path::PathBuf, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     case::Suite,
     cluster,
     config::{EngineChoice, Project, Provider, RunArgs},
+    deadline::Scale,
     report::{self, Report},
     run::{self, Caller, Exit},
 };
@@ -64,7 +66,11 @@ enum Command {
         /// The container engine to check for
         #[arg(long, env = "E2E_ENGINE", value_name = "NAME", default_value = "auto")]
         engine: EngineChoice,
+        #[command(flatten)]
+        scale: ScaleArg,
     },
+    /// Print the script that completes this command's arguments in a shell
+    Completions { shell: clap_complete::Shell },
     /// Merge the reports of shards and versions, and print their grid
     Report {
         /// The artifacts folders of the runs
@@ -84,6 +90,15 @@ struct ProjectArg {
     /// The settings file whose folder the cluster belongs to [default: the current folder]
     #[arg(long, env = "E2E_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    #[command(flatten)]
+    scale: ScaleArg,
+}
+
+#[derive(clap::Args)]
+struct ScaleArg {
+    /// Multiply every deadline by this, for a slow or busy machine [default: 1]
+    #[arg(long, env = "E2E_TIMEOUT_SCALE", value_name = "N", allow_negative_numbers = true)]
+    timeout_scale: Option<Scale>,
 }
 
 /// The `main` of a test binary with `harness = false`. It takes the arguments of `kind-e2e run`.
@@ -91,12 +106,14 @@ struct ProjectArg {
 /// Return its value from your own `main`: it is the exit code, and the clean-up is over by then.
 #[must_use = "return this from `main`, or a failed run exits with 0"]
 pub fn main(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
+    process::prepare();
     run::run(TestBinary::parse().args, Caller::TestBinary, suites.into_iter().collect()).into()
 }
 
 /// The `main` of the `kind-e2e` command, with `suites` as what `run` runs.
 #[must_use = "return this from `main`, or a failed run exits with 0"]
 pub fn command(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
+    process::prepare();
     match CommandLine::parse().command {
         Command::Run(args) => run::run(*args, Caller::Command, suites.into_iter().collect()),
         Command::Init => init::init().map_or_else(|error| Exit::BadInput.because(&error), |()| Exit::Success),
@@ -107,7 +124,17 @@ pub fn command(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
         Command::Down { project, all } => in_project(&project, async |project| {
             cluster::down((!all).then_some(project.dir())).await.map(|()| Exit::Success)
         }),
-        Command::Doctor { engine } => run::block_on(async { Ok(doctor::doctor(engine).await) }),
+        Command::Doctor { engine, scale } => {
+            Scale::apply(scale.timeout_scale);
+            run::block_on(async { Ok(doctor::doctor(engine).await) })
+        }
+        Command::Completions { shell } => {
+            // clap_complete panics if it cannot write, as into a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut CommandLine::command(), "kind-e2e", &mut script);
+            let _ = std::io::stdout().write_all(&script);
+            Exit::Success
+        }
         Command::Report { dirs, artifacts, fail_if_all_skipped } => {
             merge(dirs, artifacts, fail_if_all_skipped)
         }
@@ -117,7 +144,10 @@ pub fn command(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
 
 fn in_project(arg: &ProjectArg, work: impl AsyncFnOnce(Project) -> anyhow::Result<Exit>) -> Exit {
     match Project::open(arg.config.as_deref()) {
-        Ok(project) => run::block_on(work(project)),
+        Ok(project) => {
+            Scale::apply(arg.scale.timeout_scale.or(project.timeout_scale()));
+            run::block_on(work(project))
+        }
         Err(error) => Exit::BadInput.because(&error),
     }
 }

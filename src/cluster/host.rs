@@ -2,10 +2,13 @@
 
 use std::{fs, path::Path};
 
-use super::{kind::Engine, slot::Slot};
+use anyhow::{Result, bail};
+
+use super::slot::Slot;
 use crate::{
     config::EngineChoice,
-    tools::{PINS, Program, cache},
+    engine::{EngineKind, Info},
+    tools::{PINS, PROXY_VARIABLES, Program, cache},
 };
 
 const GIB: u64 = 1 << 30;
@@ -14,6 +17,9 @@ const NEEDED_DISK: u64 = 10 * GIB;
 const INOTIFY: [(&str, u64); 2] = [("max_user_instances", 512), ("max_user_watches", 524_288)];
 /// The default four nodes have run with under 210,000 watches, so only far less is worth a warning.
 const FEW_WATCHES: u64 = 65_536;
+
+const DELEGATE: &str = "start the command with `systemd-run --user --scope --property=Delegate=yes`. If that is not \
+    enough, run `sudo systemctl edit user@.service`, add Delegate=yes under [Service], and log in again";
 
 pub(crate) struct Finding {
     pub topic: &'static str,
@@ -24,32 +30,103 @@ pub(crate) struct Finding {
 
 /// Everything that `kind-e2e doctor` reports.
 pub(crate) async fn examine(engine: EngineChoice) -> Vec<Finding> {
-    let mut findings = vec![match Engine::choose(engine).await {
-        Ok(Engine::Docker) => fine("engine", "Docker answers"),
-        Ok(Engine::Private) => fine("engine", "a private engine will be used"),
-        Err(why) => {
-            Finding { topic: "engine", state: "none is usable".to_owned(), fix: Some(format!("{why:#}")) }
-        }
-    }];
+    let (mut findings, shares_our_kernel) = of_engine(engine).await.unwrap_or_else(|why| {
+        (
+            vec![Finding {
+                topic: "engine",
+                state: "none is usable".to_owned(),
+                fix: Some(format!("{why:#}")),
+            }],
+            true,
+        )
+    });
     for program in
         [Program::kind(), Program::etcd(), Program::kubectl_for(&PINS.default_release()), Program::helm()]
     {
         findings.push(fine("programs", &program.whereabouts().await));
     }
-    findings.extend(limits());
+    findings.extend(limits(shares_our_kernel));
     findings.push(leftovers());
     findings
 }
 
-/// The limits that a kind cluster can run into.
-pub(super) fn limits() -> Vec<Finding> {
+/// The findings about the engine, and whether its containers run on this machine's kernel.
+async fn of_engine(choice: EngineChoice) -> Result<(Vec<Finding>, bool)> {
+    let kind = EngineKind::choose(choice).await?;
+    if kind == EngineKind::Private {
+        // Asking the engine would start it. It runs as root on this machine.
+        let info = Info {
+            has_cgroup_v2: Path::new("/sys/fs/cgroup/cgroup.controllers").exists(),
+            ..Info::default()
+        };
+        return Ok((vec![fine("engine", "a private engine will be used"), cgroups(kind, &info)], true));
+    }
+    let engine = kind.open().await?;
+    let (info, shares_our_kernel) = (engine.info().await?, engine.shares_our_kernel().await);
+    let mode = if info.is_rootless { "rootless" } else { "rootful" };
+    let mut findings = vec![
+        fine("engine", &format!("{} {} answers, {mode}", kind.title(), info.version)),
+        cgroups(kind, info),
+    ];
+    findings.extend(engine.remote_host().await.map(|host| {
+        fine(
+            "remote",
+            &format!("it is on {host}, so the API server is reached by a tunnel through the engine"),
+        )
+    }));
+    if !shares_our_kernel {
+        findings
+            .push(fine("inotify", "not checked: the limits that count are those of the engine's machine"));
+    }
+    Ok((findings, shares_our_kernel))
+}
+
+/// Refuses an engine on which no node could boot.
+pub(super) fn ensure_cgroups(kind: EngineKind, info: &Info) -> Result<()> {
+    match cgroups(kind, info) {
+        Finding { state, fix: Some(fix), .. } => {
+            bail!("{} cannot run a kind node: {state}; {fix}", kind.title())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn cgroups(kind: EngineKind, info: &Info) -> Finding {
+    let problem = |state: String, fix: String| Finding { topic: "cgroups", state, fix: Some(fix) };
+    match (info.has_cgroup_v2, info.is_rootless) {
+        (false, true) => problem(
+            "it is rootless on cgroup v1".to_owned(),
+            format!("boot with systemd.unified_cgroup_hierarchy=1, or run {} as root", kind.title()),
+        ),
+        (false, false) => fine("cgroups", "v1; the runner lets kubelets from 1.35 on accept it"),
+        (true, false) => fine("cgroups", "v2"),
+        (true, true) if info.missing_controllers.is_empty() => {
+            fine("cgroups", "v2, with cpu, memory and pids delegated")
+        }
+        (true, true) => problem(
+            format!(
+                "these cgroup controllers are not delegated to it: {}",
+                info.missing_controllers.join(", ")
+            ),
+            DELEGATE.to_owned(),
+        ),
+    }
+}
+
+/// The limits that a new kind cluster may run into, each with its fix.
+pub(super) fn warnings(shares_our_kernel: bool) -> Vec<String> {
+    let findings = limits(shares_our_kernel).into_iter();
+    findings.filter_map(|Finding { state, fix, .. }| Some(format!("{state}: {}", fix?))).collect()
+}
+
+fn limits(shares_our_kernel: bool) -> Vec<Finding> {
     let read =
         |name: &str| fs::read_to_string(format!("/proc/sys/fs/inotify/{name}")).ok()?.trim().parse().ok();
     let inotify = INOTIFY.into_iter().filter_map(|(name, advised)| Some(inotify(name, read(name)?, advised)));
+    let inotify = inotify.filter(|_| shares_our_kernel);
     let disk = cache::root().ok().and_then(|root| Some(disk(&root, free_bytes(&root)?)));
-    let variables = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
     let proxies: Vec<_> =
-        variables.into_iter().filter_map(|name| Some((name, std::env::var(name).ok()?))).collect();
+        PROXY_VARIABLES.into_iter().filter_map(|name| Some((name, std::env::var(name).ok()?))).collect();
     inotify.chain(disk).chain([proxy(&proxies)]).collect()
 }
 
@@ -123,6 +200,18 @@ mod tests {
         assert!(inotify("max_user_watches", 8192, 524_288).fix.is_some());
         assert!(disk(Path::new("/cache"), 9 * GIB).fix.unwrap().contains("E2E_CACHE_DIR"));
         assert!(disk(Path::new("/cache"), 10 * GIB).fix.is_none());
+    }
+
+    #[test]
+    fn a_rootless_engine_needs_cgroup_v2_with_its_controllers() {
+        let check = |has_cgroup_v2, is_rootless, missing: &[&'static str]| {
+            let info =
+                Info { has_cgroup_v2, is_rootless, missing_controllers: missing.to_vec(), ..Info::default() };
+            ensure_cgroups(EngineKind::Podman, &info).map_err(|error| error.to_string())
+        };
+        assert_eq!([check(true, true, &[]), check(false, false, &[])], [Ok(()), Ok(())]);
+        assert!(check(false, true, &[]).unwrap_err().contains("unified_cgroup_hierarchy"));
+        assert!(check(true, true, &["cpu"]).unwrap_err().contains("not delegated to it: cpu; start"));
     }
 
     #[test]

@@ -9,7 +9,7 @@ use crate::{config::Provider, event::progress};
 
 pub(super) async fn connect(slot: &Slot) -> Result<Cluster> {
     match slot.record.engine {
-        Some(engine) => kind::connect(engine, slot).await,
+        Some(engine) => kind::connect(engine.open().await?, slot).await,
         None => bare::connect(&slot.dir).await,
     }
 }

@@ -4,14 +4,15 @@ use anyhow::{Result, ensure};
 use tokio::sync::oneshot;
 
 use super::{
-    Cluster, bare, borrowed, host, kept, kind,
+    Cluster, Nodes, bare, borrowed, kept, kind,
     slot::{Record, Slot},
 };
 use crate::{
     api::Server,
     config::{EngineChoice, Provider, Target},
+    engine::EngineKind,
     event::progress,
-    tools::{Env, PINS},
+    tools::PINS,
 };
 
 /// What becomes of a cluster after the run.
@@ -43,12 +44,12 @@ impl Lease {
 
     /// Provides the cluster. With `reuse`, the project's kept cluster serves if it fits.
     ///
-    /// `booting` gets the environment of the engine when a new kind cluster starts to boot on it.
+    /// `booting` gets the nodes of a new kind cluster when they start to boot, so that their engine can build meanwhile.
     pub async fn start(
         &mut self,
         target: &Target,
         reuse: bool,
-        booting: oneshot::Sender<Env>,
+        booting: oneshot::Sender<Nodes>,
     ) -> Result<Cluster> {
         kept::remove_leftovers().await;
         let wanted = target.version().unwrap_or(PINS.default_kubernetes);
@@ -68,28 +69,29 @@ impl Lease {
                 self.reuse_or(recipe.fingerprint(), async |slot| recipe.create(slot).await).await?
             }
             Target::Kind { shape, engine, .. } => {
-                let (choice, engine) = (*engine, kind::Engine::choose(*engine).await?);
-                if (choice, engine) == (EngineChoice::Auto, kind::Engine::Private) {
+                let (choice, engine) = (*engine, EngineKind::choose(*engine).await?);
+                if (choice, engine) == (EngineChoice::Auto, EngineKind::Private) {
                     progress::note(
                         "No usable Docker answers, so kind runs on a private engine with no route out.",
                     );
                 }
-                for finding in host::limits() {
-                    if let Some(fix) = finding.fix {
-                        progress::note(format_args!("warning: {}: {fix}", finding.state));
-                    }
-                }
                 // Taken first, because the slot is what keeps a private engine running.
                 self.take_slot(Provider::Kind, Some(engine), reuse).await?;
-                let recipe = kind::Recipe::prepare(engine, wanted, shape, self.probe_image.clone()).await?;
+                let engine = engine.open().await?;
+                let recipe =
+                    kind::Recipe::prepare(engine.clone(), wanted, shape, self.probe_image.clone()).await?;
                 let create = async |slot: &Slot| {
-                    let _ = booting.send(kind::Nodes::new(slot, engine.start().await?).env());
+                    let _ = booting.send(Nodes::new(slot, engine));
                     recipe.create(slot).await
                 };
                 self.reuse_or(recipe.fingerprint(), create).await?
             }
         };
         cluster.probe_image = self.probe_image.clone().unwrap_or(cluster.probe_image);
+        // A kept cluster may have been made with another one.
+        if let Some(nodes) = &cluster.nodes {
+            nodes.provide_probe_image(&cluster.probe_image).await;
+        }
         Ok(cluster)
     }
 
@@ -139,7 +141,7 @@ impl Lease {
     async fn take_slot(
         &mut self,
         provider: Provider,
-        engine: Option<kind::Engine>,
+        engine: Option<EngineKind>,
         reuse: bool,
     ) -> Result<&mut Slot> {
         let is_ours = |record: &Record| {

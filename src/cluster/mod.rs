@@ -11,7 +11,7 @@ mod kind;
 mod lease;
 mod slot;
 
-use std::{io::Write, path::Path};
+use std::{io::Write, os::unix::fs::symlink, path::Path};
 
 use anyhow::Result;
 use kube::config::Kubeconfig;
@@ -21,12 +21,13 @@ use tokio::sync::OnceCell;
 pub(crate) use borrowed::RUN_LABEL;
 pub(crate) use host::examine;
 pub(crate) use kept::{down, open_kept};
-pub(crate) use kind::{Fault, Nodes, image_id, open_faults, wait_until_usable};
+pub(crate) use kind::{Fault, Nodes, open_faults, wait_until_usable};
 pub(crate) use lease::{Afterwards, Lease};
 
 use crate::{
     api::Server,
     config::Provider,
+    engine::Tunnel,
     event::progress,
     tools::{Env, PINS, Program},
 };
@@ -40,6 +41,8 @@ pub(crate) struct Cluster {
     pub probe_image: String,
     /// The node containers, on kind.
     pub nodes: Option<Nodes>,
+    /// Held for as long as the API server is reached through it.
+    tunnel: Option<Tunnel>,
     kubeconfig: NamedTempFile,
     kubectl: OnceCell<Option<TempDir>>,
 }
@@ -55,6 +58,7 @@ impl Cluster {
             dir: dir.to_owned(),
             probe_image: PINS.probe_image.clone(),
             nodes: None,
+            tunnel: None,
             kubeconfig: file,
             kubectl: OnceCell::new(),
         })
@@ -72,17 +76,19 @@ impl Cluster {
 
     /// Like `env`, with a kubectl that fits the server first on PATH, if one can be had, and on kind that program.
     pub async fn env_with_kubectl(&self) -> Env {
+        let warn = |error| progress::note(format_args!("warning: {error:#}"));
         let provide = async || {
-            let kubectl = Program::kubectl_for(self.server.version.number()).locate().await?;
             // A folder with these alone, so that their neighbours shadow none of the user's programs.
             let folder = tempfile::tempdir_in(&self.dir)?;
-            std::os::unix::fs::symlink(kubectl, folder.path().join("kubectl"))?;
-            if self.provider == Provider::Kind {
-                std::os::unix::fs::symlink(Program::kind().locate().await?, folder.path().join("kind"))?;
+            if let Some(nodes) = &self.nodes {
+                symlink(kind::find_program(nodes.engine(), None).await?.path, folder.path().join("kind"))?;
+            }
+            match Program::kubectl_for(self.server.version.number()).locate().await {
+                Ok(kubectl) => symlink(kubectl, folder.path().join("kubectl"))?,
+                Err(error) => warn(error),
             }
             anyhow::Ok(folder)
         };
-        let warn = |error| progress::note(format_args!("warning: {error:#}"));
         match self.kubectl.get_or_init(async || provide().await.map_err(warn).ok()).await {
             Some(folder) => self.env().prepend_path(folder.path()),
             None => self.env(),

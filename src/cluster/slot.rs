@@ -9,13 +9,13 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{bare, kind};
-use crate::{config::Provider, tools::cache};
+use crate::{config::Provider, engine::EngineKind, tools::cache};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Record {
     pub project: PathBuf,
     pub provider: Provider,
-    pub engine: Option<kind::Engine>,
+    pub engine: Option<EngineKind>,
     /// Stands for the version and the shape, or for an existing cluster. Empty until the cluster has started.
     pub fingerprint: String,
     /// A run left it on purpose, and in order. Any other unlocked slot is a killed run's.

@@ -9,7 +9,7 @@ use libtest_mimic::{ColorSetting, FormatSetting};
 use serde::{Deserialize, Serialize};
 
 use super::{Shard, file::parse_time};
-use crate::version::WantedVersion;
+use crate::{deadline::Scale, version::WantedVersion};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -35,10 +35,12 @@ impl Provider {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum EngineChoice {
-    /// Your Docker if it answers, and else a private one
+    /// Your Docker if it answers, else a private one as root on Debian, and else Podman
     Auto,
     /// Your Docker, with kind's published node images
     Docker,
+    /// Your Podman, rootless or as root, with kind's published node images
+    Podman,
     /// A private Docker with no route out, and a node image built from packages
     Private,
 }
@@ -147,6 +149,9 @@ pub(crate) struct RunArgs {
     /// The deadline of a case that sets none of its own [default: 5m]
     #[arg(long, env = "E2E_TIMEOUT", value_name = "TIME", value_parser = parse_time)]
     pub timeout: Option<Duration>,
+    /// Multiply every deadline by this, for a slow or busy machine [default: 1]
+    #[arg(long, env = "E2E_TIMEOUT_SCALE", value_name = "N", allow_negative_numbers = true)]
+    pub timeout_scale: Option<Scale>,
     #[command(flatten)]
     pub selection: Selection,
 }

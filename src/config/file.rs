@@ -10,7 +10,7 @@ use serde::{
 use toml::{Spanned, de::DeTable};
 
 use super::{EngineChoice, Provider, kuttl::KuttlTable, operator::OperatorTable};
-use crate::{manifest, version::WantedVersion};
+use crate::{deadline::Scale, manifest, version::WantedVersion};
 
 const FORMAT: u32 = 1;
 
@@ -25,6 +25,7 @@ pub(super) struct Root {
     pub artifacts: Option<PathBuf>,
     pub timeout: Option<Time>,
     pub wait_timeout: Option<Time>,
+    pub timeout_scale: Option<Scale>,
     pub probe_image: Option<String>,
     pub operator: Option<OperatorTable>,
     pub kuttl: KuttlTable,
@@ -149,6 +150,7 @@ mod tests {
             ("k8s = 1.30", ["k8s = 1.30", "put the version in quotes"]),
             ("k8s = ['1.31', 1.30]", ["e2e.toml:1:", "put the version in quotes"]),
             ("[operator]\ntimeout = '5m'", ["e2e.toml:2:", "the last [table] above it"]),
+            ("timeout_scale = 0", ["e2e.toml:1:", "from 0.01 to 1000"]),
             ("timeout = '5'", ["e2e.toml:1:", "like 90s or 5m"]),
             ("[operator]\nmanifest = []", ["e2e.toml:2:", "did you mean `manifests`?"]),
             ("format = 2\nnew_key = 1", ["format 2", "upgrade"]),

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::file::ConfigFile;
-use crate::manifest;
+use crate::{deadline::Scale, manifest};
 
 /// The folder of e2e.toml, to which the paths in settings and cases are relative.
 pub struct Project {
@@ -30,6 +30,11 @@ impl Project {
     /// Reads the Kubernetes objects in a YAML or JSON file, or in a folder of them.
     pub fn read_objects(&self, path: impl AsRef<Path>) -> Result<Vec<Value>> {
         manifest::read_objects(&self.dir.join(path))
+    }
+
+    /// For commands that must work even when the rest of the file is wrong.
+    pub(crate) fn timeout_scale(&self) -> Option<Scale> {
+        self.file.value(&["timeout_scale"]).ok().flatten()
     }
 
     pub(crate) fn has_settings(&self) -> bool {

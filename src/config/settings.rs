@@ -6,7 +6,7 @@ use kube::config::Kubeconfig;
 use super::{
     EngineChoice, KuttlSettings, OperatorSettings, Project, Provider, RunArgs, Selection, Shape, file::Root,
 };
-use crate::version::WantedVersion;
+use crate::{deadline::Scale, version::WantedVersion};
 
 /// One cluster to run on. Without a version, the pinned default is meant.
 #[derive(Clone)]
@@ -44,6 +44,7 @@ pub(crate) struct Settings {
     pub kuttl: KuttlSettings,
     pub given_timeout: Option<Duration>,
     pub wait_timeout: Duration,
+    pub timeout_scale: Option<Scale>,
     pub probe_image: Option<String>,
     allow_disruption: bool,
     pub keep: bool,
@@ -84,6 +85,7 @@ impl Settings {
             artifacts: args.artifacts.unwrap_or_else(|| in_project(root.artifacts)),
             given_timeout: args.timeout.or(root.timeout.map(|time| time.0)),
             wait_timeout: root.wait_timeout.map_or(Duration::from_mins(2), |time| time.0),
+            timeout_scale: args.timeout_scale.or(root.timeout_scale),
             probe_image: root.probe_image,
             allow_disruption: args.allow_disruption,
             keep: args.keep || (targets.len() == 1 && (suite.skip_cluster_delete || suite.skip_delete)),

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
-use crate::manifest;
+use crate::{manifest, version::WantedVersion};
 
 const DEFAULT: &str = include_str!("../../kind-configs/three-workers.yaml");
 
@@ -14,6 +14,8 @@ pub(crate) struct Shape {
     pub config: Value,
     /// Every node names its own image, so the runner picks none.
     pub has_images: bool,
+    /// The version in the tag of the first node's image, as in `kindest/node:v1.37.0`.
+    pub version: Option<WantedVersion>,
     /// Without kind's pod network, nodes stay unready until something else installs one.
     pub has_pod_network: bool,
 }
@@ -60,6 +62,9 @@ impl Shape {
         let images = known.nodes.iter().filter(|node| node.image.is_some()).count();
         ensure!(images == 0 || images == known.nodes.len(), "give every node an `image`, or none");
         let has_pod_network = known.networking["disableDefaultCNI"] != true;
-        Ok(Self { config, has_images: images > 0, has_pod_network })
+        let tag =
+            known.nodes.first().and_then(|node| node.image.as_ref()?.split('@').next()?.rsplit_once(":v"));
+        let version = tag.and_then(|(_, tag)| tag.split('-').next()?.parse().ok());
+        Ok(Self { config, has_images: images > 0, version, has_pod_network })
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Error, Result, anyhow};
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{sleep, timeout_at};
 
 use super::{
     apply::scope_of,
@@ -15,6 +15,7 @@ use super::{
 use crate::{
     api::{Scope, WatchGroup, conditions::is_current, last_seen},
     case::Context,
+    deadline,
     manifest::{Mismatch, matches_in_order},
 };
 
@@ -34,8 +35,8 @@ pub(super) async fn wait(step: &Step, place: &Place, limit: Duration) -> Result<
     if !step.asserts_something() {
         return Ok(());
     }
-    let (cx, deadline) = (&place.cx, Instant::now() + limit);
-    let timed_out = || format!("timed out after {}", humantime::format_duration(limit));
+    let (cx, deadline) = (&place.cx, deadline::after(limit));
+    let timed_out = || format!("timed out after {}", deadline::shown(limit));
     // A little late, so that a kind that is not served is reported as that.
     let opening = timeout_at(deadline + Duration::from_secs(1), Checks::open(step, cx, limit));
     let mut checks =

@@ -2,7 +2,7 @@
 
 use std::{fs::File, time::Duration};
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, ensure};
 
 use super::{NO_DEADLINE, step::Place};
 use crate::{
@@ -31,7 +31,11 @@ pub(super) async fn run_all(place: &Place, commands: &[KuttlCommand]) -> Result<
         keep(place, group, None);
         log_output(place, command, &output);
         if let Some(failure) = failure.filter(|_| !command.ignore_failure) {
-            bail!("{} {failure}{}", title(command), printed(command, &output, 5));
+            return Err(failure.error(format!(
+                "{} {failure}{}",
+                title(command),
+                printed(command, &output, 5)
+            )));
         }
     }
     Ok(())
@@ -45,8 +49,10 @@ pub(super) async fn try_all(place: &Place, commands: &[KuttlCommand]) -> Result<
         // As in kuttl, a program that is missing may yet turn up.
         let failure = prepared.finish(output.try_clone()?, output.try_clone()?).await;
         text += &format!("run {}{}\n", title(command), printed(command, &output, OUTPUT_LINES));
-        if let Some(failure) = failure.map_or_else(|error| Some(format!("{error:#}")), |(failure, _)| failure)
-        {
+        if let Some(failure) = failure.map_or_else(
+            |error| Some(format!("{error:#}")),
+            |(failure, _)| failure.map(|ending| ending.to_string()),
+        ) {
             return Ok((
                 Some(format!("{} {failure}{}", title(command), printed(command, &output, 5))),
                 text.trim_end().to_owned(),

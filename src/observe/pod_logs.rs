@@ -10,7 +10,7 @@ use kube::Client;
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::api::ContainerRun;
+use crate::{api::ContainerRun, deadline};
 
 const MAX_LOG_BYTES: usize = 256 << 10;
 const MAX_LOGS: usize = 64;
@@ -65,13 +65,13 @@ impl PodLogs {
         let started = Instant::now();
         let is_due = |log: &Log| {
             let patience = Duration::from_millis(if log.run.has_ended { 3000 } else { 500 });
-            !log.task.is_finished() && started.elapsed() < patience
+            !log.task.is_finished() && started.elapsed() < deadline::scaled(patience)
         };
         while self.followed.lock().unwrap().logs.iter().any(is_due) {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
 
-        let _ = tokio::time::timeout(Duration::from_secs(5), self.catch_up_with_floods()).await;
+        let _ = deadline::timeout(Duration::from_secs(5), self.catch_up_with_floods()).await;
 
         let Followed { ids, logs } = &*self.followed.lock().unwrap();
         let mut texts: Vec<(String, String)> = Vec::new();

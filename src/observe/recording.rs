@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use super::{FROM_THE_CACHE, journal::Journal, pod_logs::PodLogs};
 use crate::{
     api::{Feed, Kind, Scope, Server, within},
+    deadline,
     event::{Line, secrets},
     manifest::Mismatch,
 };
@@ -131,7 +132,7 @@ impl Recording {
         );
         let started = Instant::now();
         let quiet_since = || self.sink.journal.borrow().last_write.max(started);
-        while quiet_since() <= started + patience {
+        while quiet_since() <= started + deadline::scaled(patience) {
             let since = quiet_since();
             tokio::time::sleep_until((since + time).into()).await;
             if quiet_since() == since {
@@ -153,12 +154,12 @@ impl Recording {
 
     /// Returns the cause when a pod has long been unable to get its image.
     pub async fn stuck_on_an_image(&self) -> String {
-        let mut journal = self.sink.journal.subscribe();
+        let (mut journal, limit) = (self.sink.journal.subscribe(), deadline::scaled(PULL_PATIENCE));
         loop {
             let oldest = journal.borrow_and_update().oldest_pull_failure();
             match oldest {
-                Some(failure) if failure.at.elapsed() >= PULL_PATIENCE => return failure.text,
-                Some(failure) => tokio::time::sleep_until((failure.at + PULL_PATIENCE).into()).await,
+                Some(failure) if failure.at.elapsed() >= limit => return failure.text,
+                Some(failure) => tokio::time::sleep_until((failure.at + limit).into()).await,
                 None => drop(journal.changed().await),
             }
         }

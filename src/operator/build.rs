@@ -11,10 +11,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Site, sources};
 use crate::{
-    cluster::image_id,
+    cluster::Nodes,
     config::{Image, Package, Provider},
     event::progress,
-    tools::{Cmd, Env},
+    tools::Cmd,
 };
 
 /// By name.
@@ -35,23 +35,24 @@ pub(crate) struct Builder {
 }
 
 impl Builder {
-    /// Builds `images` while a cluster boots, if `engine` comes. Dropping it ends the build.
+    /// Builds `images` while a cluster boots, if its `nodes` come. Dropping it ends the build.
     pub fn start(
         images: Vec<Image>,
         project: &Path,
         outputs: Vec<PathBuf>,
-        engine: oneshot::Receiver<Env>,
+        nodes: oneshot::Receiver<Nodes>,
     ) -> Self {
         let (project, own) = (project.to_owned(), outputs.clone());
         let ahead = async move {
             let mut built = Built::new();
-            let Ok(engine) = engine.await else { return Ok(built) };
+            let Ok(nodes) = nodes.await else { return Ok(built) };
+            let engine = nodes.engine();
             for image in images.iter().filter(|image| image.is_built()) {
-                let stamp = sources::stamp(image, &project, &own, &engine).await;
-                build(image, &project, &engine).await?;
+                let stamp = sources::stamp(image, &project, &own, engine).await;
+                build(image, &project, &nodes).await?;
                 built.insert(
                     image.name.0.clone(),
-                    Build { stamp, id: image_id(&image.name.0, &engine).await.ok() },
+                    Build { stamp, id: engine.image_id(&image.name.0).await.ok() },
                 );
             }
             Ok(built)
@@ -77,11 +78,11 @@ impl Builder {
                 ahead.await?.or_else(|error| if was_early { Ok(Built::new()) } else { Err(error) })?;
         }
         for image in &package.images {
-            let (name, project, engine) = (&image.name.0, site.project, nodes.env());
+            let (name, project, engine) = (&image.name.0, site.project, nodes.engine());
             let stamp = match self.built.remove(name) {
-                Some(Build { stamp, id }) if id == image_id(name, &engine).await.ok() => stamp,
+                Some(Build { stamp, id }) if id == engine.image_id(name).await.ok() => stamp,
                 _ => {
-                    let stamp = sources::stamp(image, project, &self.outputs, &engine).await;
+                    let stamp = sources::stamp(image, project, &self.outputs, engine).await;
                     if let Some(id) = stamp.as_ref().and_then(|stamp| nodes.image_from(name, stamp)) {
                         progress::note(format_args!(
                             "The sources of {name} are unchanged, so it is not built."
@@ -89,7 +90,7 @@ impl Builder {
                         ids.push(id);
                         continue;
                     }
-                    build(image, project, &engine).await?;
+                    build(image, project, nodes).await?;
                     stamp
                 }
             };
@@ -103,20 +104,20 @@ impl Builder {
     }
 }
 
-async fn build(image: &Image, project: &Path, engine: &Env) -> Result<()> {
+async fn build(image: &Image, project: &Path, nodes: &Nodes) -> Result<()> {
     if !image.is_built() {
         return Ok(());
     }
-    let name = &image.name.0;
-    let own = image.build.iter().map(|build| Cmd::of_user(&build.0, project));
-    let docker = image.dockerfile.iter().map(|file| {
+    let (name, engine) = (&image.name.0, nodes.engine());
+    let own = image.build.iter().map(|build| Cmd::of_user(&build.0, project).env(&engine.build_env()));
+    let dockerfile = image.dockerfile.iter().map(|file| {
         let context = project.join(image.context.clone().unwrap_or_default());
-        Cmd::new("docker").arg("build").flag("tag", name).flag("file", project.join(file)).arg(context)
+        engine.build(name, &project.join(file), &context)
     });
-    let commands: Vec<_> = own.chain(docker).collect();
+    let commands: Vec<_> = own.chain(dockerfile).collect();
     let run_all = async {
         for command in commands {
-            command.env(&engine.clone().set("IMAGE", name)).run().await?;
+            command.env(&nodes.env().set("IMAGE", name)).run().await?;
         }
         Ok(())
     };

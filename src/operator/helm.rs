@@ -9,24 +9,29 @@ use serde_json::Value;
 use super::Site;
 use crate::{
     config::{Helm, Package, Provider},
-    manifest,
-    tools::{Cmd, Program, scripts},
+    deadline, manifest,
+    tools::{Cmd, Env, Located, Program, scripts},
 };
 
 pub(super) struct Chart<'a> {
     helm: &'a Helm,
     package: &'a Package,
+    program: Located,
 }
 
 impl<'a> Chart<'a> {
-    pub fn of(package: &'a Package) -> Option<Self> {
-        Some(Self { helm: package.helm.as_ref()?, package })
+    pub async fn of(package: &'a Package) -> Result<Option<Self>> {
+        let Some(helm) = &package.helm else { return Ok(None) };
+        Ok(Some(Self { helm, package, program: Program::helm().find().await? }))
     }
 
     /// Its objects for a version of Kubernetes, with no cluster asked.
     pub async fn render(&self, version: &Version, with_crds: bool) -> Result<Vec<Value>> {
-        let command = self.with_chart(&["template"]).await?.flag("kube-version", version.to_string());
-        Ok(manifest::loose_objects(&command.args(with_crds.then_some("--include-crds")).run().await?)?.0)
+        let command = self.with_chart(&["template"]).flag("kube-version", version.to_string());
+        let printed = command.args(with_crds.then_some("--include-crds")).run().await?;
+        // For an OCI chart, Helm 4 first prints what it has pulled.
+        let documents = printed.split_inclusive('\n').skip_while(|line| !line.starts_with("---"));
+        Ok(manifest::loose_objects(&documents.collect::<String>())?.0)
     }
 
     /// Those in `crds/`, which Helm installs once and never updates.
@@ -47,8 +52,8 @@ impl<'a> Chart<'a> {
         let exchange = tempfile::tempdir_in(&site.cluster.dir)?;
         let verb: &[_] =
             if site.may_replace { &["upgrade", "--install", "--reset-values"] } else { &["install"] };
-        let command = (self.with_chart(verb).await?.env(&site.cluster.env()))
-            .arg("--post-renderer=bash")
+        let command = (self.with_post_renderer(self.with_chart(verb)).await?.env(&site.cluster.env()))
+            .arg(timeout())
             .flag("post-renderer-args", scripts::path("helm-post-renderer.sh").await?)
             .flag("post-renderer-args", exchange.path())
             // A hook is a pod, and none runs there.
@@ -60,24 +65,27 @@ impl<'a> Chart<'a> {
             }
             let (rendered, _) = manifest::loose_objects(&fs::read_to_string(file("rendered"))?)
                 .context("in what Helm rendered")?;
-            let objects = adapt(rendered);
-            fs::write(
-                file("adapting"),
-                objects.iter().map(|object| format!("---\n{object}\n")).collect::<String>(),
-            )?;
+            let mut objects = adapt(rendered);
+            let documents: String = objects.iter().map(|object| format!("{object}\n---\n")).collect();
+            // Helm 4 takes an empty answer for a failure, and on `bare` no object may be left.
+            fs::write(file("adapting"), format!("---\n{documents}"))?;
             fs::rename(file("adapting"), file("adapted"))?;
+            // Helm 4 sends hooks here too. They are not part of the release, and may never run.
+            objects.retain(|object| object["metadata"]["annotations"]["helm.sh/hook"].is_null());
             Ok(objects)
         };
         tokio::try_join!(command.run(), answer).map(|(_, objects)| objects)
     }
 
     pub async fn is_installed(&self, site: Site<'_>) -> Result<bool> {
-        let names = self.command(&["list", "--all", "--short"]).await?.env(&site.cluster.env()).run().await?;
+        // Helm 4 lists releases in every state, and has no flag for it.
+        let list = self.command(&["list", "--short"]).args((!self.is_helm_4()).then_some("--all"));
+        let names = list.env(&site.cluster.env()).run().await?;
         Ok(names.lines().any(|name| name == self.release()))
     }
 
     pub async fn uninstall(&self, site: Site<'_>) -> Result<()> {
-        let command = self.command(&["uninstall", "--wait"]).await?.arg(self.release());
+        let command = self.command(&["uninstall", "--wait"]).arg(timeout()).arg(self.release());
         command.env(&site.cluster.env()).run().await.map(drop)
     }
 
@@ -85,18 +93,39 @@ impl<'a> Chart<'a> {
         self.helm.release.as_ref().unwrap_or(&self.package.key)
     }
 
-    async fn command(&self, verb: &[&str]) -> Result<Cmd> {
-        Ok(Cmd::new(Program::helm().locate().await?).args(verb).flag("namespace", &self.package.namespace))
+    fn is_helm_4(&self) -> bool {
+        self.program.version.major >= 4
     }
 
-    async fn with_chart(&self, verb: &[&str]) -> Result<Cmd> {
+    fn command(&self, verb: &[&str]) -> Cmd {
+        Cmd::new(&self.program.path).args(verb).flag("namespace", &self.package.namespace)
+    }
+
+    /// Makes bash the post-renderer, which for Helm 4 takes a plugin beside the user's own.
+    async fn with_post_renderer(&self, command: Cmd) -> Result<Cmd> {
+        if !self.is_helm_4() {
+            return Ok(command.arg("--post-renderer=bash"));
+        }
+        let users = Cmd::new(&self.program.path).args(["env", "HELM_PLUGINS"]).run().await?;
+        let plugins = format!("{}:{}", scripts::path("helm-plugins").await?.display(), users.trim());
+        // Server-side apply needs Kubernetes 1.22, and would refuse a rerun after a case has edited a field.
+        let command = command.args(["--post-renderer=kind-e2e", "--server-side=false"]);
+        Ok(command.env(&Env::default().set("HELM_PLUGINS", plugins)))
+    }
+
+    fn with_chart(&self, verb: &[&str]) -> Cmd {
         let Helm { chart, repo, version, values, set, .. } = self.helm;
         let source =
             [("repo", repo), ("version", version)].into_iter().filter(|(_, value)| !value.0.is_empty());
         let flags = source
             .chain(values.iter().map(|file| ("values", file)))
             .chain(set.iter().map(|setting| ("set", setting)));
-        let command = self.command(verb).await?.args([self.release(), &chart.0]);
-        Ok(flags.fold(command, |command, (name, value)| command.flag(name, &value.0)))
+        let command = self.command(verb).args([self.release(), &chart.0]);
+        flags.fold(command, |command, (name, value)| command.flag(name, &value.0))
     }
+}
+
+/// Helm's own limit for a hook or a wait, scaled like every other.
+fn timeout() -> String {
+    format!("--timeout={}s", deadline::seconds(Duration::from_mins(5)))
 }

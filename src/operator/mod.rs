@@ -224,7 +224,8 @@ async fn wait_until_ready(workloads: &[Workload], server: &Server, is_new: bool)
     for workload in workloads {
         if let Err(error) = workload.ready(server, &Patience::unlogged(READY_WITHIN), is_new).await {
             let log = within(Duration::from_secs(10), workload.log_tail(server)).await;
-            bail!("it is not ready: {error:#}\n{}", log.unwrap_or_default());
+            let advice = crate::deadline::advice(&error);
+            bail!("it is not ready: {error:#}{advice}\n{}", log.unwrap_or_default());
         }
     }
     Ok(())

@@ -27,7 +27,7 @@ pub(crate) struct Site<'a> {
 
 /// Returns the objects that it has put there. `builds` stands for its images.
 pub(super) async fn install(package: &Package, builds: &[String], site: Site<'_>) -> Result<Vec<Value>> {
-    let (cluster, chart) = (site.cluster, Chart::of(package));
+    let (cluster, chart) = (site.cluster, Chart::of(package).await?);
     let adapt = |mut objects: Vec<Value>| {
         if cluster.provider == Provider::Bare {
             objects.retain(manifests::works_without_pods);
@@ -84,7 +84,7 @@ pub(super) async fn install(package: &Package, builds: &[String], site: Site<'_>
 /// Removes what this run has installed, except by a command.
 pub(super) async fn remove(package: &Package, site: Site<'_>) -> Result<()> {
     let mut uninstalled = Ok(());
-    if let Some(chart) = Chart::of(package).filter(|_| our_release(package, site).exists())
+    if let Some(chart) = Chart::of(package).await?.filter(|_| our_release(package, site).exists())
         && chart.is_installed(site).await?
     {
         uninstalled = chart.uninstall(site).await;
@@ -95,7 +95,7 @@ pub(super) async fn remove(package: &Package, site: Site<'_>) -> Result<()> {
 /// Renders all that can be rendered with no cluster.
 pub(crate) async fn check(package: &Package) -> Result<()> {
     let mut objects = plain_objects(package).await?;
-    if let Some(chart) = Chart::of(package) {
+    if let Some(chart) = Chart::of(package).await? {
         objects.extend(chart.render(&PINS.default_release(), true).await?);
     }
     objects.iter_mut().for_each(|object| manifests::adapt(object, package, false, ""));

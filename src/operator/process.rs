@@ -80,7 +80,7 @@ impl Process {
 
     pub async fn ready(&self) -> Result<()> {
         // Another case's object may keep crashing it until that case has cleaned up.
-        let deadline = Instant::now() + Duration::from_secs(30);
+        let deadline = crate::deadline::after(Duration::from_secs(30)).into_std();
         while self.daemon.pid().is_none() && Instant::now() < deadline {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }

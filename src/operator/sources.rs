@@ -8,10 +8,7 @@ use std::{
 use anyhow::Result;
 use walkdir::WalkDir;
 
-use crate::{
-    config::Image,
-    tools::{Cmd, Env, cache},
-};
+use crate::{config::Image, engine::Engine, tools::cache};
 
 /// Stands for how an image is built, and from what. `None` where that is not known.
 ///
@@ -20,7 +17,7 @@ pub(super) async fn stamp(
     image: &Image,
     project: &Path,
     outputs: &[PathBuf],
-    engine: &Env,
+    engine: &Engine,
 ) -> Option<String> {
     let dockerfile = image.dockerfile.as_ref().map(|file| project.join(file));
     let (roots, follows_links) = match (&image.sources[..], &image.build, &dockerfile) {
@@ -47,15 +44,13 @@ pub(super) async fn stamp(
 }
 
 /// The engine's other images that a Dockerfile names, with their ids.
-async fn bases(image: &Image, dockerfile: &str, engine: &Env) -> Result<String> {
-    let list = Cmd::new("docker").args(["images", "--no-trunc", "--format={{.Repository}}:{{.Tag}} {{.ID}}"]);
-    let listed = list.env(engine).run().await?;
-    let is_a_base = |line: &&str| {
-        let name = line.split(' ').next().unwrap_or_default();
+async fn bases(image: &Image, dockerfile: &str, engine: &Engine) -> Result<String> {
+    let is_a_base = |name: &str| {
         name.rsplit_once(':').is_some_and(|(repository, _)| dockerfile.contains(repository))
-            && !image.is(&name.into())
+            && ![name.to_owned(), format!("localhost/{name}")].into_iter().any(|name| image.is(&name.into()))
     };
-    let mut bases: Vec<_> = listed.lines().filter(is_a_base).collect();
+    let images = engine.images().await?.into_iter().filter(|(name, _)| is_a_base(name));
+    let mut bases: Vec<_> = images.map(|(name, id)| format!("{name} {id}")).collect();
     bases.sort_unstable();
     Ok(bases.join("\n"))
 }
@@ -91,9 +86,10 @@ mod tests {
         fs::write(at("src/a"), "1").unwrap();
         fs::write(at("linked"), "1").unwrap();
         std::os::unix::fs::symlink(at("linked"), at("src/link")).unwrap();
+        let engine = crate::engine::EngineKind::Docker.open().await.unwrap();
         let stamp_of = async |settings: &str| {
             let image: Image = toml::from_str(&format!("name = 'op'\n{settings}")).unwrap();
-            stamp(&image, &project, &[at("src/report.json")], &Env::default()).await
+            stamp(&image, &project, &[at("src/report.json")], &engine).await
         };
         let settings = "build = ['make']\nsources = ['src']";
         let mut last = stamp_of(settings).await.unwrap();

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use crate::{
     api::{Scope, api_for, within},
     cluster::Cluster,
+    deadline::{self, Expired},
 };
 
 const API: &str = "admissionregistration.k8s.io/v1";
@@ -20,11 +21,14 @@ pub(super) async fn wait_until_answering(
     namespaces: &BTreeSet<&str>,
     limit: Duration,
 ) -> Result<()> {
-    let deadline = Instant::now() + limit;
+    let deadline = deadline::after(limit);
     loop {
         match within(Duration::from_secs(10), check_all(cluster, namespaces)).await {
             Err(_) if Instant::now() < deadline => tokio::time::sleep(Duration::from_millis(250)).await,
-            checked => return checked,
+            checked => {
+                return checked
+                    .with_context(|| Expired(format!("timed out after {}", deadline::shown(limit))));
+            }
         }
     }
 }
@@ -85,9 +89,17 @@ async fn check(cluster: &Cluster, namespace: &str, config: &Value) -> Result<()>
     if let (Some(nodes), Some(address)) =
         (&cluster.nodes, address.as_str().filter(|address| *address != "None"))
     {
+        let seconds = deadline::seconds(Duration::from_secs(1)).to_string();
         for node in nodes.names().await?.iter().filter(|node| node.contains("-control-plane")) {
-            let connect =
-                ["timeout", "1", "bash", "-c", r#"exec 3<>"/dev/tcp/$0/$1""#, address, &port.to_string()];
+            let connect = [
+                "timeout",
+                &seconds,
+                "bash",
+                "-c",
+                r#"exec 3<>"/dev/tcp/$0/$1""#,
+                address,
+                &port.to_string(),
+            ];
             nodes.exec(node, &connect).await.with_context(|| format!("{node} cannot reach its Service"))?;
         }
     }

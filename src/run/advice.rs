@@ -37,6 +37,7 @@ impl Advice {
             ("--kind-config", path(&args.kind_config)),
             ("--engine", engine.map(|engine| engine.get_name().to_owned())),
             ("--timeout", args.timeout.map(|time| humantime::format_duration(time).to_string())),
+            ("--timeout-scale", args.timeout_scale.map(|scale| scale.to_string())),
         ]));
         let kuttl = args.kuttl.iter().map(|path| ("--kuttl", path.display().to_string()));
         let kuttl = kuttl.chain(args.kuttl_labels.iter().map(|label| ("--kuttl-labels", label.clone())));

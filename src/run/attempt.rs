@@ -58,7 +58,9 @@ impl<'a> Attempt<'a> {
         };
         let (cx, log) = match opened {
             Ok(opened) => ended.opened.insert(opened).clone(),
-            Err(error) => return Ended { reason: Some(explain(&error)), ..ended },
+            Err(error) => {
+                return Ended { reason: Some(explain(&error) + &crate::deadline::advice(&error)), ..ended };
+            }
         };
 
         let limit = case.timeout.unwrap_or(stage.case_timeout);

@@ -8,6 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::signals::Interrupt;
 use crate::{
     case::{Body, Context},
+    deadline::{self, Expired},
     event::{CaseLog, explain},
 };
 
@@ -47,13 +48,13 @@ pub(super) async fn run(body: &Body, cx: &Context, log: &CaseLog, limit: Duratio
             };
         }
         cause = cx.doom() => cause,
-        () = tokio::time::sleep(limit) => {
-            anyhow!("it did not end within its deadline of {}", humantime::format_duration(limit))
+        () = tokio::time::sleep_until(deadline::after(limit)) => {
+            Expired(format!("it did not end within its deadline of {}", deadline::shown(limit))).into()
         }
     };
     task.abort();
     // As it unwinds, an unfinished wait logs what it was missing.
-    let _ = tokio::time::timeout(Duration::from_secs(1), task).await;
+    let _ = deadline::timeout(Duration::from_secs(1), task).await;
     Err(cause)
 }
 

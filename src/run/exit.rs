@@ -27,7 +27,7 @@ impl Exit {
 
     /// Prints the error that leads to this exit.
     pub fn because(self, error: &anyhow::Error) -> Self {
-        progress::note(format_args!("error: {error:#}"));
+        progress::note(format_args!("error: {error:#}{}", crate::deadline::advice(error)));
         self
     }
 

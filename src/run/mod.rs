@@ -24,6 +24,7 @@ use self::{plan::Plan, signals::Interrupt};
 use crate::{
     case::Suite,
     config::{RunArgs, Settings},
+    deadline::Scale,
     event::{RunResult, progress},
     report::{self, Report, Workflow},
 };
@@ -104,6 +105,7 @@ fn validate(args: RunArgs, mut suites: Vec<Suite>) -> Result<(Settings, Plan)> {
         "cargo-nextest would start a cluster for each case and show skips as passes; run `cargo test --test e2e`"
     );
     let settings = Settings::load(args)?;
+    Scale::apply(settings.timeout_scale);
     suites.extend(crate::kuttl::suite(&settings)?);
     let plan = Plan::new(suites, &settings.project, &settings.selection)?;
     Ok((settings, plan))

@@ -23,6 +23,7 @@ use crate::{
     case::{Case, Context, Facts, Stage, Verdict},
     cluster::{Afterwards, Lease},
     config::{Image, Provider, Settings, Target},
+    deadline,
     event::{CaseLog, CaseResult, Outcome, RunResult, explain, progress, secrets::scrub},
     operator::{Builder, Operator},
     report::{self, Bundles},
@@ -121,9 +122,9 @@ impl Run<'_> {
             return Ok(());
         }
 
-        let (booting, engine) = oneshot::channel();
+        let (booting, nodes) = oneshot::channel();
         let outputs = report::paths_in(&settings.artifacts);
-        let builder = Builder::start(self.likely_images(), settings.project.dir(), outputs, engine);
+        let builder = Builder::start(self.likely_images(), settings.project.dir(), outputs, nodes);
         let started = interrupt.guard(lease.start(target, settings.targets.len() == 1, booting)).await;
         if started.is_err() {
             self.keep_logs(lease).await;
@@ -246,7 +247,8 @@ impl Run<'_> {
                 ));
                 let ended = progress::step(format!("Setting up {}", fixture.suite), work).await;
                 ended.map_err(|error| {
-                    anyhow!("the set-up of {} failed: {error:#}\n{}", fixture.suite, log.text())
+                    let advice = deadline::advice(&error);
+                    anyhow!("the set-up of {} failed: {error:#}{advice}\n{}", fixture.suite, log.text())
                 })?;
             }
         }
@@ -281,7 +283,7 @@ impl Run<'_> {
 
     fn record(&mut self, step: Result<()>) {
         if let Err(error) = step {
-            let error = explain(&error);
+            let error = explain(&error) + &deadline::advice(&error);
             progress::note(format_args!("error: {error}"));
             self.result.add_error(error);
         }

@@ -70,14 +70,15 @@ impl Interrupt {
 
     /// Like `bound`, for a part of a clean-up that `began` earlier.
     pub async fn bound_since<T>(&self, began: Instant, clean_up: impl Future<Output = T>) -> Result<T> {
+        let grace = crate::deadline::scaled(CLEAN_UP_GRACE);
         let overdue = async {
             self.received.cancelled().await;
             let since = self.first.get().map_or(began, |(_, signalled)| began.max(*signalled));
-            tokio::time::sleep_until((since + CLEAN_UP_GRACE).into()).await;
+            tokio::time::sleep_until((since + grace).into()).await;
         };
         tokio::select! {
             done = clean_up => Ok(done),
-            () = overdue => bail!("given up {}s after the signal", CLEAN_UP_GRACE.as_secs()),
+            () = overdue => bail!("given up {}s after the signal", grace.as_secs()),
         }
     }
 }

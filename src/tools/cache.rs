@@ -48,12 +48,18 @@ pub(crate) async fn lock(name: &str) -> Result<File> {
     }
 }
 
+/// Where [`entry`] keeps `name`. It may not exist.
+pub(crate) fn entry_path(name: &str) -> Result<PathBuf> {
+    Ok(root()?.join("store").join(name))
+}
+
 /// The cached folder `name`, which `fill` makes on first use. A half-made one is never seen.
 pub(crate) async fn entry<F>(name: &str, fill: impl FnOnce(PathBuf) -> F) -> Result<PathBuf>
 where
     F: Future<Output = Result<()>>,
 {
-    let path = folder("store")?.join(name);
+    folder("store")?;
+    let path = entry_path(name)?;
     let _held = lock(name).await?;
     if !path.exists() {
         let draft = path.with_file_name(format!("{name}.partial"));
@@ -61,7 +67,7 @@ where
             fs::remove_dir_all(&draft)?;
         }
         fs::create_dir(&draft)?;
-        fill(draft.clone()).await?;
+        fill(draft.clone()).await.inspect_err(|_| _ = fs::remove_dir(&draft))?;
         fs::rename(draft, &path)?;
     }
     Ok(path)

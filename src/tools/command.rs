@@ -13,10 +13,13 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Error, Result};
 
-use super::group::Group;
-use crate::event::{last_lines, shorten};
+use super::{group::Group, proxy};
+use crate::{
+    deadline::{self, Expired},
+    event::{last_lines, shorten},
+};
 
 /// Changes to the environment that a child inherits.
 #[derive(Clone, Debug, Default)]
@@ -52,8 +55,39 @@ pub(crate) struct Cmd {
     words: Vec<OsString>,
     env: Env,
     dir: Option<PathBuf>,
-    input: Option<PathBuf>,
+    input: Option<Input>,
     timeout: Duration,
+}
+
+#[derive(Clone)]
+enum Input {
+    File(Arc<File>),
+    Pipe(Box<Cmd>),
+}
+
+/// How a command failed.
+pub(crate) enum Ending {
+    Failed(ExitStatus),
+    Overdue(Duration),
+}
+
+impl Ending {
+    /// The error with this message. That of an overdue command is marked as an expired deadline.
+    pub fn error(&self, message: String) -> Error {
+        match self {
+            Self::Failed(_) => Error::msg(message),
+            Self::Overdue(_) => Expired(message).into(),
+        }
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Failed(status) => write!(f, "failed ({status})"),
+            Self::Overdue(limit) => write!(f, "did not end within {}", deadline::shown(*limit)),
+        }
+    }
 }
 
 impl Cmd {
@@ -100,8 +134,14 @@ impl Cmd {
     }
 
     /// A file for standard input, which is otherwise empty.
-    pub fn input(mut self, file: &Path) -> Self {
-        self.input = Some(file.to_owned());
+    pub fn input_file(mut self, file: File) -> Self {
+        self.input = Some(Input::File(Arc::new(file)));
+        self
+    }
+
+    /// Pipes the output of `source` into standard input. The command fails if either of the two does.
+    pub fn input_from(mut self, source: Self) -> Self {
+        self.input = Some(Input::Pipe(Box::new(source)));
         self
     }
 
@@ -118,20 +158,18 @@ impl Cmd {
             return read_all(stdout);
         };
         let output = [end_of(&stdout, 30), end_of(&stderr, 30)].join("\n");
-        bail!("`{self}` {ending}\n{}", output.trim())
+        Err(ending.error(format!("`{self}` {ending}\n{}", output.trim())))
     }
 
     /// Runs to the end, and returns how it failed if it did. What it started lives as long as the group.
-    pub async fn finish(&self, stdout: File, stderr: File) -> Result<(Option<String>, Group)> {
+    pub async fn finish(&self, stdout: File, stderr: File) -> Result<(Option<Ending>, Group)> {
         let (group, handle) = self.spawn(stdout, stderr)?;
         let exit = tokio::task::spawn_blocking(move || handle.wait().map(|output| output.status));
-        let ending = match tokio::time::timeout(self.timeout, exit).await {
-            Ok(status) => {
-                Some(status??).filter(|status| !status.success()).map(|status| format!("failed ({status})"))
-            }
+        let ending = match deadline::timeout(self.timeout, exit).await {
+            Ok(status) => Some(status??).filter(|status| !status.success()).map(Ending::Failed),
             Err(_) => {
                 group.end();
-                Some(format!("did not end within {}", humantime::format_duration(self.timeout)))
+                Some(Ending::Overdue(self.timeout))
             }
         };
         Ok((ending, group))
@@ -159,11 +197,12 @@ impl Cmd {
         stderr: File,
         prepare: impl Fn(&mut std::process::Command) + Send + Sync + 'static,
     ) -> Result<duct::Handle> {
-        let expression = self
-            .expression()
-            .stdin_path(self.input.as_deref().unwrap_or(Path::new("/dev/null")))
-            .stdout_file(stdout)
-            .stderr_file(stderr);
+        let expression = match &self.input {
+            None => self.expression().stdin_null(),
+            Some(Input::File(file)) => self.expression().stdin_file(file.try_clone()?),
+            Some(Input::Pipe(source)) => source.expression().stdin_null().pipe(self.expression()),
+        };
+        let expression = expression.stdout_file(stdout).stderr_file(stderr);
         let prepared = expression.before_spawn(move |command| {
             prepare(command);
             Ok(())
@@ -177,14 +216,13 @@ impl Cmd {
 
     fn expression(&self) -> duct::Expression {
         let mut env: BTreeMap<_, _> = std::env::vars_os().collect();
-        let no_proxy = std::env::var("NO_PROXY").or(std::env::var("no_proxy")).unwrap_or_default();
-        let no_proxy = format!("127.0.0.1,localhost,{no_proxy}");
+        let no_proxy = proxy::no_proxy_for_children();
         let no_ambient_cluster = Env::default()
             .set("KUBECONFIG", "/dev/null")
             .remove(&["KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", "KUBERNETES_MASTER"])
             .remove(&["HELM_KUBEAPISERVER", "HELM_KUBECONTEXT", "HELM_KUBETOKEN", "HELM_NAMESPACE"])
-            .set("NO_PROXY", no_proxy.trim_end_matches(','))
-            .set("no_proxy", no_proxy.trim_end_matches(','));
+            .set("NO_PROXY", &no_proxy)
+            .set("no_proxy", &no_proxy);
         for (name, value) in no_ambient_cluster.0.iter().chain(&self.env.0) {
             match value {
                 Some(value) => env.insert(name.into(), value.clone()),
@@ -202,6 +240,9 @@ impl fmt::Display for Cmd {
             let word = word.to_string_lossy();
             shlex::try_quote(&word).map_or(word.to_string(), String::from)
         };
+        if let Some(Input::Pipe(source)) = &self.input {
+            write!(f, "{source} | ")?;
+        }
         // Only what picks the engine or the image: other variables may hold credentials.
         for name in ["DOCKER_HOST", "IMAGE"] {
             if let Some(Some(value)) = self.env.0.get(name) {
@@ -242,6 +283,13 @@ mod tests {
     async fn an_error_has_the_output_and_a_line_to_paste() {
         let error = sh("echo out; echo err >&2; exit 4").run().await.unwrap_err().to_string();
         assert_eq!(error, "`sh -c 'echo out; echo err >&2; exit 4'` failed (exit status: 4)\nout\nerr");
+    }
+
+    #[tokio::test]
+    async fn a_pipe_fails_if_its_source_does() {
+        assert_eq!(Cmd::new("cat").input_from(sh("echo in")).run().await.unwrap(), "in\n");
+        let error = Cmd::new("cat").input_from(sh("echo why >&2; exit 4")).run().await.unwrap_err();
+        assert_eq!(error.to_string(), "`sh -c 'echo why >&2; exit 4' | cat` failed (exit status: 4)\nwhy");
     }
 
     #[tokio::test]

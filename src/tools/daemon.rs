@@ -4,7 +4,7 @@ use std::{
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::{Result, bail, ensure};
@@ -12,8 +12,10 @@ use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
 };
+use tokio::time::Instant;
 
 use super::{Cmd, end_of};
+use crate::deadline::{self, Expired};
 
 /// A process that may outlive this one. Its files are `NAME.pid` and `NAME.log`. Linux only.
 ///
@@ -70,18 +72,20 @@ impl Daemon {
 
     /// Polls `probe` until it succeeds. Ends early if the process does.
     pub async fn wait_until<F: Future<Output = Result<()>>>(&self, probe: impl Fn() -> F) -> Result<()> {
-        let deadline = Instant::now() + Duration::from_mins(2);
+        let limit = Duration::from_mins(2);
+        let deadline = deadline::after(limit);
         loop {
             self.ensure_running()?;
-            let attempt = tokio::time::timeout(Duration::from_secs(10), probe()).await;
+            let attempt = deadline::timeout(Duration::from_secs(10), probe()).await;
             match attempt.unwrap_or_else(|elapsed| Err(elapsed.into())) {
                 Ok(()) => return Ok(()),
                 Err(error) if Instant::now() > deadline => {
-                    bail!(
-                        "{} is not ready after 2m: {error:#}\nIts last lines:\n{}",
+                    bail!(Expired(format!(
+                        "{} is not ready after {}: {error:#}\nIts last lines:\n{}",
                         self.name,
+                        deadline::shown(limit),
                         self.log_tail()
-                    )
+                    )))
                 }
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             }
@@ -101,7 +105,7 @@ impl Daemon {
         for (signal, patience) in [(Signal::SIGTERM, grace), (Signal::SIGKILL, Duration::from_secs(20))] {
             let Some(pid) = self.pid().filter(|_| !patience.is_zero()) else { continue };
             let _ = killpg(Pid::from_raw(pid.cast_signed()), signal);
-            let deadline = Instant::now() + patience;
+            let deadline = deadline::after(patience);
             while self.pid().is_some() && Instant::now() < deadline {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }

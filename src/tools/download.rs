@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 use ureq::tls::{RootCerts, TlsConfig};
 
 use super::cache::hex;
+use crate::deadline;
 
 #[derive(Clone)]
 pub(super) struct Release {
@@ -23,6 +24,11 @@ pub(super) struct Release {
 }
 
 impl Release {
+    /// A file whose checksum is beside it, under the same name with this ending.
+    pub fn with_checksum(url: String, ending: &str) -> Self {
+        Self { checksums: format!("{url}.{ending}"), url }
+    }
+
     pub fn save(&self, program: &str, dir: &Path) -> Result<()> {
         let file_name = self.url.rsplit('/').next().unwrap_or_default();
         let listing = io::read_to_string(get(&self.checksums)?.take(1 << 20))?;
@@ -64,8 +70,8 @@ fn get(url: &str) -> Result<impl Read> {
         .unversioned_rustls_crypto_provider(Arc::new(crypto_provider()));
     let config = ureq::Agent::config_builder()
         .tls_config(tls.build())
-        .timeout_connect(Some(Duration::from_secs(30)))
-        .timeout_global(Some(Duration::from_mins(20)));
+        .timeout_connect(Some(deadline::scaled(Duration::from_secs(30))))
+        .timeout_global(Some(deadline::scaled(Duration::from_mins(20))));
     let reply =
         config.build().new_agent().get(url).call().with_context(|| format!("cannot download {url}"))?;
     Ok(reply.into_body().into_reader())

@@ -6,6 +6,8 @@ use nix::{
     unistd::Pid,
 };
 
+use crate::deadline;
+
 const GRACE: Duration = Duration::from_secs(3);
 /// Its input ends only when the runner has died. `0` is its own process group.
 const WATCHDOG: &str = "trap '' TERM; read -r _; kill -TERM 0; sleep 1; kill -KILL 0";
@@ -47,7 +49,7 @@ impl Group {
         let group = Pid::from_raw(self.id());
         if let Some(child) = &self.child {
             let _ = killpg(group, Signal::SIGTERM);
-            let _ = child.wait_timeout(GRACE);
+            let _ = child.wait_timeout(deadline::scaled(GRACE));
         }
         let _ = killpg(group, Signal::SIGKILL);
     }

@@ -5,13 +5,17 @@ mod command;
 mod daemon;
 mod download;
 mod group;
+mod locate;
 mod pins;
 mod programs;
+mod proxy;
 pub(crate) mod scripts;
 
 pub(crate) use command::{Cmd, Env, end_of};
 pub(crate) use daemon::Daemon;
 pub(crate) use download::crypto_provider;
 pub(crate) use group::Group;
+pub(crate) use locate::{Located, on_path};
 pub(crate) use pins::PINS;
-pub(crate) use programs::{Program, on_path};
+pub(crate) use programs::Program;
+pub(crate) use proxy::{PROXY_VARIABLES, is_loopback, tidy_no_proxy};

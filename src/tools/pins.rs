@@ -12,14 +12,15 @@ pub(crate) static PINS: LazyLock<Pins> =
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Pins {
-    pub kind: Version,
+    pub kind: Vec<Version>,
     pub etcd: Version,
     pub coredns: Version,
     pub helm: Version,
     pub default_kubernetes: WantedVersion,
     pub probe_image: String,
     kubernetes: Vec<Version>,
-    node_images: BTreeMap<Version, String>,
+    /// Digests by the version of Kubernetes, under the oldest kind that can load images into them.
+    node_images: BTreeMap<Version, BTreeMap<Version, String>>,
 }
 
 impl Pins {
@@ -38,15 +39,31 @@ impl Pins {
         format!("Kubernetes {wanted} cannot be had for this provider; these can: {known}")
     }
 
-    pub fn published_node_image(&self, wanted: WantedVersion) -> Result<String> {
-        let version = wanted.newest_of(self.node_images.keys()).with_context(|| {
+    pub fn is_pinned(&self, release: &Version) -> bool {
+        self.kubernetes.contains(release)
+    }
+
+    /// The pinned releases within one minor version: those of the same minor first, then the newest.
+    pub fn releases_near(&self, version: &Version) -> Vec<Version> {
+        let distance = |release: &Version| release.minor.abs_diff(version.minor);
+        let mut near: Vec<_> = self.kubernetes.iter().rev().filter(|near| distance(near) <= 1).collect();
+        near.sort_by_key(|release| distance(release));
+        near.into_iter().cloned().collect()
+    }
+
+    /// The published image for a version. A minor means its newest patch that this `kind load` works with.
+    pub fn published_node_image(&self, wanted: WantedVersion, kind: &Version) -> Result<String> {
+        let all: BTreeMap<_, _> = self.node_images.values().flatten().collect();
+        let loadable = self.node_images.range(..=kind).flat_map(|(_, images)| images.keys());
+        let version = wanted.newest_of(loadable).or_else(|| wanted.newest_of(all.keys().copied()));
+        let version = version.with_context(|| {
             format!(
                 "no published node image is pinned for Kubernetes {wanted}; these are: {}. For another, \
                  name its image in a kind configuration, or use --provider bare",
-                listed(self.node_images.keys())
+                listed(all.keys().copied())
             )
         })?;
-        Ok(format!("kindest/node:v{version}@{}", self.node_images[version]))
+        Ok(format!("kindest/node:v{version}@{}", all[version]))
     }
 }
 
@@ -60,9 +77,26 @@ mod tests {
 
     #[test]
     fn a_minor_picks_a_published_image_by_digest() {
-        let image = PINS.published_node_image(PINS.default_kubernetes).unwrap();
-        assert_eq!(image.strip_prefix("kindest/node:v1.34.3@sha256:").unwrap().len(), 64);
-        let error = PINS.published_node_image("1.30.3".parse().unwrap()).unwrap_err().to_string();
+        let image = |wanted: &str, kind| {
+            PINS.published_node_image(wanted.parse().unwrap(), &Version::new(0, kind, 0))
+        };
+        for (wanted, kind, patch) in [
+            ("1.34", 31, "1.34.3"),
+            ("1.34", 33, "1.34.11"),
+            ("1.34.3", 33, "1.34.3"),
+            ("1.35.0", 33, "1.35.0"),
+            ("1.34.11", 31, "1.34.11"),
+            ("1.36", 31, "1.36.4"),
+            ("1.37", 33, "1.37.0"),
+            ("1.30", 33, "1.30.13"),
+        ] {
+            let image = image(wanted, kind).unwrap();
+            assert_eq!(
+                image.strip_prefix(&format!("kindest/node:v{patch}@sha256:")).expect(&image).len(),
+                64
+            );
+        }
+        let error = image("1.30.3", 33).unwrap_err().to_string();
         assert!(error.contains("these are: 1.30.13, 1.31.14"), "{error}");
     }
 

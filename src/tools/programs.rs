@@ -1,90 +1,89 @@
-use std::{
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+//! The programs that the runner needs: which versions will do, and where each is published.
 
-use anyhow::{Context, Result, ensure};
 use semver::Version;
 
-use super::{Cmd, Env, PINS, cache, download::Release};
-use crate::{event::progress, version::VersionRange};
+use super::{Env, PINS, download::Release};
 
-/// A program that the runner needs: which versions will do, and where the pinned one comes from.
 pub(crate) struct Program {
-    name: &'static str,
-    version: Version,
-    fits: String,
-    version_args: &'static [&'static str],
-    conda_package: &'static str,
-    release: Release,
+    pub(super) name: &'static str,
+    /// The versions to fetch, the best one first.
+    pub(super) versions: Vec<Version>,
+    /// The range of versions that will do from PATH.
+    pub(super) fits: String,
+    pub(super) version_args: &'static [&'static str],
+    pub(super) conda_package: &'static str,
+    pub(super) release: fn(&str, &Version) -> Release,
 }
 
 impl Program {
+    /// Any kind that the runner works with.
     pub fn kind() -> Self {
-        let version = PINS.kind.clone();
-        let url = format!(
-            "https://github.com/kubernetes-sigs/kind/releases/download/v{version}/kind-{}",
-            platform("-")
-        );
+        Self::kind_from(PINS.kind.last().expect("kind is pinned"))
+    }
+
+    /// A kind of this version or a later one.
+    pub fn kind_from(oldest: &Version) -> Self {
         Self {
             name: "kind",
-            fits: format!(">={version}"),
-            version,
+            versions: PINS.kind.iter().filter(|version| *version >= oldest).cloned().collect(),
+            fits: format!(">={oldest}"),
             version_args: &["version"],
             conda_package: "kubernetes-kind",
-            release: Release { checksums: format!("{url}.sha256sum"), url },
+            release: |_, version| {
+                let base = format!("https://github.com/kubernetes-sigs/kind/releases/download/v{version}");
+                Release::with_checksum(format!("{base}/kind-{}", platform("-")), "sha256sum")
+            },
         }
     }
 
     pub fn etcd() -> Self {
-        let version = PINS.etcd.clone();
-        let base = format!("https://github.com/etcd-io/etcd/releases/download/v{version}");
-        let url = format!("{base}/etcd-v{version}-{}.tar.gz", platform("-"));
         Self {
             name: "etcd",
-            fits: format!(">={version}, <3.6"),
-            version,
+            versions: vec![PINS.etcd.clone()],
+            fits: format!(">={}, <3.6", PINS.etcd),
             version_args: &["--version"],
             conda_package: "etcd",
-            release: Release { url, checksums: format!("{base}/SHA256SUMS") },
+            release: |_, version| {
+                let base = format!("https://github.com/etcd-io/etcd/releases/download/v{version}");
+                let url = format!("{base}/etcd-v{version}-{}.tar.gz", platform("-"));
+                Release { url, checksums: format!("{base}/SHA256SUMS") }
+            },
         }
     }
 
     pub fn coredns() -> Self {
-        let version = PINS.coredns.clone();
-        let base = format!("https://github.com/coredns/coredns/releases/download/v{version}");
-        let url = format!("{base}/coredns_{version}_{}.tgz", platform("_"));
         Self {
             name: "coredns",
-            fits: version.to_string(),
-            version,
+            versions: vec![PINS.coredns.clone()],
+            fits: PINS.coredns.to_string(),
             version_args: &["-version"],
             conda_package: "coredns",
-            release: Release { checksums: format!("{url}.sha256"), url },
+            release: |_, version| {
+                let base = format!("https://github.com/coredns/coredns/releases/download/v{version}");
+                Release::with_checksum(format!("{base}/coredns_{version}_{}.tgz", platform("_")), "sha256")
+            },
         }
     }
 
-    /// Helm 4 takes only plugins as post-renderers.
     pub fn helm() -> Self {
-        let version = PINS.helm.clone();
-        let url = format!("https://get.helm.sh/helm-v{version}-{}.tar.gz", platform("-"));
         Self {
             name: "helm",
-            fits: ">=3.10, <4.0".to_owned(),
-            version,
+            versions: vec![PINS.helm.clone()],
+            fits: ">=3.10, <5.0".to_owned(),
             version_args: &["version", "--short"],
             conda_package: "kubernetes-helm",
-            release: Release { checksums: format!("{url}.sha256sum"), url },
+            release: |_, version| {
+                let url = format!("https://get.helm.sh/helm-v{version}-{}.tar.gz", platform("-"));
+                Release::with_checksum(url, "sha256sum")
+            },
         }
     }
 
     /// One of Kubernetes' own programs, at exactly this version.
     pub fn kubernetes(name: &'static str, version: &Version) -> Self {
-        let url = format!("https://dl.k8s.io/release/v{version}/bin/{}/{name}", platform("/"));
         Self {
             name,
-            version: version.clone(),
+            versions: vec![version.clone()],
             fits: version.to_string(),
             version_args: match name {
                 "kubectl" => &["version", "--client"],
@@ -92,112 +91,47 @@ impl Program {
                 _ => &["--version"],
             },
             conda_package: match name {
-                _ if version.minor < 17 => "kubernetes",
                 "kubectl" => "kubernetes-client",
                 "kubeadm" | "kubelet" | "kube-proxy" => "kubernetes-node",
                 _ => "kubernetes-server",
             },
-            release: Release { checksums: format!("{url}.sha256"), url },
+            release: |name, version| {
+                let url = format!("https://dl.k8s.io/release/v{version}/bin/{}/{name}", platform("/"));
+                Release::with_checksum(url, "sha256")
+            },
         }
     }
 
     /// A kubectl within one minor version of the server, as Kubernetes supports.
+    ///
+    /// Not every patch is published everywhere, so the pinned releases nearby stand in for the server's own.
     pub fn kubectl_for(server: &Version) -> Self {
         let fits = format!(">=1.{}, <=1.{}", server.minor.saturating_sub(1), server.minor + 1);
-        Self { fits, ..Self::kubernetes("kubectl", server) }
-    }
-
-    /// From PATH if the version there fits, and else from the cache, fetching it if need be.
-    pub async fn locate(&self) -> Result<PathBuf> {
-        if let Some(path) = self.fitting_on_path().await {
-            return Ok(path);
+        let mut versions = vec![server.clone()];
+        if !PINS.is_pinned(server) {
+            versions.extend(PINS.releases_near(server));
         }
-        let folder = match conda() {
-            Some(conda) => self.install_with(conda).await,
-            None => self.download().await,
-        };
-        let advice = || format!("cannot get {} {}; you can put it on PATH yourself", self.name, self.version);
-        let path = folder.with_context(advice)?.join(self.name);
-        ensure!(path.exists(), advice());
-        Ok(path)
+        Self { fits, versions, ..Self::kubernetes("kubectl", server) }
     }
 
-    /// Says where `locate` would take it from, and fetches nothing.
-    pub async fn whereabouts(&self) -> String {
-        match (self.fitting_on_path().await, conda()) {
-            (Some(path), _) => format!("{} is {}", self.name, path.display()),
-            (None, Some(_)) => {
-                format!("{} {} comes from conda-forge, unless it is cached", self.name, self.version)
-            }
-            (None, None) => {
-                format!("{} {} comes from {}, unless it is cached", self.name, self.version, self.release.url)
-            }
+    /// The variables without which it does not start on this machine.
+    pub fn env(&self) -> Env {
+        self.env_on(std::env::consts::ARCH)
+    }
+
+    fn env_on(&self, processor: &str) -> Env {
+        match (self.name, processor) {
+            // etcd 3.4 calls arm64 experimental, and exits there unless told to go on.
+            ("etcd", "aarch64") => Env::default().set("ETCD_UNSUPPORTED_ARCH", "arm64"),
+            _ => Env::default(),
         }
     }
 
-    async fn fitting_on_path(&self) -> Option<PathBuf> {
-        let (path, fits) = (on_path(self.name)?, self.fits.parse::<VersionRange>().ok()?);
-        fits.contains(&self.version_of(&path).await?).then_some(path)
+    pub(super) fn conda_package_of(&self, version: &Version) -> &'static str {
+        // Before 1.17, conda-forge has all of Kubernetes in one package.
+        let is_of_kubernetes = self.name.starts_with("kube");
+        if is_of_kubernetes && version.minor < 17 { "kubernetes" } else { self.conda_package }
     }
-
-    async fn version_of(&self, path: &Path) -> Option<Version> {
-        first_version(
-            &Cmd::new(path).args(self.version_args).timeout(Duration::from_secs(10)).run().await.ok()?,
-        )
-    }
-
-    async fn install_with(&self, conda: PathBuf) -> Result<PathBuf> {
-        let (package, version) = (self.conda_package, &self.version);
-        let install = |dir: PathBuf| async move {
-            let root = cache::folder("conda")?;
-            let _one_at_a_time = cache::lock("conda").await?;
-            let private = Env::default()
-                .set("MAMBA_ROOT_PREFIX", &root)
-                .set("CONDA_PKGS_DIRS", root.join("pkgs"))
-                .set("CONDA_REGISTER_ENVS", "false")
-                .set("MAMBA_REGISTER_ENVS", "false");
-            Cmd::new(conda)
-                .args([
-                    "create",
-                    "--yes",
-                    "--quiet",
-                    "--no-deps",
-                    "--override-channels",
-                    "--channel=conda-forge",
-                ])
-                .flag("prefix", dir.join("env"))
-                .arg(format!("{package}=={version}"))
-                .env(&private)
-                .run()
-                .await
-                .map(drop)
-        };
-        let label = format!("Fetching {package} {version} from conda-forge");
-        let name = format!("conda-{package}-{version}");
-        Ok(cache::entry(&name, |dir| progress::step(label, install(dir))).await?.join("env/bin"))
-    }
-
-    async fn download(&self) -> Result<PathBuf> {
-        let (name, release) = (self.name, self.release.clone());
-        let label = format!("Downloading {}", release.url);
-        let save = |dir: PathBuf| async move {
-            tokio::task::spawn_blocking(move || release.save(name, &dir)).await?
-        };
-        cache::entry(&format!("release-{name}-{}", self.version), |dir| progress::step(label, save(dir)))
-            .await
-    }
-}
-
-fn conda() -> Option<PathBuf> {
-    on_path("micromamba").or_else(|| on_path("conda"))
-}
-
-pub(crate) fn on_path(name: &str) -> Option<PathBuf> {
-    let runs = |path: &PathBuf| {
-        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    let found = std::env::split_paths(&std::env::var_os("PATH")?).map(|dir| dir.join(name)).find(runs)?;
-    std::path::absolute(found).ok()
 }
 
 /// The system and the processor, in Go's words.
@@ -207,24 +141,24 @@ fn platform(separator: &str) -> String {
     [system, processor].join(separator)
 }
 
-fn first_version(text: &str) -> Option<Version> {
-    text.split(|c: char| !c.is_ascii_digit() && c != '.').find_map(|word| word.parse().ok())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn versions_are_found_in_what_programs_print() {
-        for (printed, version) in [
-            ("kind v0.31.0 go1.25.5 linux/amd64", "0.31.0"),
-            ("etcd Version: 3.4.16\nGo Version: go1.16.4", "3.4.16"),
-            ("Client Version: v1.32.4-dispatcher\nKustomize Version: v5.5.0", "1.32.4"),
-            (r#"version.Info{Major:"1", Minor:"9", GitVersion:"v1.9.8"}"#, "1.9.8"),
-            ("CoreDNS-1.8.4\nlinux/amd64", "1.8.4"),
-        ] {
-            assert_eq!(first_version(printed).unwrap().to_string(), version);
-        }
+    fn a_kubectl_that_is_not_pinned_has_the_nearest_pinned_ones_behind_it() {
+        let versions = |server: &str| {
+            let kubectl = Program::kubectl_for(&server.parse().unwrap());
+            kubectl.versions.iter().map(Version::to_string).collect::<Vec<_>>()
+        };
+        assert_eq!(versions("1.31.14"), ["1.31.14", "1.31.4", "1.32.3", "1.30.3"]);
+        assert_eq!(versions("1.35.8"), ["1.35.8", "1.34.3"]);
+        assert_eq!(versions("1.34.3"), ["1.34.3"]);
+    }
+
+    #[test]
+    fn etcd_is_told_to_run_on_arm64() {
+        let told = |processor| Program::etcd().env_on(processor).get("ETCD_UNSUPPORTED_ARCH");
+        assert_eq!((told("aarch64").as_deref(), told("x86_64")), (Some("arm64"), None));
     }
 }

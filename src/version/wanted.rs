@@ -12,6 +12,10 @@ pub(crate) struct WantedVersion {
 }
 
 impl WantedVersion {
+    pub fn minor(self) -> u64 {
+        self.minor
+    }
+
     pub fn exact(self) -> Option<Version> {
         self.patch.map(|patch| Version::new(1, self.minor, patch))
     }

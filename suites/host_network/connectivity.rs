@@ -28,7 +28,9 @@ pub(super) async fn resolves_cluster_dns(cx: Context, mut sample: Sample) -> Res
         let name = &service_name(&cx, &sample, component);
         for pod in sample.pods(component, started).await? {
             let inside = &cx.pod(&pod.name_any()).with_probe().await?;
-            let look_up = || async { Ok(inside.exec(&["timeout", "2", "nslookup", name]).await?.success()?) };
+            let look_up = || async {
+                Ok(inside.exec(&["timeout", &one_attempt(&cx), "nslookup", name]).await?.success()?)
+            };
             let policy = pod.spec.as_ref().and_then(|spec| spec.dns_policy.as_deref()).unwrap_or_default();
             let failed = || {
                 format!(
@@ -72,11 +74,18 @@ pub(super) async fn reachable_across_nodes(cx: Context, mut sample: Sample) -> R
 
 pub(super) async fn connects(cx: &Context, from: &PodHandle, host: &str, port: i32) -> Result<()> {
     let port = &port.to_string();
-    let connect = || async { Ok(from.exec(&["nc", "-w", "2", host, port, "-e", "true"]).await?.success()?) };
+    let connect = || async {
+        Ok(from.exec(&["nc", "-w", &one_attempt(cx), host, port, "-e", "true"]).await?.success()?)
+    };
     cx.eventually(NETWORK_SETTLES, connect)
         .await
         .map(drop)
         .with_context(|| format!("{host}:{port} is not reachable"))
+}
+
+/// How many seconds one look-up or one connection may take.
+fn one_attempt(cx: &Context) -> String {
+    cx.scaled(Duration::from_secs(2)).as_secs().max(1).to_string()
 }
 
 /// In full, because BusyBox does not complete partial names.

@@ -59,7 +59,7 @@ async fn keeps_serving_with_a_node_frozen(cx: Context) -> Result<()> {
         Ok(frozen)
     };
     let (history, frozen) = writer.write_during(outage).await?;
-    history.never_stalled_for(LONGEST_STALL)?;
+    history.never_stalled_for(cx.scaled(LONGEST_STALL))?;
 
     frozen.undo().await?;
     all_on_the_host_network(&cx).await?;
@@ -76,7 +76,7 @@ async fn keeps_serving_through_a_switch(cx: Context) -> Result<()> {
 
     let writer = Writer::new(&cx, "demo-gateway:client");
     let (history, ()) = writer.write_during(move_to_the_host_network(&cx, &cluster)).await?;
-    history.never_stalled_for(LONGEST_STALL)?;
+    history.never_stalled_for(cx.scaled(LONGEST_STALL))?;
     writer.reads_back(&history).await
 }
 

@@ -90,7 +90,7 @@ impl Writer {
     async fn call(&self, method: &str, body: &Value) -> Result<Value> {
         let request =
             http::Request::post(format!("{}/{method}", self.base)).body(serde_json::to_vec(body)?)?;
-        Ok(timeout(REQUEST_LIMIT, self.cx.client().request(request)).await??)
+        Ok(timeout(self.cx.scaled(REQUEST_LIMIT), self.cx.client().request(request)).await??)
     }
 }
 

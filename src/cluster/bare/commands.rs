@@ -40,6 +40,7 @@ impl Programs {
     pub fn etcd(&self, dir: &Path, ports: &Ports) -> Cmd {
         let (client, peer) = (url(ports.etcd), url(ports.etcd_peer));
         let mut command = server(&self.etcd)
+            .env(&Program::etcd().env())
             .dir(dir)
             .args(["--unsafe-no-fsync", "--logger=zap", "--log-level=warn"])
             // A lone member still waits out one election.

@@ -1,6 +1,6 @@
 //! Breaking a node and mending it. Mending is safe to repeat, and safe after a break cut short.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -46,41 +46,27 @@ impl Nodes {
 
     pub async fn inflict(&self, node: &str, fault: &Fault) -> Result<()> {
         match fault {
-            Fault::KubeletStopped => self.exec(node, &["systemctl", "stop", "kubelet"]).await,
-            Fault::RuntimeStopped => self.exec(node, &["systemctl", "stop", "containerd"]).await,
-            Fault::Frozen => self.control(&["pause"], node).await,
-            Fault::CutOff => {
-                self.exec(node, &["sh", "-ec", &for_each_rule("$tables -w -t mangle -I $rule")]).await
-            }
-            Fault::Restarted => self.control(&["restart", "-t", "0"], node).await,
+            Fault::KubeletStopped => self.shell(node, "systemctl stop kubelet").await,
+            Fault::RuntimeStopped => self.shell(node, "systemctl stop containerd").await,
+            Fault::Frozen => self.engine().pause(node).await,
+            Fault::CutOff => self.shell(node, &for_each_rule("$tables -w -t mangle -I $rule")).await,
+            Fault::Restarted => self.engine().restart(node).await,
             Fault::KubeletSettings { after, .. } => self.restart_kubelet_with(node, after).await,
         }
-        .map(drop)
     }
 
     pub async fn mend(&self, node: &str, fault: &Fault) -> Result<()> {
         match fault {
-            Fault::KubeletStopped => self.exec(node, &["systemctl", "start", "kubelet"]).await,
-            Fault::RuntimeStopped => self.exec(node, &["systemctl", "start", "containerd"]).await,
-            Fault::Frozen => {
-                match self.control(&["inspect", "--format={{.State.Paused}}"], node).await?.trim() {
-                    "true" => self.control(&["unpause"], node).await,
-                    _ => return Ok(()),
-                }
-            }
+            Fault::KubeletStopped => self.shell(node, "systemctl start kubelet").await,
+            Fault::RuntimeStopped => self.shell(node, "systemctl start containerd").await,
+            Fault::Frozen => self.engine().unpause(node).await,
             Fault::CutOff => {
                 let remove = "if $tables -w -t mangle -C $rule; then $tables -w -t mangle -D $rule; fi";
-                self.exec(node, &["sh", "-ec", &for_each_rule(remove)]).await
+                self.shell(node, &for_each_rule(remove)).await
             }
-            Fault::Restarted => self.control(&["start"], node).await,
+            Fault::Restarted => self.engine().start(node).await,
             Fault::KubeletSettings { before, .. } => self.restart_kubelet_with(node, before).await,
         }
-        .map(drop)
-    }
-
-    /// Runs a program on a node as root, and returns its standard output.
-    pub async fn exec(&self, node: &str, command: &[&str]) -> Result<String> {
-        self.docker().args(["exec", node]).args(command).timeout(Duration::from_mins(2)).run().await
     }
 
     /// Notes on disk that a node is broken, until the returned marker is removed.
@@ -88,13 +74,13 @@ impl Nodes {
         Ok(tempfile::NamedTempFile::with_prefix_in(MARKER, self.dir())?.into_temp_path().keep()?)
     }
 
-    async fn control(&self, verb: &[&str], node: &str) -> Result<String> {
-        self.docker().args(verb).arg(node).timeout(Duration::from_mins(1)).run().await
+    async fn shell(&self, node: &str, script: &str) -> Result<()> {
+        self.exec(node, &["sh", "-ec", script]).await.map(drop)
     }
 
-    async fn restart_kubelet_with(&self, node: &str, settings: &str) -> Result<String> {
+    async fn restart_kubelet_with(&self, node: &str, settings: &str) -> Result<()> {
         let script = r#"printf %s "$2" >"$1"; systemctl restart kubelet"#;
-        self.exec(node, &["sh", "-ec", script, "sh", KUBELET_CONFIG, settings]).await
+        self.exec(node, &["sh", "-ec", script, "sh", KUBELET_CONFIG, settings]).await.map(drop)
     }
 }
 

@@ -6,43 +6,57 @@ use anyhow::{Context, Result};
 
 use super::Nodes;
 use crate::{
+    engine::full_name,
     event::progress,
-    tools::{Cmd, Env, cache},
+    tools::{Cmd, cache},
 };
-
-/// The id of the engine's image with this name.
-pub(crate) async fn image_id(image: &str, engine: &Env) -> Result<String> {
-    Cmd::new("docker").args(["image", "inspect", "--format={{.Id}}", "--", image]).env(engine).run().await
-}
 
 impl Nodes {
     /// Copies an image from the engine to every node, unless they have this build. Returns its id.
     pub async fn load_image(&self, image: &str, may_pull: bool) -> Result<String> {
-        let engine = self.env();
-        let inspect = || image_id(image, &engine);
-        if may_pull && inspect().await.is_err() {
-            let pull =
-                progress::step(format!("Pulling {image}"), self.docker().args(["pull", "--", image]).run());
-            pull.await.with_context(|| {
+        let engine = self.engine();
+        if may_pull && engine.image_id(image).await.is_err() {
+            progress::step(format!("Pulling {image}"), engine.pull(image)).await.with_context(|| {
                 format!("the engine has no image {image}, and cannot pull it; say how to build it")
             })?;
         }
-        let id = inspect()
-            .await
-            .with_context(|| format!("the engine has no image {image}; its `build` must tag it so"))?;
-        let load = async {
-            let archive = tempfile::NamedTempFile::new_in(self.dir())?;
-            self.docker().arg("save").flag("output", archive.path()).args(["--", image]).run().await?;
-            self.import(archive.path(), image).await
-        };
-        self.load_once(image, id.trim(), load).await
+        let id = engine.image_id(image).await;
+        let id =
+            id.with_context(|| format!("the engine has no image {image}; its `build` must tag it so"))?;
+        // An archive of Podman's has the name `localhost/…`, and one of an image pulled by digest has none.
+        self.load_once(image, &id, self.import(engine.save(image), image, true)).await
     }
 
     /// Like `load_image`, from a file that `docker save` or the like has written.
     pub async fn load_archive(&self, image: &str, archive: &Path) -> Result<String> {
         let id = cache::fingerprint_of_file(archive)
             .with_context(|| format!("cannot read {}", archive.display()))?;
-        self.load_once(image, &id, self.import(archive, image)).await
+        // The file may hold several images, so their own names count. But it cannot hold a name with a digest.
+        self.load_once(image, &id, self.import(Cmd::new("cat").arg(archive), image, image.contains('@')))
+            .await
+    }
+
+    /// Loads the probe image through the engine, which has the user's login, mirror and cache.
+    ///
+    /// If that fails, the nodes may still be able to pull it themselves.
+    pub async fn provide_probe_image(&self, image: &str) {
+        let is_provided = self.note("probe", image);
+        let provide = async {
+            let first = self.names().await?.into_iter().next().context("the cluster has no node")?;
+            let built_in =
+                self.exec(&first, &["ctr", "--namespace=k8s.io", "images", "list", "--quiet"]).await?;
+            if built_in.lines().all(|name| name != full_name(image)) {
+                self.load_image(image, true).await?;
+            }
+            anyhow::Ok(())
+        };
+        if !is_provided.exists() {
+            if let Err(error) = provide.await {
+                let cause = error.root_cause();
+                progress::note(format_args!("warning: each node must pull the probe image {image}: {cause}"));
+            }
+            let _ = std::fs::write(is_provided, "");
+        }
     }
 
     /// The id of the build that the nodes have, if it came from sources with this stamp.
@@ -79,10 +93,14 @@ impl Nodes {
     }
 
     /// `kind load` imports all platforms. An archive from Docker's containerd store names all, and holds one.
-    async fn import(&self, archive: &Path, image: &str) -> Result<()> {
+    ///
+    /// `archive` prints the archive. With `needs_name`, the image in it is given the name `image`.
+    async fn import(&self, archive: Cmd, image: &str, needs_name: bool) -> Result<()> {
+        let name = if needs_name { full_name(image) } else { String::new() };
         let import = async |node: String| {
-            let command = self.docker().args(["exec", "--interactive", &node, "sh", "-ec", IMPORT]);
-            command.input(archive).run().await.with_context(|| format!("cannot load {image} into {node}"))
+            let command = self.engine().exec(&node, &["sh", "-ec", IMPORT, "sh", &name]);
+            let imported = command.input_from(archive.clone()).run().await;
+            imported.with_context(|| format!("cannot load {image} into {node}"))
         };
         futures::future::try_join_all(self.names().await?.into_iter().map(import)).await.map(drop)
     }
@@ -90,4 +108,4 @@ impl Nodes {
 
 /// The node's snapshotter is overlayfs, unless kind has picked another for the engine's file system.
 const IMPORT: &str = r#"snapshotter=$(sed -n 's/^ *snapshotter *= *"\(..*\)".*/\1/p' /etc/containerd/config.toml | head -n 1)
-exec ctr --namespace=k8s.io images import --digests --snapshotter="${snapshotter:-overlayfs}" -"#;
+exec ctr --namespace=k8s.io images import --digests --snapshotter="${snapshotter:-overlayfs}" ${1:+"--index-name=$1"} -"#;

@@ -4,26 +4,27 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{CONFIG, Engine, Nodes};
-use crate::{cluster::slot::Slot, event::last_lines};
+use super::{CONFIG, Nodes, OUTPUT};
+use crate::{cluster::slot::Slot, engine::EngineKind, event::last_lines};
 
 const JOURNAL: &str = "journalctl --no-pager --lines 5000 | tail -c 1000000";
 const CONTAINERS: &str = "tail -v -n 200 /var/log/containers/*.log 2>&1 | tail -c 1000000";
 
 /// A file name and a text for each.
-pub(crate) async fn logs(engine: Engine, slot: &Slot) -> Result<Vec<(String, String)>> {
-    let mut files = Vec::new();
+pub(crate) async fn logs(engine: EngineKind, slot: &Slot) -> Result<Vec<(String, String)>> {
     if !slot.dir.join(CONFIG).exists() {
-        return Ok(files);
+        return Ok(Vec::new());
     }
-    let nodes = Nodes::new(slot, engine.start().await?);
-    for node in nodes.names().await? {
-        for (name, arguments) in [
-            ("console", &["logs", "--tail=2000", &node][..]),
-            ("journal", &["exec", &node, "sh", "-c", JOURNAL]),
-            ("containers", &["exec", &node, "sh", "-c", CONTAINERS]),
+    let mut files =
+        vec![(OUTPUT.to_owned(), std::fs::read_to_string(slot.dir.join(OUTPUT)).unwrap_or_default())];
+    let engine = engine.open().await?;
+    for node in Nodes::new(slot, engine.clone()).names().await? {
+        let run = |script| engine.exec(&node, &["sh", "-c", script]).timeout(Duration::from_secs(20)).run();
+        for (name, read) in [
+            ("console", engine.console(&node).await),
+            ("journal", run(JOURNAL).await),
+            ("containers", run(CONTAINERS).await),
         ] {
-            let read = nodes.docker().args(arguments).timeout(Duration::from_secs(20)).run().await;
             let text = read.unwrap_or_else(|error| format!("{error:#}"));
             files.push((
                 format!("{node}.{name}.log"),

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result};
 use semver::Version;
 
-use super::private_engine;
 use crate::{
+    engine::Engine,
     event::progress,
-    tools::{Cmd, PINS, Program, cache, scripts},
+    tools::{PINS, Program, cache, scripts},
     version::WantedVersion,
 };
 
@@ -27,19 +27,17 @@ pub(super) const PROBE_IMAGE: &str = "kind-e2e.local/probe:1";
 pub(super) const KUBEADM_PATCH: &str = "kind: ClusterConfiguration\netcd: {local: {imageTag: 3.5.16-0}}\n";
 
 /// The tag of the image for a version. It is built if the engine has none from today's inputs.
-pub(super) async fn ensure(wanted: WantedVersion) -> Result<String> {
+pub(super) async fn ensure(engine: &Engine, wanted: WantedVersion) -> Result<String> {
     let version = PINS.release(wanted, &OLDEST)?;
     let inputs =
         cache::fingerprint([scripts::fingerprint(&["debian.sh", "node-image"]), PINS.coredns.to_string()]);
     let tag = format!("kind-e2e.local/node:v{version}-{inputs}");
-    let engine = private_engine::start().await?;
-    let docker = || Cmd::new("docker").env(&engine);
 
     let _building = cache::lock("node-image").await?;
-    let of_this_version = format!("--filter=reference=kind-e2e.local/node:v{version}-*");
-    let built =
-        docker().args(["images", "--format={{.Repository}}:{{.Tag}}", &of_this_version]).run().await?;
-    if built.lines().any(|other| other == tag) {
+    let of_this_version = format!("kind-e2e.local/node:v{version}-");
+    let names = engine.images().await?.into_iter().map(|(name, _)| name);
+    let built: Vec<_> = names.filter(|name| name.starts_with(&of_this_version)).collect();
+    if built.contains(&tag) {
         return Ok(tag);
     }
 
@@ -55,13 +53,13 @@ pub(super) async fn ensure(wanted: WantedVersion) -> Result<String> {
         progress::step(label, scripts::command("node-image/rootfs.sh").await?.arg(dir).run()).await.map(drop)
     });
     let build =
-        scripts::command("node-image/build.sh").await?.env(&engine).args([&tag, &version.to_string()]);
+        scripts::command("node-image/build.sh").await?.env(&engine.env()).args([&tag, &version.to_string()]);
     let build = build.arg(rootfs.await?).args(programs);
     progress::step(format!("Building the node image for {version}"), build.run()).await?;
 
     // Images from older inputs only take up room. One that a kept cluster uses refuses to go.
-    for outdated in built.lines() {
-        let _ = docker().args(["rmi", outdated]).run().await;
+    for outdated in built {
+        let _ = engine.remove_image(&outdated).await;
     }
     Ok(tag)
 }

@@ -1,47 +1,49 @@
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::Result;
 
-use crate::{
-    cluster::slot::Slot,
-    tools::{Cmd, Env},
-};
+use super::program;
+use crate::{cluster::slot::Slot, engine::Engine, tools::Env};
 
 /// The containers that are a kind cluster's nodes.
 #[derive(Clone)]
 pub(crate) struct Nodes {
     cluster: String,
     dir: PathBuf,
-    engine: Env,
+    engine: Engine,
 }
 
 impl Nodes {
-    pub(in crate::cluster) fn new(slot: &Slot, engine: Env) -> Self {
+    pub(in crate::cluster) fn new(slot: &Slot, engine: Engine) -> Self {
         Self { cluster: slot.name.clone(), dir: slot.dir.clone(), engine }
     }
 
-    /// The environment in which `docker` and `kind` reach these nodes.
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// The environment in which the engine's program and `kind` reach these nodes.
     pub fn env(&self) -> Env {
-        self.engine.clone().set("KIND_CLUSTER_NAME", &self.cluster)
+        program::on_engine(self.engine.env(), &self.engine).set("KIND_CLUSTER_NAME", &self.cluster)
     }
 
     /// The names of the containers, which are those of their Nodes too.
     pub async fn names(&self) -> Result<Vec<String>> {
-        let label = format!("--filter=label=io.x-k8s.kind.cluster={}", self.cluster);
-        let listed = self.docker().args(["ps", "--all", "--format={{.Names}}", &label]).run().await?;
+        let mut names = self.engine.containers("io.x-k8s.kind.cluster", &self.cluster).await?;
         // With several control planes, kind adds a container that is no node.
-        Ok(listed
-            .lines()
-            .filter(|name| !name.ends_with("external-load-balancer"))
-            .map(str::to_owned)
-            .collect())
+        names.retain(|name| !name.ends_with("external-load-balancer"));
+        Ok(names)
+    }
+
+    /// Runs a program on a node as root, and returns its standard output.
+    pub async fn exec(&self, node: &str, command: &[&str]) -> Result<String> {
+        self.engine.exec(node, command).timeout(Duration::from_mins(2)).run().await
     }
 
     pub(super) fn dir(&self) -> &Path {
         &self.dir
-    }
-
-    pub(super) fn docker(&self) -> Cmd {
-        Cmd::new("docker").env(&self.engine)
     }
 }

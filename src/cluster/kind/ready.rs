@@ -14,6 +14,7 @@ use crate::{
         probe_pod, within,
     },
     cluster::Cluster,
+    deadline,
     manifest::Mismatch,
 };
 
@@ -23,7 +24,7 @@ const PATIENCE: Duration = Duration::from_mins(3);
 const REAL_NODES: &str = "kubernetes.io/os";
 /// The first search domain of a pod is `NAMESPACE.svc.DOMAIN`, whatever the cluster's domain is.
 const LOOK_UP: &str = r#"domain=$(awk '$1 == "search" { print $2 }' /etc/resolv.conf)
-until timeout 1 nslookup "kube-dns.$domain"; do sleep 0.2; done"#;
+until timeout "$0" nslookup "kube-dns.$domain"; do sleep 0.2; done"#;
 
 /// Waits until all nodes are ready, and a look-up works from each of `nodes`, or else from any.
 pub(crate) async fn wait_until_usable(cluster: &Cluster, nodes: &[String]) -> Result<()> {
@@ -72,7 +73,8 @@ fn is_healthy(node: &Node) -> Check {
 async fn look_up(cluster: &Cluster, node: Option<&str>) -> Result<()> {
     let mut pod = probe_pod("", &cluster.probe_image);
     pod["metadata"] = json!({"generateName": "kind-e2e-dns-check-"});
-    pod["spec"]["containers"][0]["command"] = json!(["sh", "-c", LOOK_UP]);
+    pod["spec"]["containers"][0]["command"] =
+        json!(["sh", "-c", LOOK_UP, deadline::seconds(Duration::from_secs(1)).to_string()]);
     pod["spec"]["restartPolicy"] = json!("OnFailure");
     pod["spec"]["nodeName"] = json!(node);
     pod["spec"]["tolerations"] = json!([{"operator": "Exists"}]);

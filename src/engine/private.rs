@@ -1,17 +1,14 @@
 //! A Docker engine of the runner's own, in a network namespace with no route out.
 
-use std::{fs, path::Path, time::Duration};
+use std::{fs, net::SocketAddr, path::Path, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 
-use super::Engine;
 use crate::{
-    cluster::slot::Slot,
     event::progress,
-    tools::{Cmd, Daemon, Env, cache, scripts},
+    tools::{Cmd, Daemon, Env, PROXY_VARIABLES, cache, scripts},
 };
 
-const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
 const MAX_SOCKET_PATH: usize = 100;
 
 pub(super) fn check_host() -> Result<()> {
@@ -63,29 +60,23 @@ pub(super) async fn start() -> Result<Env> {
     Ok(env)
 }
 
-/// Stops the engine unless a cluster lives on it. Returns whether it did.
-pub(crate) async fn stop_if_idle() -> Result<bool> {
+/// Stops the engine unless it `is_used`, which is asked while nobody can start it. Returns whether it did.
+pub(crate) async fn stop_unless(is_used: impl FnOnce() -> Result<bool>) -> Result<bool> {
     let _stopping = cache::lock("engine").await?;
     let daemon = Daemon::named("dockerd", &cache::folder("engine")?);
-    let is_used = Slot::read_all()?.iter().any(|slot| slot.record.engine == Some(Engine::Private));
-    if is_used || daemon.pid().is_none() {
+    if is_used()? || daemon.pid().is_none() {
         return Ok(false);
     }
     daemon.stop(Duration::from_secs(30)).await.map(|()| true)
 }
 
-/// Brings an API address from the engine's loopback to the host's, for the life of this process.
-pub(super) fn expose(address: &str) -> Result<String> {
-    let port: u16 = address
-        .rsplit(':')
-        .next()
-        .and_then(|port| port.parse().ok())
-        .context("no port in kind's kubeconfig")?;
+/// Brings a port from the engine's loopback to the host's, for the life of this process.
+pub(super) fn relay(port: u16) -> Result<SocketAddr> {
     let pid = Daemon::named("dockerd", &cache::folder("engine")?)
         .pid()
         .context("the private engine is not running")?;
     #[cfg(target_os = "linux")]
-    return Ok(format!("https://{}", super::relay::start(pid, port)?));
+    return super::relay::start(pid, port);
     #[cfg(not(target_os = "linux"))]
     anyhow::bail!("port {port} of process {pid} can be relayed only on Linux")
 }

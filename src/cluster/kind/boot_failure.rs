@@ -1,0 +1,212 @@
+//! Why a cluster did not start, from its nodes' own logs. kind only knows that kubeadm gave up.
+
+use std::time::Duration;
+
+use anyhow::{Error, Result};
+
+use super::Nodes;
+use crate::{deadline, event::shorten};
+
+const DAEMONS: &str =
+    "journalctl --no-pager --lines 3000 --output with-unit --unit kubelet --unit containerd";
+const FIRST_LOOK: Duration = Duration::from_secs(30);
+const BETWEEN_LOOKS: Duration = Duration::from_secs(10);
+/// systemd starts the kubelet again after a second, so this is about that many seconds of failing.
+const HOPELESS_AFTER: Duration = Duration::from_secs(20);
+
+/// Words in a cause, and what mends it.
+const FIXES: [(&[&str], &str); 7] = [
+    (
+        &["inotify", "too many open files", "failed to allocate manager object"],
+        "on the engine's machine, run `sudo sysctl fs.inotify.max_user_instances=512 fs.inotify.max_user_watches=524288`",
+    ),
+    (&["no space left on device"], "free space on the engine's disk"),
+    (&["cgroup v1"], "boot the engine's machine with cgroup v2, or pick Kubernetes 1.34 or older with --k8s"),
+    (
+        &["missing controllers", "needs to be delegated", "delegate=yes"],
+        "give the engine every cgroup controller. `kind-e2e doctor` says which ones it lacks, and how",
+    ),
+    (
+        &[
+            "failed to validate kubelet configuration",
+            "failed to parse kubelet flag",
+            "validate service connection",
+        ],
+        "check the kubeadmConfigPatches of the kind configuration, and that containerd runs on the node",
+    ),
+    (
+        &["failed to pull image"],
+        "check that the engine reaches the registry, or name a node image that it has in a kind configuration",
+    ),
+    (
+        &["port is already allocated", "address already in use"],
+        "free that port, or change it in the kind configuration",
+    ),
+];
+
+/// A daemon's last fatal line, and how many times it has exited since it last ran well.
+#[derive(Debug, PartialEq)]
+struct Fatal {
+    daemon: &'static str,
+    line: String,
+    exits: u64,
+}
+
+impl Nodes {
+    /// Returns once a kubelet keeps exiting. kubeadm would wait four minutes for it.
+    pub(super) async fn kubelet_crash_loop(&self) -> Error {
+        tokio::time::sleep_until(deadline::after(FIRST_LOOK)).await;
+        loop {
+            for node in self.names().await.unwrap_or_default() {
+                let journal = self.exec(&node, &["sh", "-c", DAEMONS]).await.unwrap_or_default();
+                let exits = last_fatal(&journal, "kubelet").map_or(0, |fatal| fatal.exits);
+                if exits >= deadline::seconds(HOPELESS_AFTER) {
+                    return anyhow::anyhow!("the kubelet has exited {exits} times in a row");
+                }
+            }
+            tokio::time::sleep_until(deadline::after(BETWEEN_LOOKS)).await;
+        }
+    }
+
+    /// The error to show for a failed start: the cause, its fix if one is known, and then `symptom`.
+    pub(super) async fn explain_failure(&self, symptom: &Error, warnings: &[String]) -> Error {
+        let said =
+            format!("{}{}", without_stack_trace(&crate::event::explain(symptom)), deadline::advice(symptom));
+        let cause = self.cause().await.ok().flatten();
+        let fix = fix_for(cause.as_ref().unwrap_or(&said)).map(|fix| format!("To fix it, {fix}."));
+        let lines = match cause {
+            Some(cause) => [Some(cause), fix, Some(said)],
+            None => [Some(said), fix, None],
+        };
+        let warnings = warnings.iter().map(|warning| format!("This may be why: {warning}"));
+        let lines: Vec<_> = lines.into_iter().flatten().chain(warnings).collect();
+        anyhow::anyhow!("the cluster did not start: {}", lines.join("\n"))
+    }
+
+    async fn cause(&self) -> Result<Option<String>> {
+        for node in self.names().await? {
+            if !self.engine().is_running(&node).await? {
+                let console = self.engine().console(&node).await?;
+                let Some(last) = last_words(&console) else { continue };
+                return Ok(Some(format!("the node {node} has stopped: {last}")));
+            }
+            let journal = self.exec(&node, &["sh", "-c", DAEMONS]).await.unwrap_or_default();
+            // A kubelet cannot run without containerd, so containerd's failure is the deeper cause.
+            if let Some(Fatal { daemon, line, .. }) =
+                ["containerd", "kubelet"].into_iter().find_map(|daemon| last_fatal(&journal, daemon))
+            {
+                return Ok(Some(format!("{daemon} on {node} has exited: {line}")));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// `None` for a daemon that has not failed, or that has got as far as serving since it did.
+fn last_fatal(journal: &str, daemon: &'static str) -> Option<Fatal> {
+    let (own_prefix, exit) =
+        (format!(" {daemon}.service["), format!("{daemon}.service: Main process exited"));
+    let (mut fatal, mut last_line, mut last_error, mut has_recovered) = (None::<Fatal>, "", None, false);
+    for line in journal.lines() {
+        let message = line.split_once("]: ").map_or(line, |(_, message)| message);
+        if message.starts_with(&exit) {
+            let exits = fatal.map_or(0, |fatal| fatal.exits) + 1;
+            let line = shorten(without_klog_header(last_error.take().unwrap_or(last_line)), 600);
+            (fatal, has_recovered) = (Some(Fatal { daemon, line, exits }), false);
+        } else if line.contains(&own_prefix) {
+            last_line = message;
+            if is_error(message) {
+                last_error = Some(message);
+            }
+            has_recovered |= ["Starting kubelet main sync loop", "containerd successfully booted"]
+                .iter()
+                .any(|words| message.contains(words));
+        }
+    }
+    // A kubelet can still exit just after that line, so one in a crash loop has not recovered.
+    fatal.filter(|fatal| !has_recovered || (fatal.exits > 2 && last_error.is_some_and(is_fatal)))
+}
+
+fn is_error(message: &str) -> bool {
+    let is_klog = message.starts_with(['E', 'F']) && message[1..].starts_with(|c: char| c.is_ascii_digit());
+    is_klog || is_fatal(message)
+}
+
+fn is_fatal(message: &str) -> bool {
+    ["Error: ", "panic: ", "containerd: "].iter().any(|start| message.starts_with(start))
+        || ["level=fatal", "command failed", "Failed to start"].iter().any(|words| message.contains(words))
+}
+
+fn without_klog_header(message: &str) -> &str {
+    message.split_once("] ").filter(|(header, _)| header.contains(".go:")).map_or(message, |(_, rest)| rest)
+}
+
+/// What a node's entry point or systemd printed last. systemd ends every failure with the same line.
+fn last_words(console: &str) -> Option<String> {
+    let console = console::strip_ansi_codes(console);
+    let lines =
+        console.lines().map(str::trim).filter(|line| !line.is_empty() && !line.contains("Exiting PID 1"));
+    let lines: Vec<_> = lines.collect();
+    (!lines.is_empty()).then(|| shorten(&lines[lines.len().saturating_sub(2)..].join(" "), 600))
+}
+
+fn fix_for(cause: &str) -> Option<&'static str> {
+    let cause = cause.to_lowercase();
+    FIXES.iter().find(|(signs, _)| signs.iter().any(|sign| cause.contains(sign))).map(|(_, fix)| *fix)
+}
+
+/// Keeps the errors of kind's output, and drops kubeadm's progress and Go's stack frames.
+fn without_stack_trace(output: &str) -> String {
+    let Some(start) = output.find("ERROR: ") else { return output.to_owned() };
+    let mut lines = output[start..].lines().map(|line| line.trim_start_matches("Command Output: "));
+    let first = lines.next();
+    let is_error = |line: &&str| {
+        ["error", "docker: ", "failed"].iter().any(|start| line.to_lowercase().starts_with(start))
+    };
+    let kept = first.into_iter().chain(lines.rfind(is_error));
+    kept.map(|line| shorten(line, 600)).collect::<Vec<_>>().join("\n").replacen("ERROR: ", "kind says: ", 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const EXIT: &str =
+        "Sat n init.scope[1]: kubelet.service: Main process exited, code=exited, status=1/FAILURE\n";
+
+    fn kubelet(message: &str) -> String {
+        format!("Sat n kubelet.service[7]: {message}\n")
+    }
+
+    #[test]
+    fn the_last_error_before_an_exit_is_the_cause() {
+        let fatal = r#""command failed" err="cgroup [\"kubelet\"] has some missing controllers: hugetlb""#;
+        let life = [
+            kubelet("E1226 1:2:3 7 reflector.go:1] connection refused"),
+            kubelet(&format!("E1226 1:2:3 7 run.go:72] {fatal}")),
+            kubelet("I1226 1:2:3 7 server.go:1] shutting down"),
+            EXIT.to_owned(),
+        ];
+        let found = last_fatal(&life.concat().repeat(3), "kubelet").unwrap();
+        assert_eq!(found, Fatal { daemon: "kubelet", line: fatal.to_owned(), exits: 3 });
+        assert!(fix_for(&found.line).unwrap().contains("cgroup controller"));
+        assert_eq!(last_fatal(&life.concat(), "containerd"), None);
+    }
+
+    #[test]
+    fn a_kubelet_that_has_recovered_is_no_cause() {
+        let early = kubelet("E1226 1:2:3 7 run.go:72] \"command failed\" err=\"no socket yet\"") + EXIT;
+        let later = kubelet("I1226 1:2:4 8 kubelet.go:1] \"Starting kubelet main sync loop\"");
+        assert_eq!(last_fatal(&(early.repeat(5) + &later), "kubelet"), None);
+    }
+
+    #[test]
+    fn kinds_stack_trace_is_left_out() {
+        let output = "`kind create` failed\n ✗ Starting\nERROR: failed to init node\n\nCommand Output: I1226 loading\n\
+            error: the kubelet is not healthy\nk8s.io/kubernetes/cmd/kubeadm/app.Run\n\tapp/kubeadm.go:48\nruntime.goexit";
+        assert_eq!(
+            without_stack_trace(output),
+            "kind says: failed to init node\nerror: the kubelet is not healthy"
+        );
+    }
+}

@@ -1,0 +1,56 @@
+//! The `kind` program: which one fits, and its commands.
+
+use anyhow::Result;
+use semver::Version;
+
+use crate::{
+    cluster::slot::Slot,
+    engine::{Engine, EngineKind},
+    tools::{Cmd, Env, Located, Program},
+};
+
+pub(super) const KUBECONFIG: &str = "kind.kubeconfig";
+
+/// A kind that works on this engine and, if one is given, can create this minor version of Kubernetes.
+pub(in crate::cluster) async fn find(engine: &Engine, minor: Option<u64>) -> Result<Located> {
+    let podman = match engine.kind {
+        EngineKind::Podman => {
+            engine.info().await?.version.split('.').next().and_then(|major| major.parse().ok())
+        }
+        _ => None,
+    };
+    oldest_for(minor, podman).map_or_else(Program::kind, |oldest| Program::kind_from(&oldest)).find().await
+}
+
+fn oldest_for(kubernetes_minor: Option<u64>, podman_major: Option<u64>) -> Option<Version> {
+    // An older kind cannot list Podman 6's containers. And kubeadm 1.37 no longer reads v1beta3.
+    let needs = [(podman_major >= Some(6), 33), (kubernetes_minor >= Some(37), 32)];
+    needs.into_iter().find(|(applies, _)| *applies).map(|(_, minor)| Version::new(0, minor, 0))
+}
+
+/// The variable that keeps kind from picking an engine of its own choice.
+pub(super) fn on_engine(env: Env, engine: &Engine) -> Env {
+    env.set("KIND_EXPERIMENTAL_PROVIDER", engine.program())
+}
+
+/// `kind VERB cluster`, for the cluster of this slot.
+pub(super) fn command(kind: &Located, verb: &str, engine: &Engine, slot: &Slot) -> Cmd {
+    let command =
+        Cmd::new(&kind.path).args([verb, "cluster"]).env(&on_engine(engine.env_for_containers(), engine));
+    command.flag("name", &slot.name).flag("kubeconfig", slot.dir.join(KUBECONFIG))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_kind_is_asked_for_only_where_it_is_needed() {
+        let oldest = |minor, podman| oldest_for(Some(minor), podman).map(|version| version.minor);
+        assert_eq!([oldest(36, None), oldest(36, Some(5))], [None, None]);
+        assert_eq!(
+            [oldest(37, None), oldest(34, Some(6)), oldest(37, Some(6))],
+            [Some(32), Some(33), Some(33)]
+        );
+    }
+}

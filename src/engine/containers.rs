@@ -1,0 +1,64 @@
+//! Finding containers, running programs in them, and stopping them.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::Engine;
+use crate::tools::Cmd;
+
+impl Engine {
+    /// The names of the containers with a label, stopped ones too.
+    pub async fn containers(&self, label: &str, value: &str) -> Result<Vec<String>> {
+        let list = self.command().args(["ps", "--all", "--format={{.Names}}"]);
+        let listed = list.flag("filter", format!("label={label}={value}")).run().await?;
+        let mut names: Vec<_> = listed.lines().map(str::to_owned).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    /// The command that runs a program in a container, as root and with the command's input.
+    pub fn exec(&self, container: &str, program: &[&str]) -> Cmd {
+        self.command().args(["exec", "--interactive", container]).args(program)
+    }
+
+    /// The last lines that a container's first process has printed.
+    pub async fn console(&self, container: &str) -> Result<String> {
+        self.control(&["logs", "--tail=2000"], container).await
+    }
+
+    pub async fn is_running(&self, container: &str) -> Result<bool> {
+        self.state_is("Running", container).await
+    }
+
+    pub async fn pause(&self, container: &str) -> Result<()> {
+        self.control(&["pause"], container).await.map(drop)
+    }
+
+    /// It does nothing to a container that is not paused.
+    pub async fn unpause(&self, container: &str) -> Result<()> {
+        if self.state_is("Paused", container).await? {
+            self.control(&["unpause"], container).await?;
+        }
+        Ok(())
+    }
+
+    /// Kills a container without warning, and starts it again.
+    pub async fn restart(&self, container: &str) -> Result<()> {
+        self.control(&["restart", "-t", "0"], container).await.map(drop)
+    }
+
+    /// It does nothing to a container that is running.
+    pub async fn start(&self, container: &str) -> Result<()> {
+        self.control(&["start"], container).await.map(drop)
+    }
+
+    async fn state_is(&self, state: &str, container: &str) -> Result<bool> {
+        let format = format!("--format={{{{.State.{state}}}}}");
+        Ok(self.control(&["container", "inspect", &format], container).await?.trim() == "true")
+    }
+
+    async fn control(&self, verb: &[&str], container: &str) -> Result<String> {
+        self.command().args(verb).arg(container).timeout(Duration::from_mins(1)).run().await
+    }
+}
