@@ -1,4 +1,6 @@
-.PHONY: e2e test lint nightly bench docs
+.PHONY: e2e test lint macos vm nightly bench docs
+
+LANES = docker podman remote
 
 e2e:
 	cargo test --locked --test e2e -- $(ARGS)
@@ -17,6 +19,12 @@ lint:
 	git grep --untracked -lzE '^(#!/.*sh|# shellcheck shell=.*)$$' -- ':!*.md' | xargs -0 shellcheck --external-sources
 	actionlint
 	cd examples/go-operator && ! gofmt -l . | grep . && CGO_ENABLED=0 go vet ./...
+
+macos:
+	scripts/check-macos.sh
+
+vm:
+	tests/vm/run.sh $(LANES)
 
 nightly:
 	scripts/nightly.sh
