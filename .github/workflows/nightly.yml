@@ -57,6 +57,43 @@ jobs:
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: JUNIT_SCHEMA=$(scripts/nightly-tools.sh) cargo test --locked --test runner -- --ignored ${{ matrix.tests }}
 
+  macos:
+    name: Type check for macOS
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/actions/set-up
+        with:
+          cache-key: macos
+      - run: make macos
+
+  vm:
+    name: Virtual machine (${{ matrix.lane }})
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    # The guest and its node image are built from Debian's packages, by root on Debian.
+    container:
+      image: rust:1.95-trixie
+      options: --privileged --volume /root/.cache
+    strategy:
+      fail-fast: false
+      matrix:
+        lane: [docker, podman, remote]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - run: make vm LANES=${{ matrix.lane }}
+        env:
+          E2E_CACHE_DIR: /root/.cache/kind-e2e
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: vm-${{ matrix.lane }}
+          path: target/vm/reports
+
   grid:
     needs: version
     if: ${{ !cancelled() }}
