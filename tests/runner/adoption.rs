@@ -9,6 +9,7 @@ use crate::{
 
 crate::trials![
     the_go_operator_passes_its_kuttl_folders,
+    the_go_operator_passes_with_helm_4,
     an_upgrade_that_changes_the_pod_template_is_caught,
     installed_from_git,
     installed_from_the_package,
@@ -28,7 +29,14 @@ async fn starts(cx: Context) -> anyhow::Result<()> {
 }"#;
 
 fn the_go_operator_passes_its_kuttl_folders() {
-    let sandbox = go_operator();
+    run_the_go_operator(&go_operator());
+}
+
+fn the_go_operator_passes_with_helm_4() {
+    run_the_go_operator(&go_operator().with_helm_4());
+}
+
+fn run_the_go_operator(sandbox: &Sandbox) {
     let settings = fs::read_to_string(format!("{REPOSITORY}/examples/go-operator/e2e.toml"))
         .unwrap()
         .replace("../..", REPOSITORY);

@@ -7,6 +7,8 @@ crate::trials![
     init_fills_in_kubebuilders_layout,
     mistakes_are_found_without_a_cluster,
     dependencies_kustomize_helm_and_a_command_deploy_in_order,
+    init_and_check_work_with_helm_4,
+    helm_4_deploys_in_order_too,
 ];
 
 const DEPLOYMENT: &str = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: manager}, \
@@ -20,8 +22,20 @@ pub fn go_operator() -> Sandbox {
     sandbox
 }
 
+fn init_and_check_work_with_helm_4() {
+    fill_in_a_chart(&go_operator().with_helm_4());
+    find_mistakes(&go_operator().with_helm_4());
+}
+
+fn helm_4_deploys_in_order_too() {
+    deploy_in_order(&go_operator().with_helm_4(), &Sandbox::new().with_helm_4());
+}
+
 fn init_fills_in_a_chart_and_overwrites_nothing() {
-    let sandbox = go_operator();
+    fill_in_a_chart(&go_operator());
+}
+
+fn fill_in_a_chart(sandbox: &Sandbox) {
     sandbox.run_shipped("init").exits(0).says("which deploys dist/chart");
     let written = sandbox.read("e2e.toml");
     assert_has(
@@ -57,7 +71,10 @@ fn init_fills_in_kubebuilders_layout() {
 }
 
 fn mistakes_are_found_without_a_cluster() {
-    let sandbox = go_operator();
+    find_mistakes(&go_operator());
+}
+
+fn find_mistakes(sandbox: &Sandbox) {
     sandbox.write("manager.yaml", DEPLOYMENT).write("broken/kustomization.yaml", "resources: [missing.yaml]");
     let chart = "helm = { chart = 'dist/chart' }";
     for (table, cause) in [
@@ -88,7 +105,10 @@ fn mistakes_are_found_without_a_cluster() {
 }
 
 fn dependencies_kustomize_helm_and_a_command_deploy_in_order() {
-    let sandbox = go_operator();
+    deploy_in_order(&go_operator(), &Sandbox::new());
+}
+
+fn deploy_in_order(sandbox: &Sandbox, guest: &Sandbox) {
     sandbox
         .write("first/kustomization.yaml", "namePrefix: first-\nresources: [role.yaml]")
         .write("first/role.yaml", &cluster_role("role"));
@@ -118,7 +138,6 @@ fn dependencies_kustomize_helm_and_a_command_deploy_in_order() {
     sandbox.run("exec -- kubectl get crd notes.notes.example.com --output yaml").says("newField");
 
     // As an existing cluster it is left as it was, and a release that is there is not touched.
-    let guest = Sandbox::new();
     sandbox.run("exec -- sh -c 'cp \"$KUBECONFIG\" kubeconfig'").exits(0);
     guest
         .write("kubeconfig", &sandbox.read("kubeconfig"))

@@ -9,6 +9,7 @@ use crate::sandbox::{REPOSITORY, Sandbox, assert_has, example_settings};
 crate::trials![
     a_bundle_has_the_logs_of_pods_that_are_gone,
     a_failed_provisioning_keeps_the_node_logs,
+    a_kubelet_that_exits_is_the_first_thing_said,
     the_operators_crash_and_loop_are_caught,
     a_kept_cluster_runs_the_new_build_and_crds,
     a_dockerfile_is_built_only_after_a_change,
@@ -57,6 +58,18 @@ fn a_failed_provisioning_keeps_the_node_logs() {
         &sandbox.read_all(ran.exits(3).after("The cluster's logs are in")),
         &["Multi-User System", "containerd"],
     );
+    assert!(sandbox.clusters().is_empty());
+}
+
+fn a_kubelet_that_exits_is_the_first_thing_said() {
+    let sandbox = Sandbox::new();
+    let patch = "kind: KubeletConfiguration\nimageGCHighThresholdPercent: 200";
+    let shape =
+        json!({"kind": "Cluster", "apiVersion": "kind.x-k8s.io/v1alpha4", "kubeadmConfigPatches": [patch]});
+    let ran =
+        sandbox.write("broken.yaml", &shape.to_string()).run("run --kind-config broken.yaml gates::old");
+    ran.exits(3).says("To fix it, check the kubeadmConfigPatches").does_not_say("runtime.goexit");
+    assert_has(ran.after("the cluster did not start:"), &["kubelet on e2e-", "imageGCHighThresholdPercent"]);
     assert!(sandbox.clusters().is_empty());
 }
 

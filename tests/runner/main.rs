@@ -7,14 +7,17 @@ mod adoption;
 mod cases;
 mod crowd;
 mod deploying;
+mod engines;
 mod existing;
 mod failures;
 mod faults_on_kind;
 mod fixtures;
 mod flakes;
+mod helm;
 mod input;
 mod kuttl;
 mod lifecycle;
+mod machines;
 mod matrix;
 mod on_kind;
 mod operator;
@@ -22,6 +25,7 @@ mod outages;
 mod ran;
 mod sandbox;
 mod shipped;
+mod slow_machines;
 mod soak;
 mod viewers;
 
@@ -53,6 +57,7 @@ fn main() -> ExitCode {
         crowd::trials(),
         on_kind::trials(),
         faults_on_kind::trials(),
+        engines::trials(),
         adoption::trials(),
         soak::trials(),
     ]
@@ -66,6 +71,9 @@ fn main() -> ExitCode {
         lifecycle::trials(),
         kuttl::trials(),
         deploying::trials(),
+        helm::trials(),
+        machines::trials(),
+        slow_machines::trials(),
         existing::trials(),
         failures::trials(),
         operator::trials(),

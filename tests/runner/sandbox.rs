@@ -20,6 +20,7 @@ pub struct Sandbox {
     _dir: tempfile::TempDir,
     pub path: PathBuf,
     pub cache: PathBuf,
+    pub first_on_path: Option<PathBuf>,
 }
 
 impl Sandbox {
@@ -27,7 +28,7 @@ impl Sandbox {
         let dir = tempfile::Builder::new().prefix("my opérateur ").tempdir().unwrap();
         let default = || dirs::cache_dir().unwrap().join("kind-e2e");
         let cache = std::env::var_os("E2E_CACHE_DIR").map_or_else(default, PathBuf::from);
-        Self { path: dir.path().canonicalize().unwrap(), _dir: dir, cache }
+        Self { path: dir.path().canonicalize().unwrap(), _dir: dir, cache, first_on_path: None }
     }
 
     /// A project with the example operator, and perhaps one of its planted faults.
@@ -162,7 +163,10 @@ impl Sandbox {
     pub fn start(&self, program: PathBuf, line: &str) -> duct::Expression {
         let command =
             duct::cmd(program, shlex::split(line).unwrap()).dir(&self.path).stdin_null().unchecked();
-        let command = command.env("E2E_CACHE_DIR", &self.cache);
+        let mut command = command.env("E2E_CACHE_DIR", &self.cache);
+        if let Some(folder) = &self.first_on_path {
+            command = command.env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()));
+        }
         let is_setting = |name: &String| {
             (name.starts_with("E2E_") && !matches!(name.as_str(), "E2E_CACHE_DIR" | "E2E_ENGINE"))
                 || name.starts_with("NEXTEST")
