@@ -132,7 +132,9 @@ pub fn command(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
             // clap_complete panics if it cannot write, as into a closed pipe.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut CommandLine::command(), "kind-e2e", &mut script);
-            let _ = std::io::stdout().write_all(&script);
+            // In its script for bash, the hyphen of a command's name is spelt in two ways, so no flag completes.
+            let script = String::from_utf8_lossy(&script).replace("kind__subcmd__e2e", "kind__e2e");
+            let _ = std::io::stdout().write_all(script.as_bytes());
             Exit::Success
         }
         Command::Report { dirs, artifacts, fail_if_all_skipped } => {

@@ -1,6 +1,6 @@
 //! Charts, installed by Helm itself, so that hooks and look-ups work as they do for users.
 
-use std::{fs, time::Duration};
+use std::{fs, os::unix::fs::symlink, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use semver::Version;
@@ -52,7 +52,9 @@ impl<'a> Chart<'a> {
         let exchange = tempfile::tempdir_in(&site.cluster.dir)?;
         let verb: &[_] =
             if site.may_replace { &["upgrade", "--install", "--reset-values"] } else { &["install"] };
-        let command = (self.with_post_renderer(self.with_chart(verb)).await?.env(&site.cluster.env()))
+        let command = self.with_post_renderer(self.with_chart(verb), exchange.path()).await?;
+        let command = command
+            .env(&site.cluster.env())
             .arg(timeout())
             .flag("post-renderer-args", scripts::path("helm-post-renderer.sh").await?)
             .flag("post-renderer-args", exchange.path())
@@ -102,12 +104,18 @@ impl<'a> Chart<'a> {
     }
 
     /// Makes bash the post-renderer, which for Helm 4 takes a plugin beside the user's own.
-    async fn with_post_renderer(&self, command: Cmd) -> Result<Cmd> {
+    async fn with_post_renderer(&self, command: Cmd, scratch: &Path) -> Result<Cmd> {
         if !self.is_helm_4() {
             return Ok(command.arg("--post-renderer=bash"));
         }
+        // Helm 4 finds a plugin that downloads charts only if HELM_PLUGINS is one folder, and not a list.
+        let plugins = scratch.join("plugins");
+        fs::create_dir(&plugins)?;
         let users = Cmd::new(&self.program.path).args(["env", "HELM_PLUGINS"]).run().await?;
-        let plugins = format!("{}:{}", scripts::path("helm-plugins").await?.display(), users.trim());
+        let folders = std::env::split_paths(users.trim()).chain([scripts::path("helm-plugins").await?]);
+        for (index, plugin) in folders.flat_map(fs::read_dir).flatten().flatten().enumerate() {
+            symlink(std::path::absolute(plugin.path())?, plugins.join(index.to_string()))?;
+        }
         // Server-side apply needs Kubernetes 1.22, and would refuse a rerun after a case has edited a field.
         let command = command.args(["--post-renderer=kind-e2e", "--server-side=false"]);
         Ok(command.env(&Env::default().set("HELM_PLUGINS", plugins)))

@@ -56,10 +56,14 @@ impl Interrupt {
     }
 
     /// Runs `work` until a signal arrives.
-    pub async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        match self.received.run_until_cancelled(work).await {
-            Some(result) => result,
-            None => bail!("interrupted by signal {}", self.signal().unwrap_or_default()),
+    pub fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
+        // Unboxed, `work` is copied into every future around it, which overflows a debug build's stack.
+        let work = Box::pin(work);
+        async move {
+            match self.received.run_until_cancelled(work).await {
+                Some(result) => result,
+                None => bail!("interrupted by signal {}", self.signal().unwrap_or_default()),
+            }
         }
     }
 

@@ -34,7 +34,7 @@ impl Program {
     pub async fn find(&self) -> Result<Located> {
         match self.at_hand().await {
             Some(located) => Ok(located),
-            None => self.fetch(conda().as_deref()).await,
+            None => Box::pin(self.fetch(conda().as_deref())).await,
         }
     }
 

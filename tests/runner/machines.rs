@@ -25,7 +25,7 @@ fn an_empty_no_proxy_entry_and_few_open_files_do_no_harm() {
 
     let runner = std::env::current_exe().unwrap();
     let limited = r#"-c 'ulimit -Sn 20; exec "$RUNNER" run --provider bare plain::passes context::apply'"#;
-    let run = sandbox.start("sh".into(), limited).env("RUNNER", runner).env("RUN_FIXTURES", "1");
+    let run = sandbox.start("/bin/sh".into(), limited).env("RUNNER", runner).env("RUN_FIXTURES", "1");
     sandbox.finish(&run).exits(0).case("plain::passes", "passed", &[]);
 }
 
@@ -73,6 +73,6 @@ fn bash_completes_commands_and_flags() {
         $(complete -p kind-e2e | sed 's/.*-F //; s/ .*//') kind-e2e "${@: -1}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
     sandbox.write("complete", complete);
     let offers =
-        |words: &str| sandbox.finish(&sandbox.start("bash".into(), &format!("complete {words}"))).text;
+        |words: &str| sandbox.finish(&sandbox.start("/bin/bash".into(), &format!("complete {words}"))).text;
     assert_eq!([offers("doc"), offers("run --timeout-s")], ["doctor\n", "--timeout-scale\n"]);
 }

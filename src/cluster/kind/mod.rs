@@ -91,7 +91,7 @@ impl Recipe {
         fs::write(slot.dir.join(CONFIG), config.to_string())?;
 
         let nodes = Nodes::new(slot, self.engine.clone());
-        match self.boot(slot, &nodes).await {
+        match Box::pin(self.boot(slot, &nodes)).await {
             Ok(cluster) => Ok(cluster),
             Err(error) => Err(nodes.explain_failure(&error, &warnings).await),
         }
