@@ -38,6 +38,6 @@ remote)
 esac
 
 # PAM makes this a login session, with the user's own systemd beside it.
-systemd-run --uid $user --property PAMName=login --property WorkingDirectory=~ --wait --pipe --quiet \
+systemd-run --uid $user --property PAMName=login --property 'WorkingDirectory=~' --wait --pipe --quiet \
   "${variables[@]}" /mnt/guest/lane.sh "$lane" 2>&1 </dev/null | cat
 touch /tmp/results/passed
