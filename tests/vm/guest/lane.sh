@@ -13,7 +13,9 @@ install -D kind-e2e-*/kind-e2e .local/bin/kind-e2e
 PATH=$HOME/.local/bin:/mnt/bin:$PATH
 # As root on Debian, `auto` would prefer a private engine.
 [ "$lane" != podman-rootful ] || export E2E_ENGINE=podman
-kind-e2e doctor
+# Debian's default inotify limits make doctor exit with 3. They stay, because one node should fit in them.
+kind-e2e doctor | tee doctor.txt || [ $? = 3 ]
+[ "$(grep -cE '^ok +(engine|cgroups) ' doctor.txt)" = 2 ]
 
 $engine load --input /mnt/node.tar
 mkdir -p probe/bin
