@@ -1,4 +1,4 @@
-.PHONY: e2e test lint macos vm nightly bench docs
+.PHONY: e2e test lint macos semver vm nightly bench docs
 
 LANES = docker podman remote
 
@@ -22,6 +22,9 @@ lint:
 
 macos:
 	scripts/check-macos.sh
+
+semver:
+	scripts/check-semver.sh
 
 vm:
 	tests/vm/run.sh $(LANES)

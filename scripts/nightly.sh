@@ -13,6 +13,7 @@ matrix() {
 }
 
 make macos || status=1
+make semver || status=1
 make vm || status=1
 matrix bare 1.9.8,1.15.0,1.15.4,1.30.3,1.31.4,1.34.3
 matrix kind 1.30,1.31,1.34

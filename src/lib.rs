@@ -32,11 +32,11 @@ mod cluster;
 mod config;
 mod deadline;
 mod engine;
-mod event;
 mod kuttl;
 mod manifest;
 mod observe;
 mod operator;
+mod output;
 mod report;
 mod run;
 #[path = "../suites/mod.rs"]
@@ -45,7 +45,7 @@ mod tools;
 mod version;
 
 pub use api::{ExecOutput, Object, PodHandle, PortForward, Wait, WaitAll, conditions};
-pub use case::{Case, Context, NodeFault, NodeHandle, SimulatedNode, Suite, symptom};
+pub use case::{Case, Command, Context, NodeFault, NodeHandle, SimulatedNode, Suite, symptom};
 pub use cli::{command, main};
 pub use config::Project;
 pub use k8s_openapi;

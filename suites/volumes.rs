@@ -105,7 +105,7 @@ async fn expansion_is_refused(cx: Context) -> Result<()> {
         Some(kube::Error::Api(status)) if status.is_forbidden() && status.message.contains("resize") => {}
         _ => return Err(error),
     }
-    Ok(has(request("1Gi"))(&cx.api::<PersistentVolumeClaim>().get("data").await?)?)
+    Ok(has(request("1Gi"))(&cx.get::<PersistentVolumeClaim>("data").await?)?)
 }
 
 async fn attachment_versions(cx: Context) -> Result<()> {

@@ -68,6 +68,19 @@ jobs:
           cache-key: macos
       - run: make macos
 
+  semver:
+    name: The public API of the last release
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - uses: ./.github/actions/set-up
+        with:
+          cache-key: semver
+      - run: make semver
+
   vm:
     name: Virtual machine (${{ matrix.lane }})
     runs-on: ubuntu-24.04

@@ -4,22 +4,14 @@ use std::time::Duration;
 
 use anyhow::{Error, Result};
 use kube::core::Status;
-use tokio::time::Instant;
 
 /// Repeats a write while a webhook cannot be reached, as when it listens late. Nothing was stored then.
-pub(crate) async fn past_webhooks<T, F>(patience: Duration, write: impl Fn() -> F) -> Result<T>
+pub(crate) async fn retry_while_webhook_is_down<T, F>(limit: Duration, write: impl Fn() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,
 {
-    let deadline = crate::deadline::after(patience);
-    loop {
-        match write().await {
-            Err(error) if status_of(&error).is_some_and(is_unreachable) && Instant::now() < deadline => {
-                tokio::time::sleep(Duration::from_millis(200)).await;
-            }
-            written => return written,
-        }
-    }
+    let is_down = |error: &Error| status_of(error).is_some_and(is_unreachable);
+    crate::deadline::retry(limit, Duration::from_millis(200), is_down, write).await
 }
 
 /// The server's words, if it judged the object and refused it.

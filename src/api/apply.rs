@@ -12,10 +12,10 @@ use kube::{
 };
 use serde_json::Value;
 
-use super::{Patience, Server, Wait, past_webhooks, within};
+use super::{Server, Timeout, Wait, retry_while_webhook_is_down, within};
 use crate::{
-    event::secrets,
     manifest::{Mismatch, describe},
+    output::secrets,
 };
 
 /// An object that did not exist before it was applied.
@@ -32,34 +32,48 @@ impl Server {
         &self,
         object: &Value,
         namespace: &str,
-        patience: Duration,
+        limit: Duration,
     ) -> Result<Api<DynamicObject>> {
         let text = |key| object[key].as_str().with_context(|| format!("the object has no `{key}`"));
         let namespace = object["metadata"]["namespace"].as_str().unwrap_or(namespace);
-        self.api_of(text("apiVersion")?, text("kind")?, namespace, patience).await
+        self.api_of(text("apiVersion")?, text("kind")?, namespace, limit).await
     }
 
     /// Creates or updates an object. The server refuses fields that it does not know, if it can.
     ///
-    /// A webhook that cannot be reached gets `patience`.
+    /// A webhook that cannot be reached gets `limit`.
     pub async fn apply(
         &self,
         api: &Api<DynamicObject>,
         object: &Value,
-        patience: Duration,
+        limit: Duration,
     ) -> Result<(DynamicObject, Option<Created>)> {
         secrets::learn(object);
-        let (stored, is_new) = past_webhooks(patience, || self.store(api, object))
+        let (stored, is_new) = retry_while_webhook_is_down(limit, || self.store(api, object))
             .await
             .with_context(|| format!("cannot apply {}", describe(object)))?;
         let created = is_new.then(|| Created::new(api.clone(), &stored));
         Ok((stored, created))
     }
 
+    /// Creates an object that must not exist yet. A webhook that cannot be reached is retried for `limit`.
+    pub async fn create(
+        &self,
+        api: &Api<DynamicObject>,
+        object: &Value,
+        limit: Duration,
+    ) -> Result<(DynamicObject, Option<Created>)> {
+        secrets::learn(object);
+        let post = || async { Ok(self.client.request(create_request(api, object, true)?).await?) };
+        let stored = retry_while_webhook_is_down(limit, post).await;
+        let stored = stored.with_context(|| format!("cannot create {}", describe(object)))?;
+        let created = Created::new(api.clone(), &stored);
+        Ok((stored, Some(created)))
+    }
+
     async fn store(&self, api: &Api<DynamicObject>, object: &Value) -> Result<(DynamicObject, bool)> {
         let requests = Request::new(api.resource_url());
-        let mut create = requests.create(&PostParams::default(), serde_json::to_vec(object)?)?;
-        *create.uri_mut() = format!("{}?fieldValidation=Strict", api.resource_url()).parse()?;
+        let create = create_request(api, object, true)?;
         let Some(name) = object["metadata"]["name"].as_str() else {
             return Ok((self.client.request(create).await?, true));
         };
@@ -87,6 +101,20 @@ impl Server {
     }
 }
 
+/// With `is_strict` the server refuses fields that it does not know. kube's `PostParams` cannot ask for that.
+pub(crate) fn create_request(
+    api: &Api<DynamicObject>,
+    object: &Value,
+    is_strict: bool,
+) -> Result<http::Request<Vec<u8>>> {
+    let mut request =
+        Request::new(api.resource_url()).create(&PostParams::default(), serde_json::to_vec(object)?)?;
+    if is_strict {
+        *request.uri_mut() = format!("{}?fieldValidation=Strict", api.resource_url()).parse()?;
+    }
+    Ok(request)
+}
+
 impl Created {
     pub fn new(api: Api<DynamicObject>, object: &DynamicObject) -> Self {
         let kind = object.types.as_ref().map(|types| types.kind.clone()).unwrap_or_default();
@@ -108,8 +136,8 @@ impl Created {
         }
     }
 
-    pub async fn gone(&self, patience: &Patience) -> Result<()> {
-        let wait = Wait::new(self.api.clone(), &self.kind, &self.name, patience.clone());
+    pub async fn gone(&self, timeout: &Timeout) -> Result<()> {
+        let wait = Wait::new(self.api.clone(), &self.kind, &self.name, timeout.clone());
         let gone =
             wait.until_absent(|object| Mismatch::unless(object.uid() != self.uid, "it is still there")).await;
         // A list is refused once the object's CRD has gone, and taken the object along.

@@ -16,7 +16,7 @@
 //!
 //! None of those here trusts a status whose `observedGeneration` is behind the object's generation.
 
-use kube::{Resource, ResourceExt};
+use kube::{Resource, ResourceExt, runtime::wait::Condition};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -24,6 +24,25 @@ use crate::manifest::{self, Mismatch};
 
 /// `Ok` when a condition is met, and otherwise what is missing.
 pub type Check = Result<(), Mismatch>;
+
+pub(super) const NOT_MET: &str = "kube's condition is not met";
+
+/// Turns one of kube's own conditions into one for `stays`, [`each`] and the like.
+///
+/// Unlike the other conditions here, it believes a stale status if kube's condition does.
+///
+/// ```
+/// use kind_e2e::{Context, conditions::{each, from_kube}, k8s_openapi::api::core::v1::Pod};
+/// use kind_e2e::kube::runtime::wait::conditions::is_pod_running;
+///
+/// async fn all_run(cx: Context) -> anyhow::Result<()> {
+///     cx.wait_all::<Pod>("app=db").until(each(from_kube(is_pod_running()))).await?;
+///     Ok(())
+/// }
+/// ```
+pub fn from_kube<K>(condition: impl Condition<K>) -> impl Fn(&K) -> Check {
+    move |object| Mismatch::unless(condition.matches_object(Some(object)), NOT_MET)
+}
 
 /// The object exists.
 pub fn exists<K>() -> impl Fn(&K) -> Check {

@@ -2,13 +2,12 @@
 
 use std::{collections::HashMap, sync::Mutex, time::Duration};
 
-use anyhow::{Context, Error, Result, bail};
+use anyhow::{Context, Error, Result, anyhow};
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::APIResource};
 use kube::{
     Api,
     api::{ApiResource, DynamicObject, GroupVersionKind},
 };
-use tokio::time::Instant;
 
 use super::{Server, within};
 use crate::manifest;
@@ -97,30 +96,29 @@ impl Server {
         api_version: &str,
         kind: &str,
         namespace: &str,
-        patience: Duration,
+        limit: Duration,
     ) -> Result<Api<DynamicObject>> {
-        Ok(self.kind(api_version, kind, patience).await?.api(self, Some(namespace)))
+        Ok(self.kind(api_version, kind, limit).await?.api(self, Some(namespace)))
     }
 
-    /// A kind that is not served may be a new CRD's, so it gets `patience`.
-    pub async fn kind(&self, api_version: &str, kind: &str, patience: Duration) -> Result<Kind> {
-        let deadline = crate::deadline::after(patience);
-        let found = loop {
-            match self.find(api_version, kind).await? {
-                Some(found) => break found,
-                None if Instant::now() < deadline => tokio::time::sleep(Duration::from_millis(100)).await,
-                None => {
-                    let known = self.discovery.0.lock().unwrap();
-                    let kinds = known.get(api_version).into_iter().flatten().map(|api| api.kind.as_str());
-                    let advice = match manifest::nearest(kind, kinds, 1)[..] {
-                        [nearest] => format!("did you mean {nearest}?"),
-                        _ => "check the apiVersion, and that its CRD is installed".to_owned(),
-                    };
-                    bail!("the server ({}) does not serve {kind} in {api_version}; {advice}", self.version);
-                }
-            }
+    /// A kind that is not served may be a new CRD's, so it gets `limit`.
+    pub async fn kind(&self, api_version: &str, kind: &str, limit: Duration) -> Result<Kind> {
+        let find = || async {
+            let found = self.find(api_version, kind).await?;
+            Ok(Kind::new(api_version, &found.ok_or_else(|| self.not_served(api_version, kind))?))
         };
-        Ok(Kind::new(api_version, &found))
+        let is_not_served = |error: &Error| !error.is::<kube::Error>();
+        crate::deadline::retry(limit, Duration::from_millis(100), is_not_served, find).await
+    }
+
+    fn not_served(&self, api_version: &str, kind: &str) -> Error {
+        let known = self.discovery.0.lock().unwrap();
+        let kinds = known.get(api_version).into_iter().flatten().map(|api| api.kind.as_str());
+        let advice = match manifest::nearest(kind, kinds, 1)[..] {
+            [nearest] => format!("did you mean {nearest}?"),
+            _ => "check the apiVersion, and that its CRD is installed".to_owned(),
+        };
+        anyhow!("the server ({}) does not serve {kind} in {api_version}; {advice}", self.version)
     }
 
     async fn find(&self, api_version: &str, kind: &str) -> Result<Option<APIResource>> {

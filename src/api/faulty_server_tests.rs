@@ -15,7 +15,7 @@ use kube::{Api, Client};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Patience, Wait, conditions::has};
+use super::{Timeout, Wait, conditions::has};
 use crate::manifest::Mismatch;
 
 const LIMIT: Duration = Duration::from_secs(5);
@@ -41,7 +41,7 @@ async fn wait_for_red(
         std::future::ready(http::Response::builder().status(code).body(StreamBody::new(body)))
     });
     let api = Api::default_namespaced(Client::new(server, "default"));
-    let (wait, started) = (Wait::new(api, "ConfigMap", "paint", Patience::unlogged(LIMIT)), Instant::now());
+    let (wait, started) = (Wait::new(api, "ConfigMap", "paint", Timeout::unlogged(LIMIT)), Instant::now());
     (wait.until(has(json!({"data": {"colour": "red"}}))).await, started.elapsed())
 }
 

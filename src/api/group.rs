@@ -7,31 +7,31 @@ use futures::{FutureExt, future::select_all};
 use kube::api::{DynamicObject, ListParams};
 use serde_json::Value;
 
-use super::{Scope, Server, watch::Watch};
+use super::{Query, Server, watch::Watch};
 
 #[derive(Default)]
-pub(crate) struct WatchGroup(Vec<(Scope, Watch<DynamicObject>)>);
+pub(crate) struct WatchGroup(Vec<(Query, Watch<DynamicObject>)>);
 
 impl WatchGroup {
-    /// Lists the objects of `scope` and watches them from then on, for about `limit`.
-    pub async fn add(&mut self, server: &Server, scope: &Scope, limit: Duration) -> Result<()> {
-        if self.0.iter().all(|(other, _)| other != scope) {
+    /// Lists the objects of `query` and watches them from then on, for about `limit`.
+    pub async fn add(&mut self, server: &Server, query: &Query, limit: Duration) -> Result<()> {
+        if self.0.iter().all(|(other, _)| other != query) {
             let selector = ListParams {
-                label_selector: scope.labels.clone(),
-                field_selector: scope.fields(),
+                label_selector: query.labels.clone(),
+                field_selector: query.fields(),
                 ..ListParams::default()
             };
-            let mut watch = Watch::new(scope.api(server), selector);
+            let mut watch = Watch::new(query.api(server), selector);
             watch.look_again_within(limit);
             watch.list_once().await?;
-            self.0.push((scope.clone(), watch));
+            self.0.push((query.clone(), watch));
         }
         Ok(())
     }
 
-    pub fn objects(&self, scope: &Scope) -> Vec<Value> {
-        let watches = self.0.iter().filter(|(other, _)| other == scope);
-        watches.flat_map(|(_, watch)| &watch.objects).map(|object| scope.typed(object.clone())).collect()
+    pub fn objects(&self, query: &Query) -> Vec<Value> {
+        let watches = self.0.iter().filter(|(other, _)| other == query);
+        watches.flat_map(|(_, watch)| &watch.objects).map(|object| query.typed(object.clone())).collect()
     }
 
     /// Why what is known may be stale.

@@ -2,13 +2,15 @@
 
 mod admission;
 mod apply;
+mod client;
 pub mod conditions;
 mod discovery;
+mod eventually;
 #[cfg(test)]
 mod faulty_server_tests;
-mod feed;
 mod group;
-mod ledger;
+mod informer;
+mod inventory;
 mod logs;
 mod namespace;
 mod object;
@@ -18,18 +20,20 @@ mod summary;
 mod wait;
 mod watch;
 
-pub(crate) use admission::{past_webhooks, refusal};
-pub(crate) use apply::Created;
+pub(crate) use admission::{refusal, retry_while_webhook_is_down};
+pub(crate) use apply::{Created, create_request};
+pub(crate) use client::client_for;
 pub(crate) use discovery::Kind;
-pub(crate) use feed::{Feed, Scope};
+pub(crate) use eventually::eventually;
 pub(crate) use group::WatchGroup;
-pub(crate) use ledger::Ledger;
+pub(crate) use informer::{Informer, Query};
+pub(crate) use inventory::Inventory;
 pub(crate) use logs::ContainerRun;
 pub use object::Object;
 pub(crate) use object::{Watchable, api_for};
-pub(crate) use pod::probe_pod;
 pub use pod::{ExecOutput, PodHandle, PortForward};
-pub(crate) use server::{Server, client_for, within};
+pub(crate) use pod::{MAX_OUTPUT_BYTES, probe_pod};
+pub(crate) use server::{Server, within};
 pub(crate) use summary::{last_seen, pull_failure, warnings};
-pub(crate) use wait::Patience;
+pub(crate) use wait::Timeout;
 pub use wait::{Wait, WaitAll};

@@ -16,10 +16,10 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Patience, Wait, conditions::has};
+use super::{Timeout, Wait, conditions::has};
 use crate::manifest::Mismatch;
 
-const MAX_OUTPUT_BYTES: u32 = 16 << 20;
+pub(crate) const MAX_OUTPUT_BYTES: u32 = 16 << 20;
 const PROBE: &str = "kind-e2e-probe";
 /// Idles, and ends at once when asked to, so that it never delays its pod's deletion.
 const IDLE: [&str; 3] = ["sh", "-c", "trap exit TERM; while :; do sleep 3600 & wait; done"];
@@ -31,10 +31,10 @@ pub struct PodHandle {
     name: String,
     container: Option<String>,
     probe_image: String,
-    patience: Patience,
+    timeout: Timeout,
 }
 
-/// What a command in a pod printed, and how it ended. Each stream is cut at 16 MiB.
+/// What a command printed, and how it ended. Each stream is cut at 16 MiB.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 #[must_use = "the command may have failed; call `success` or read `code`"]
@@ -49,6 +49,11 @@ pub struct ExecOutput {
 }
 
 impl ExecOutput {
+    /// `command` names the command in a mismatch.
+    pub(crate) fn new(command: String, code: i32, stdout: String, stderr: String) -> Self {
+        Self { stdout, stderr, code, command }
+    }
+
     /// Standard output if the exit code is 0, and otherwise a mismatch with all that was printed.
     pub fn success(self) -> Result<String, Mismatch> {
         let printed = format!("{}\n{}", self.stdout.trim(), self.stderr.trim());
@@ -74,8 +79,8 @@ impl PortForward {
 }
 
 impl PodHandle {
-    pub(crate) fn new(api: Api<Pod>, name: &str, probe_image: &str, patience: Patience) -> Self {
-        Self { api, name: name.to_owned(), container: None, probe_image: probe_image.to_owned(), patience }
+    pub(crate) fn new(api: Api<Pod>, name: &str, probe_image: &str, timeout: Timeout) -> Self {
+        Self { api, name: name.to_owned(), container: None, probe_image: probe_image.to_owned(), timeout }
     }
 
     /// Picks a container. A pod with several needs this.
@@ -97,14 +102,14 @@ impl PodHandle {
         added.with_context(|| format!("cannot add an ephemeral container to Pod {}", self.name))?;
         let running =
             json!({"status": {"ephemeralContainerStatuses": [{"name": PROBE, "state": {"running": {}}}]}});
-        Wait::new(self.api.clone(), "Pod", &self.name, self.patience.clone()).until(has(running)).await?;
+        Wait::new(self.api.clone(), "Pod", &self.name, self.timeout.clone()).until(has(running)).await?;
         Ok(self.container(PROBE))
     }
 
     /// Runs a program with arguments, without a shell. An exit code other than 0 is not an error.
     pub async fn exec(&self, command: &[&str]) -> Result<ExecOutput> {
         let shown = format!("`{}` in Pod {}", shlex::try_join(command.iter().copied())?, self.name);
-        self.patience.log.write(format_args!("run {shown}"));
+        self.timeout.log.write(format_args!("run {shown}"));
         let run = async {
             let params = AttachParams { container: self.container.clone(), ..AttachParams::default() };
             let mut process = self.api.exec(&self.name, command.iter().copied(), &params).await?;
@@ -118,7 +123,7 @@ impl PodHandle {
                 None if status.status.as_deref() == Some("Success") => 0,
                 None => bail!("{}", status.message.unwrap_or_default()),
             };
-            Ok(ExecOutput { stdout: stdout?, stderr: stderr?, code, command: shown.clone() })
+            Ok(ExecOutput::new(shown.clone(), code, stdout?, stderr?))
         };
         run.await.with_context(|| format!("cannot run {shown}"))
     }
@@ -150,7 +155,7 @@ impl PodHandle {
                 let pod = pod.clone();
                 connections.spawn(async move {
                     if let Err(error) = pod.forward(client, port).await {
-                        pod.patience.log.write(format_args!("forwarding to {}:{port}: {error:#}", pod.name));
+                        pod.timeout.log.write(format_args!("forwarding to {}:{port}: {error:#}", pod.name));
                     }
                 });
             }

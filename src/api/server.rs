@@ -2,15 +2,11 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Node;
-use kube::{
-    Api, Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::{Api, Client, config::Kubeconfig};
 
-use super::{conditions, discovery::Discovery};
+use super::{client_for, conditions, discovery::Discovery};
 use crate::{
     deadline::{self, Expired},
-    tools::{crypto_provider, is_loopback},
     version::ServerVersion,
 };
 
@@ -44,18 +40,6 @@ impl Server {
 pub(crate) async fn within<T>(limit: Duration, requests: impl Future<Output = Result<T>>) -> Result<T> {
     let overdue = || Expired(format!("the API server did not answer within {}", deadline::shown(limit)));
     deadline::timeout(limit, requests).await.ok().with_context(overdue)?
-}
-
-/// A client from this kubeconfig alone: no ambient file and no in-cluster variable counts.
-pub(crate) async fn client_for(kubeconfig: &Kubeconfig) -> Result<Client> {
-    // Fails only if the user's own code has installed a provider, which serves as well.
-    let _ = crypto_provider().install_default();
-    let mut config =
-        Config::from_custom_kubeconfig(kubeconfig.clone(), &KubeConfigOptions::default()).await?;
-    if config.cluster_url.host().is_some_and(is_loopback) {
-        config.proxy_url = None;
-    }
-    Ok(Client::try_from(config)?)
 }
 
 /// Whether an ordinary pod can land on the node.

@@ -4,23 +4,28 @@ use std::{pin::pin, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use humantime::format_duration;
-use kube::{Api, ResourceExt, api::ListParams};
+use kube::{Api, ResourceExt, api::ListParams, runtime::wait::Condition};
 
-use super::{conditions::Check, object::Watchable, summary::last_seen, watch::Watch};
+use super::{
+    conditions::{Check, NOT_MET},
+    object::Watchable,
+    summary::last_seen,
+    watch::Watch,
+};
 use crate::{
-    deadline::{self, Expired, timeout},
-    event::CaseLog,
+    deadline::{self, Expired},
     manifest::Mismatch,
+    output::CaseLog,
 };
 
 /// How long to wait, and where to say so.
 #[derive(Clone)]
-pub(crate) struct Patience {
+pub(crate) struct Timeout {
     pub limit: Duration,
     pub log: CaseLog,
 }
 
-impl Patience {
+impl Timeout {
     pub fn unlogged(limit: Duration) -> Self {
         Self { limit, log: CaseLog::new(None) }
     }
@@ -31,9 +36,9 @@ impl Patience {
 pub struct Wait<K>(WaitAll<K>);
 
 impl<K: Watchable> Wait<K> {
-    pub(crate) fn new(api: Api<K>, kind: &str, name: &str, patience: Patience) -> Self {
+    pub(crate) fn new(api: Api<K>, kind: &str, name: &str, timeout: Timeout) -> Self {
         let watch = Watch::new(api, ListParams::default().fields(&format!("metadata.name={name}")));
-        Self(WaitAll { watch, subject: format!("{kind} {name}"), if_empty: "it does not exist", patience })
+        Self(WaitAll { watch, subject: format!("{kind} {name}"), if_empty: "it does not exist", timeout })
     }
 
     /// Replaces the default deadline, which is `wait_timeout` in e2e.toml. `--timeout-scale` multiplies it.
@@ -49,6 +54,27 @@ impl<K: Watchable> Wait<K> {
     /// Waits until the object exists and meets the condition, and returns it.
     pub async fn until(self, condition: impl Fn(&K) -> Check) -> Result<K> {
         Ok(self.0.until(|objects| condition(&objects[0])).await?.remove(0))
+    }
+
+    /// Waits for one of kube's own conditions. It returns `None` if that is met with no object, as `is_deleted` is.
+    ///
+    /// A timeout shows the last state, but cannot name the field that was wrong as [`until`](Self::until) does.
+    ///
+    /// ```
+    /// use kind_e2e::{Context, k8s_openapi::api::batch::v1::Job, kube::runtime::wait::conditions};
+    ///
+    /// async fn backs_up(cx: Context) -> anyhow::Result<()> {
+    ///     cx.wait::<Job>("backup").until_kube(conditions::is_job_completed()).await?;
+    ///     Ok(())
+    /// }
+    /// ```
+    pub async fn until_kube(self, condition: impl Condition<K>) -> Result<Option<K>> {
+        let if_empty = self.0.if_empty;
+        let check = |objects: &[K]| {
+            let missing = if objects.is_empty() { if_empty } else { NOT_MET };
+            Mismatch::unless(condition.matches_object(objects.first()), missing)
+        };
+        Ok(self.0.settle("", check).await?.pop())
     }
 
     /// Checks that the object exists and meets the condition now, and in every version for `time`.
@@ -80,26 +106,26 @@ pub struct WaitAll<K> {
     watch: Watch<K>,
     subject: String,
     if_empty: &'static str,
-    patience: Patience,
+    timeout: Timeout,
 }
 
 impl<K: Watchable> WaitAll<K> {
-    pub(crate) fn new(api: Api<K>, kind: &str, labels: &str, patience: Patience) -> Self {
+    pub(crate) fn new(api: Api<K>, kind: &str, labels: &str, timeout: Timeout) -> Self {
         let watch = Watch::new(api, ListParams::default().labels(labels));
         let subject =
             if labels.is_empty() { format!("every {kind}") } else { format!("every {kind} with {labels}") };
-        Self { watch, subject, if_empty: "0 matched", patience }
+        Self { watch, subject, if_empty: "0 matched", timeout }
     }
 
     /// Replaces the default deadline, which is `wait_timeout` in e2e.toml. `--timeout-scale` multiplies it.
     pub fn within(mut self, limit: Duration) -> Self {
-        self.patience.limit = limit;
+        self.timeout.limit = limit;
         self
     }
 
     /// Starts watching now, so that a later `until` sees even a state that has passed by then.
     pub async fn open(mut self) -> Result<Self> {
-        let listed = timeout(self.patience.limit, self.watch.list_once()).await;
+        let listed = deadline::timeout(self.timeout.limit, self.watch.list_once()).await;
         listed
             .unwrap_or_else(|_| Err(self.silence()))
             .with_context(|| format!("cannot watch {}", self.subject))?;
@@ -152,7 +178,7 @@ impl<K: Watchable> WaitAll<K> {
     }
 
     async fn hold(self, check: impl Fn(&[K]) -> Check, time: Duration) -> Result<()> {
-        self.patience.log.write(format_args!("check {} for {}", self.subject, format_duration(time)));
+        self.timeout.log.write(format_args!("check {} for {}", self.subject, format_duration(time)));
         let pass_time = async {
             tokio::time::sleep(time).await;
             Ok(())
@@ -162,11 +188,11 @@ impl<K: Watchable> WaitAll<K> {
 
     async fn settle(mut self, goal: &str, check: impl Fn(&[K]) -> Check) -> Result<Vec<K>> {
         let waiting = format!("waiting for {}{goal}", self.subject);
-        self.patience.log.write(&waiting);
-        let mut missing = Unfinished { log: self.patience.log.clone(), waiting: &waiting, mismatch: None };
+        self.timeout.log.write(&waiting);
+        let mut missing = Unfinished { log: self.timeout.log.clone(), waiting: &waiting, mismatch: None };
         let watch = &mut self.watch;
-        watch.look_again_within(self.patience.limit);
-        let settled = timeout(self.patience.limit, async {
+        watch.look_again_within(self.timeout.limit);
+        let settled = deadline::timeout(self.timeout.limit, async {
             watch.list_once().await?;
             while let Err(mismatch) = check(&watch.objects) {
                 missing.mismatch = Some(mismatch);
@@ -187,7 +213,7 @@ impl<K: Watchable> WaitAll<K> {
             }
         };
         Err(error
-            .context(Expired(format!("timed out after {} {waiting}", deadline::shown(self.patience.limit)))))
+            .context(Expired(format!("timed out after {} {waiting}", deadline::shown(self.timeout.limit)))))
     }
 
     /// Runs `work` while `check` sees what changed and all the objects, from the first list on.
@@ -196,7 +222,7 @@ impl<K: Watchable> WaitAll<K> {
         mut check: impl FnMut(&[K], &[K]) -> Check,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let Self { mut watch, subject, patience, .. } = self.open().await?;
+        let Self { mut watch, subject, timeout, .. } = self.open().await?;
         let watching = || format!("while watching {subject}");
 
         let mut inspect = |changed: &[K], all: &[K]| {
@@ -215,7 +241,7 @@ impl<K: Watchable> WaitAll<K> {
             }
         };
         let rest = watch.catch_up(|changed, all| inspect(std::slice::from_ref(changed), all));
-        let caught_up = timeout(patience.limit, rest).await.context("the server stopped answering");
+        let caught_up = deadline::timeout(timeout.limit, rest).await.context("the server stopped answering");
         caught_up.flatten().with_context(watching)?;
         if let Some(trouble) = &watch.trouble {
             return Err(anyhow!("the watch failed, so some changes may not have been seen: {trouble}")

@@ -65,7 +65,7 @@ impl<K: Watchable> Watch<K> {
                 Ok(event) => event,
                 // 1.9 gives no version to watch from when the name asked for does not exist.
                 Err(watcher::Error::NoResourceVersion) => {
-                    self.events = events_sifted_here(&self.api, &self.selector);
+                    self.events = events_filtered_here(&self.api, &self.selector);
                     self.trouble = Some("the list has no resourceVersion".to_owned());
                     tokio::time::sleep(Duration::from_millis(20)).await;
                     continue;
@@ -189,7 +189,7 @@ pub(super) fn relisting<K: Watchable>(api: Api<K>, config: watcher::Config) -> E
 }
 
 /// The same events, with a selection by name made here and not by the server.
-fn events_sifted_here<K: Watchable>(api: &Api<K>, selector: &ListParams) -> Events<K> {
+fn events_filtered_here<K: Watchable>(api: &Api<K>, selector: &ListParams) -> Events<K> {
     let by_name = selector.field_selector.clone();
     let is_wanted = move |event: &watcher::Result<Event<K>>| match (event, &by_name) {
         (Ok(Event::InitApply(object) | Event::Apply(object) | Event::Delete(object)), Some(by_name)) => {

@@ -1,164 +1,85 @@
-//! The life of a context: its namespace, and undoing what its case did.
+//! Undoing what a case did, in reverse order.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
-use anyhow::{Context as _, Error, Result, anyhow};
-use futures::FutureExt;
-use k8s_openapi::api::core::v1::{Namespace, Pod, ServiceAccount};
-use kube::{Api, ResourceExt, api::DeleteParams};
-use serde_json::json;
+use anyhow::{Context, Error, Result, anyhow};
+use futures::{FutureExt, future::BoxFuture};
+use k8s_openapi::api::core::v1::{Namespace, Pod};
+use kube::api::DeleteParams;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
-use super::{Conduct, Context, Stage};
+use super::CasePolicy;
 use crate::{
-    api::{self, Patience, Wait, WaitAll},
-    cluster::RUN_LABEL,
-    deadline::{self, timeout},
-    event::CaseLog,
-    manifest::Mismatch,
+    api::{self, Created, Timeout, Wait, WaitAll},
+    cluster::ClusterHandle,
+    deadline,
 };
 
-const REQUEST_LIMIT: Duration = Duration::from_secs(30);
-const RECOVERY: Duration = Duration::from_mins(6);
+pub(super) const REQUEST_LIMIT: Duration = Duration::from_secs(30);
+const RECOVERY_LIMIT: Duration = Duration::from_mins(6);
 
-impl Context {
-    pub(crate) async fn open(
-        stage: &Arc<Stage>,
-        case: &str,
-        conduct: Conduct,
-        log: &CaseLog,
-    ) -> Result<Self> {
-        let observer = api::within(REQUEST_LIMIT, stage.observer()).await?;
-        let own_name = case.rsplit("::").next().unwrap_or(case);
-        let slug: String = own_name
-            .to_lowercase()
-            .replace(|c: char| !c.is_ascii_alphanumeric(), "-")
-            .chars()
-            .take(24)
-            .collect();
-        let metadata = json!({
-            "generateName": format!("e2e-{}-", slug.trim_matches('-')),
-            "labels": {"app.kubernetes.io/managed-by": "kind-e2e", RUN_LABEL: stage.cluster.name()},
-            "annotations": {"kind-e2e.local/case": case},
-        });
-        let namespace: Namespace = serde_json::from_value(json!({"metadata": metadata}))?;
-        let (api, params) = (Api::all(stage.cluster.server.client.clone()), Default::default());
-        let created = api::within(REQUEST_LIMIT, async { Ok(api.create(&params, &namespace).await?) });
-        let name = created.await.context("cannot create the case's namespace")?.name_any();
-        log.write(format_args!("namespace {name}"));
-        Ok(Self {
-            stage: stage.clone(),
-            recording: Arc::new(observer.record(&name).await),
-            namespace: name.as_str().into(),
-            home: name.into(),
-            log: log.clone(),
-            debts: Arc::default(),
+/// The lists here are oldest first.
+pub(crate) struct CleanupStack {
+    home: ClusterHandle,
+    policy: CasePolicy,
+    /// On a cluster that is about to be removed, nothing is gained by waiting for the namespace.
+    waits_for_namespace: bool,
+    /// Writes in flight. Clean-up waits for them, so that it misses no object.
+    pub(super) writes: TaskTracker,
+    deferred: Mutex<Vec<BoxFuture<'static, Result<()>>>>,
+    /// A deferred step restores a node or the operator, which takes longer than other steps may.
+    has_recovery: AtomicBool,
+    objects: Mutex<Vec<Created>>,
+    /// Objects that have been deleted, and have not been seen to go yet.
+    terminating: Mutex<Vec<Created>>,
+}
+
+impl CleanupStack {
+    pub(super) fn new(home: ClusterHandle, policy: CasePolicy, is_cluster_disposable: bool) -> Self {
+        Self {
+            home,
+            policy,
+            waits_for_namespace: !policy.leaves_objects
+                && (!is_cluster_disposable || policy.always_waits_for_namespace),
             writes: TaskTracker::new(),
-            conduct,
-        })
-    }
-
-    /// A pod is refused until its ServiceAccount exists and, before 1.24, has a token.
-    pub(crate) async fn accepts_pods(&self) -> Result<()> {
-        let needs_token = self.server_version().number().minor < 24;
-        let recorded = self.recording.has_account(|account| !needs_token || account["secrets"].is_array());
-        // That costs no request. But it may have come before the recording began, or a watch may lag.
-        if self.namespace == self.home && timeout(Duration::from_millis(250), recorded).await.is_ok() {
-            return Ok(());
+            deferred: Mutex::default(),
+            has_recovery: AtomicBool::default(),
+            objects: Mutex::default(),
+            terminating: Mutex::default(),
         }
-        let usable = |account: &ServiceAccount| {
-            Mismatch::unless(!needs_token || account.secrets.is_some(), "it has no token")
-        };
-        let patience = Patience::unlogged(self.stage.wait_timeout.max(Duration::from_secs(30)));
-        Wait::new(self.api(), "ServiceAccount", "default", patience).until(usable).await.map(drop)
     }
 
-    /// Runs the case's clean-ups alone, and leaves its objects and its namespace.
-    pub(crate) async fn leave(&self) -> Vec<Error> {
+    pub fn defer(&self, step: impl Future<Output = Result<()>> + Send + 'static) {
+        self.deferred.lock().unwrap().push(step.boxed());
+    }
+
+    /// Like `defer`, for a step that restores a node or the operator. Later cases need it to finish.
+    pub(super) fn defer_recovery(&self, step: impl Future<Output = Result<()>> + Send + 'static) {
+        self.has_recovery.store(true, Ordering::Relaxed);
+        self.defer(step);
+    }
+
+    pub(super) fn add_object(&self, object: Created) {
+        self.objects.lock().unwrap().push(object);
+    }
+
+    /// Runs the deferred steps, newest first. It goes on after an error, and returns them all.
+    pub async fn run_deferred(&self) -> Vec<Error> {
         self.writes.close();
-        let _ = timeout(Duration::from_secs(5), self.writes.wait()).await;
-        // Mending a node or the operator has its own deadlines, and is worth waiting for.
-        let is_mending = self.conduct.breaks_nodes || self.debts.lock().unwrap().has_previous_operator;
-        let limit = self.clean_up_limit();
-        self.run_clean_ups(if is_mending { limit.max(RECOVERY) } else { limit * 2 }).await
-    }
-
-    /// Runs the case's clean-ups, deletes its objects in reverse, and waits until its pods are gone.
-    ///
-    /// It goes on after an error. If there was none, `wait_for_the_rest` ends the clean-up.
-    pub(crate) async fn close(&self, has_failed: bool) -> Vec<Error> {
-        self.log("clean up");
-        let mut errors = self.leave().await;
-        if !self.conduct.leaves_objects {
-            errors.extend(self.delete_objects().await);
-            errors.extend(api::within(REQUEST_LIMIT, self.start_emptying()).await.err());
-            let pods = WaitAll::new(self.api::<Pod>(), "Pod", "", Patience::unlogged(self.clean_up_limit()));
-            errors.extend(pods.gone().await.err());
-        }
-        // Later deaths may be the doing of the next case.
-        errors.extend(self.check_operator().await.err().filter(|_| !has_failed));
-        errors
-    }
-
-    /// Waits until the namespace is gone, and the objects that `close` did not wait for.
-    pub(crate) async fn wait_for_the_rest(&self) -> Vec<Error> {
-        let (limit, mut errors) = (self.clean_up_limit(), Vec::new());
-        let deadline = deadline::after(limit);
-        let mut objects = std::mem::take(&mut self.debts.lock().unwrap().going);
-        if self.awaits_its_namespace() {
-            let namespace =
-                Wait::new(self.api::<Namespace>(), "Namespace", &self.namespace, Patience::unlogged(limit));
-            match namespace.gone().await {
-                Ok(()) => objects.retain(|object| !object.is_in(&self.namespace)),
-                Err(error) => errors.push(error),
-            }
-        }
-        for object in objects {
-            errors.extend(object.gone(&until(deadline)).await.or_else(|error| self.object(error)).err());
-        }
-        errors
-    }
-
-    /// Whether only the namespace is still to be waited for, and a fresh look shows nothing that could hold it.
-    pub(crate) async fn is_only_waiting(&self) -> bool {
-        let is_all_inside =
-            self.debts.lock().unwrap().going.iter().all(|object| object.is_in(&self.namespace));
-        let look = api::within(Duration::from_secs(5), self.server().has_finalizers_in(&self.namespace));
-        self.awaits_its_namespace() && is_all_inside && matches!(look.await, Ok(false))
-    }
-
-    fn awaits_its_namespace(&self) -> bool {
-        // In kuttl a namespace that stays fails its case, so there it is always waited for.
-        !self.conduct.leaves_objects && (!self.stage.is_disposable || self.conduct.is_lenient)
-    }
-
-    async fn delete_objects(&self) -> Vec<Error> {
-        let (deadline, mut errors) = (deadline::after(self.clean_up_limit()), Vec::new());
-        let objects = std::mem::take(&mut self.debts.lock().unwrap().objects);
-        for object in objects.into_iter().rev() {
-            match api::within(REQUEST_LIMIT, object.delete()).await {
-                Err(error) => errors.push(error),
-                // A volume stays while an earlier object uses it. And kuttl waits for no single object.
-                Ok(()) if object.kind.starts_with("PersistentVolume") || self.conduct.is_lenient => {
-                    self.debts.lock().unwrap().going.push(object);
-                }
-                Ok(()) => errors.extend(object.gone(&until(deadline)).await.err()),
-            }
-        }
-        errors
-    }
-
-    /// A wait's own timeout may be short on purpose. A namespace takes over five seconds to go.
-    fn clean_up_limit(&self) -> Duration {
-        self.stage.wait_timeout.max(Duration::from_secs(30)).max(self.conduct.clean_up_limit)
-    }
-
-    async fn run_clean_ups(&self, limit: Duration) -> Vec<Error> {
-        let mut errors = Vec::new();
-        let next = || self.debts.lock().unwrap().clean_ups.pop();
-        while let Some(clean_up) = next() {
-            errors.extend(match timeout(limit, AssertUnwindSafe(clean_up).catch_unwind()).await {
+        let _ = deadline::timeout(Duration::from_secs(5), self.writes.wait()).await;
+        let has_recovery = self.has_recovery.load(Ordering::Relaxed);
+        let limit = if has_recovery { self.limit().max(RECOVERY_LIMIT) } else { self.limit() * 2 };
+        let (next, mut errors) = (|| self.deferred.lock().unwrap().pop(), Vec::new());
+        while let Some(step) = next() {
+            errors.extend(match deadline::timeout(limit, AssertUnwindSafe(step).catch_unwind()).await {
                 Ok(Ok(result)) => result.err(),
                 Ok(Err(_)) => Some(anyhow!("a deferred clean-up panicked")),
                 Err(_) => Some(anyhow!("a deferred clean-up did not end within {}", deadline::shown(limit))),
@@ -167,18 +88,73 @@ impl Context {
         errors
     }
 
-    /// The namespace's controller would get to the pods only after five seconds.
-    async fn start_emptying(&self) -> Result<()> {
-        match self.api::<Namespace>().delete(&self.namespace, &DeleteParams::default()).await {
+    /// Deletes the case's objects, newest first, and then its namespace. It waits until the pods are gone.
+    pub(super) async fn delete_objects(&self) -> Vec<Error> {
+        let (deadline, mut errors) = (deadline::after(self.limit()), Vec::new());
+        if self.policy.leaves_objects {
+            return errors;
+        }
+        let objects = std::mem::take(&mut *self.objects.lock().unwrap());
+        for object in objects.into_iter().rev() {
+            match api::within(REQUEST_LIMIT, object.delete()).await {
+                Err(error) => errors.push(error),
+                // A volume or a claim does not go while an older object still uses it.
+                Ok(())
+                    if object.kind.starts_with("PersistentVolume") || self.policy.deletes_objects_at_once =>
+                {
+                    self.terminating.lock().unwrap().push(object);
+                }
+                Ok(()) => errors.extend(object.gone(&until(deadline)).await.err()),
+            }
+        }
+        errors.extend(api::within(REQUEST_LIMIT, self.delete_namespace()).await.err());
+        let pods = WaitAll::new(self.home.api::<Pod>(), "Pod", "", Timeout::unlogged(self.limit()));
+        errors.extend(pods.gone().await.err());
+        errors
+    }
+
+    /// Returns the error of a namespace that stays, and those of the objects that stay.
+    pub(super) async fn wait_until_all_is_gone(&self) -> (Option<Error>, Vec<Error>) {
+        let (deadline, name) = (deadline::after(self.limit()), &self.home.namespace);
+        let mut objects = std::mem::take(&mut *self.terminating.lock().unwrap());
+        let (mut of_namespace, mut of_objects) = (None, Vec::new());
+        if self.waits_for_namespace {
+            let wait =
+                Wait::new(self.home.api::<Namespace>(), "Namespace", name, Timeout::unlogged(self.limit()));
+            of_namespace = wait.gone().await.err();
+            objects.retain(|object| of_namespace.is_some() || !object.is_in(name));
+        }
+        for object in objects {
+            of_objects.extend(object.gone(&until(deadline)).await.err());
+        }
+        (of_namespace, of_objects)
+    }
+
+    /// Whether only the namespace is left to wait for, and a fresh list shows no finalizer that could hold it.
+    pub async fn is_only_waiting(&self) -> bool {
+        let name = &self.home.namespace;
+        let is_all_inside = self.terminating.lock().unwrap().iter().all(|object| object.is_in(name));
+        let has_finalizers = api::within(Duration::from_secs(5), self.home.server.has_finalizers_in(name));
+        self.waits_for_namespace && is_all_inside && matches!(has_finalizers.await, Ok(false))
+    }
+
+    /// The user may have made `wait_timeout` short, but a namespace takes over five seconds to go.
+    fn limit(&self) -> Duration {
+        self.home.timeout.limit.max(Duration::from_secs(30)).max(self.policy.clean_up_limit)
+    }
+
+    /// The pods are deleted here too, because the namespace controller gets to them only after five seconds.
+    async fn delete_namespace(&self) -> Result<()> {
+        let params = DeleteParams::default();
+        match self.home.api::<Namespace>().delete(&self.home.namespace, &params).await {
             Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
             deleted => drop(deleted.context("cannot delete the namespace")?),
         }
-        let deleted =
-            self.api::<Pod>().delete_collection(&DeleteParams::default(), &Default::default()).await;
+        let deleted = self.home.api::<Pod>().delete_collection(&params, &Default::default()).await;
         deleted.map(drop).context("cannot delete the pods")
     }
 }
 
-fn until(deadline: Instant) -> Patience {
-    Patience::unlogged(Duration::from_secs(deadline::left_until(deadline).as_secs().max(1)))
+fn until(deadline: Instant) -> Timeout {
+    Timeout::unlogged(Duration::from_secs(deadline::left_until(deadline).as_secs().max(1)))
 }

@@ -3,7 +3,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use anyhow::Result;
 use futures::{FutureExt, future::BoxFuture};
 
-use super::{Conduct, Context, gates::Gates};
+use super::{CasePolicy, Context, gates::Gates};
 use crate::version::VersionRange;
 
 pub(crate) type Body = Arc<dyn Fn(Context) -> BoxFuture<'static, Result<()>> + Send + Sync>;
@@ -27,8 +27,7 @@ pub struct Case {
     pub(crate) locks: BTreeSet<String>,
     pub(crate) alone: bool,
     pub(crate) slow: bool,
-    /// As far as the gates do not say it.
-    pub(crate) declared: Conduct,
+    pub(crate) policy: CasePolicy,
     /// Printed before it runs.
     pub(crate) warnings: Vec<String>,
     /// Why it cannot run. Unlike a mistake, this counts only if the case is selected.
@@ -52,12 +51,46 @@ impl Case {
             locks: BTreeSet::new(),
             alone: false,
             slow: false,
-            declared: Conduct::default(),
+            policy: CasePolicy::default(),
             warnings: Vec::new(),
             refusal: None,
             timeout: None,
             mistakes: Vec::new(),
         }
+    }
+
+    /// One case for each row of a table. A row has the case's name, and the input that `body` gets.
+    ///
+    /// ```
+    /// use kind_e2e::{Case, Context, Suite, json, k8s_openapi::api::apps::v1::Deployment};
+    ///
+    /// async fn scales_to(cx: Context, replicas: u32) -> anyhow::Result<()> {
+    ///     cx.patch::<Deployment>("web", json!({"spec": {"replicas": replicas}})).await?;
+    ///     Ok(())
+    /// }
+    ///
+    /// let cases = Case::table([("scales_down", 0), ("scales_up", 3)], scales_to);
+    /// let suite = Suite::new("web").cases(cases.map(Case::needs_operator));
+    /// ```
+    pub fn table<T, F>(
+        rows: impl IntoIterator<Item = (impl AsRef<str>, T)>,
+        body: impl Fn(Context, T) -> F + Send + Sync + 'static,
+    ) -> impl Iterator<Item = Self>
+    where
+        T: Clone + Send + Sync + 'static,
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let body = Arc::new(body);
+        let case = |(name, input): (_, T)| {
+            let body = body.clone();
+            Self::new(AsRef::as_ref(&name), move |cx| body(cx, input.clone()))
+        };
+        let mut cases: Vec<_> = rows.into_iter().map(case).collect();
+        if cases.is_empty() {
+            let mistakes = vec![anyhow::anyhow!("a table of cases has no row, so it would check nothing")];
+            cases.push(Self { mistakes, ..Self::new("table", |_| async { anyhow::bail!("it has no row") }) });
+        }
+        cases.into_iter()
     }
 
     /// Says what the case checks, for `--describe`. It completes the words "checks that".
@@ -122,13 +155,13 @@ impl Case {
     ///
     /// [`Context::kill_operator`] needs no such mark.
     pub fn restarts_operator(mut self) -> Self {
-        self.declared.restarts_operator = true;
+        self.policy.restarts_operator = true;
         self.needs_operator().alone()
     }
 
     /// Lets pods fail to get their image. Otherwise 30 seconds of that end the case, with the cause.
     pub fn allows_pull_errors(mut self) -> Self {
-        self.declared.allows_pull_errors = true;
+        self.policy.allows_pull_errors = true;
         self
     }
 
@@ -177,10 +210,6 @@ impl Case {
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.timeout = Some(limit);
         self
-    }
-
-    pub(crate) fn conduct(&self) -> Conduct {
-        Conduct { breaks_nodes: self.gates.node_faults, needs_operator: self.gates.operator, ..self.declared }
     }
 
     fn parse(&mut self, range: &str) -> Option<VersionRange> {

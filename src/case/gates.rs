@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::{
     cluster::Cluster,
-    config::{Provider, Settings},
+    config::Settings,
     version::{ServerVersion, VersionRange},
 };
 
@@ -24,7 +24,7 @@ pub(crate) struct Gates {
 }
 
 /// What gates need to know of a cluster. All of it comes from the server, not from what was asked for.
-pub(crate) struct Facts {
+pub(crate) struct ClusterFacts {
     version: ServerVersion,
     served: BTreeSet<(String, String)>,
     /// `None` where there is no kubelet at all.
@@ -37,7 +37,7 @@ pub(crate) struct Facts {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Verdict {
+pub(crate) enum GateDecision {
     Run,
     /// Run, and expect the symptom of this bug.
     Audit(String),
@@ -47,9 +47,9 @@ pub(crate) enum Verdict {
     },
 }
 
-impl Facts {
+impl ClusterFacts {
     pub async fn gather(cluster: &Cluster, settings: &Settings, gates: &[&Gates]) -> Result<Self> {
-        let (server, is_bare) = (&cluster.server, cluster.provider == Provider::Bare);
+        let (server, can) = (&cluster.server, cluster.can);
         let mut served = BTreeSet::new();
         for api in gates.iter().flat_map(|gates| &gates.apis).collect::<BTreeSet<_>>() {
             if server.serves(&api.0, &api.1).await? {
@@ -57,42 +57,42 @@ impl Facts {
             }
         }
         // A user of an existing cluster may have no right to list nodes.
-        let counts_workers = !is_bare && gates.iter().any(|gates| gates.workers > 0);
+        let counts_workers = can.runs_pods && gates.iter().any(|gates| gates.workers > 0);
         Ok(Self {
             version: server.version.clone(),
             served,
             workers: if counts_workers { Some(server.workers().await?.len()) } else { None },
             no_operator: match &settings.operator {
                 None => Some("needs an operator, and e2e.toml has no [operator]"),
-                Some(operator) if is_bare && operator.local.is_none() => {
+                Some(operator) if !can.runs_pods && operator.local.is_none() => {
                     Some("needs an operator, which on `bare` takes [operator.local] in e2e.toml")
                 }
                 Some(_) => None,
             },
             has_previous: settings.operator.as_ref().is_some_and(|operator| operator.previous.is_some()),
-            may_disrupt: settings.may_disrupt(cluster.provider),
-            controls_nodes: cluster.nodes.is_some(),
+            may_disrupt: can.is_ours || settings.allow_disruption,
+            controls_nodes: can.controls_nodes,
             audit: settings.audit_gates,
         })
     }
 }
 
 impl Gates {
-    pub fn verdict(&self, facts: &Facts) -> Verdict {
+    pub fn decide(&self, facts: &ClusterFacts) -> GateDecision {
         let mut unmet = self.unmet_needs(facts);
         let covering = self.bugs.iter().filter(|(range, _)| range.contains(facts.version.number()));
         let bugs: Vec<_> = covering.map(|(range, bug)| format!("broken on {range}: {bug}")).collect();
         if unmet.is_empty() && bugs.is_empty() {
-            return Verdict::Run;
+            return GateDecision::Run;
         }
         if unmet.is_empty() && facts.audit {
-            return Verdict::Audit(bugs.join("; "));
+            return GateDecision::Audit(bugs.join("; "));
         }
         let unaudited = facts.audit && !bugs.is_empty();
         unmet.extend(bugs);
         unmet.push(format!("the server is {}", facts.version));
         unmet.extend(unaudited.then(|| "not audited".to_owned()));
-        Verdict::Skip { reason: unmet.join("; "), unaudited }
+        GateDecision::Skip { reason: unmet.join("; "), unaudited }
     }
 
     /// Each gate in a few words of Markdown.
@@ -116,7 +116,7 @@ impl Gates {
         gates
     }
 
-    fn unmet_needs(&self, facts: &Facts) -> Vec<String> {
+    fn unmet_needs(&self, facts: &ClusterFacts) -> Vec<String> {
         let mut unmet = self.skips.clone();
         let outside = self.versions.iter().filter(|range| !range.contains(facts.version.number()));
         unmet.extend(outside.map(|range| format!("needs Kubernetes {range}")));
@@ -153,9 +153,9 @@ mod tests {
     use super::*;
     use crate::case::Case;
 
-    fn facts(version: &str, audit: bool) -> Facts {
+    fn facts(version: &str, audit: bool) -> ClusterFacts {
         let version = ServerVersion::from_reply(&json!({"gitVersion": version})).unwrap();
-        Facts {
+        ClusterFacts {
             version,
             served: BTreeSet::new(),
             workers: Some(1),
@@ -176,10 +176,10 @@ mod tests {
         let case = broken().needs_version(">=1.20").needs_api("a/v1", "A").needs_workers(3);
         let reason = "needs Kubernetes >=1.20; needs the API A in a/v1; needs 3 workers, and the cluster has 1; \
             broken on <1.15.4: a bug; the server is v1.15.0-gke.1";
-        let skip = |reason: &str, unaudited| Verdict::Skip { reason: reason.to_owned(), unaudited };
-        assert_eq!(case.gates.verdict(&facts("v1.15.0-gke.1", false)), skip(reason, false));
+        let skip = |reason: &str, unaudited| GateDecision::Skip { reason: reason.to_owned(), unaudited };
+        assert_eq!(case.gates.decide(&facts("v1.15.0-gke.1", false)), skip(reason, false));
         assert_eq!(
-            case.gates.verdict(&facts("v1.15.0-gke.1", true)),
+            case.gates.decide(&facts("v1.15.0-gke.1", true)),
             skip(&format!("{reason}; not audited"), true)
         );
     }
@@ -187,9 +187,9 @@ mod tests {
     #[test]
     fn an_audit_runs_only_what_the_gate_would_skip_as_an_audit() {
         assert_eq!(
-            broken().gates.verdict(&facts("v1.15.3", true)),
-            Verdict::Audit("broken on <1.15.4: a bug".into())
+            broken().gates.decide(&facts("v1.15.3", true)),
+            GateDecision::Audit("broken on <1.15.4: a bug".into())
         );
-        assert_eq!(broken().gates.verdict(&facts("v1.15.4", true)), Verdict::Run);
+        assert_eq!(broken().gates.decide(&facts("v1.15.4", true)), GateDecision::Run);
     }
 }

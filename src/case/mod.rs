@@ -1,27 +1,37 @@
-//! All that a suite's author sees: suites, cases, gates and the context.
+//! Suites, cases and gates, and all that surrounds a case while it runs.
 
 mod cleanup;
+mod command;
 mod context;
 mod definition;
-mod evidence;
+mod environment;
+pub(crate) mod evidence;
 mod gates;
 mod node;
 mod operator;
+mod policy;
+mod scope;
 mod simulated;
-mod stage;
 mod suite;
 mod symptom;
-mod vigil;
+mod watchdog;
+mod writer;
 
-pub use context::Context;
-pub(crate) use definition::Body;
-pub use definition::Case;
-pub(crate) use evidence::Evidence;
-pub(crate) use gates::{Facts, Verdict};
-pub use node::{NodeFault, NodeHandle};
-pub use simulated::SimulatedNode;
-pub(crate) use stage::Stage;
-pub use suite::Suite;
-pub(crate) use symptom::is_symptom;
-pub use symptom::symptom;
-pub(crate) use vigil::Conduct;
+pub use self::{
+    command::Command,
+    context::Context,
+    definition::Case,
+    node::{NodeFault, NodeHandle},
+    simulated::SimulatedNode,
+    suite::Suite,
+    symptom::symptom,
+};
+pub(crate) use self::{
+    definition::Body,
+    environment::Environment,
+    gates::{ClusterFacts, GateDecision, Gates},
+    policy::{CasePolicy, Severity},
+    scope::CaseScope,
+    suite::{FrontEnd, SuiteHooks},
+    symptom::is_symptom,
+};

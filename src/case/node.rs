@@ -1,22 +1,25 @@
 //! Breaking the real nodes of a kind cluster.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use tokio::sync::Mutex;
 
-use super::Context;
+use super::CaseScope;
 use crate::cluster::{self, Fault, Nodes};
 
-/// One node of a kind cluster. Get it from [`Context::node`].
+/// One node of a kind cluster. Get it from [`Context::node`](crate::Context::node).
 ///
 /// Each fault returns a [`NodeFault`]. Whatever becomes of the case, the fault is undone, and the
 /// node runs pods again, before the next case starts.
 #[derive(Clone)]
 pub struct NodeHandle {
-    cx: Context,
+    scope: Arc<CaseScope>,
     nodes: Nodes,
+    faults: OpenFaults,
     name: String,
 }
 
@@ -25,32 +28,28 @@ pub struct NodeHandle {
 pub struct NodeFault {
     node: NodeHandle,
     fault: Fault,
-    /// The marker on disk, until the fault has been undone.
-    marker: Arc<Mutex<Option<PathBuf>>>,
+    /// It is locked while the fault is being undone, so that two clones undo it once.
+    is_undone: Arc<tokio::sync::Mutex<bool>>,
 }
 
-impl Context {
-    /// A node to break. The case must be marked [`disrupts_nodes`](crate::Case::disrupts_nodes).
-    pub async fn node(&self, name: &str) -> Result<NodeHandle> {
-        let nodes = self.stage.cluster.nodes.clone().filter(|_| self.conduct.breaks_nodes);
-        let nodes = nodes.context("to break a node, mark the case `disrupts_nodes()`")?;
+impl NodeHandle {
+    pub(super) async fn named(scope: &Arc<CaseScope>, name: &str) -> Result<Self> {
+        let handles = scope.home.nodes.clone().zip(scope.faults.clone());
+        let (nodes, faults) = handles.context("to break a node, mark the case `disrupts_nodes()`")?;
         let names = nodes.names().await?;
         ensure!(
             names.iter().any(|other| other == name),
             "{name} is not a node of this kind cluster; these are: {}",
             names.join(", ")
         );
-        Ok(NodeHandle { cx: self.clone(), nodes, name: name.to_owned() })
+        Ok(Self { scope: scope.clone(), nodes, faults, name: name.to_owned() })
     }
 
-    /// The last of the [`workers`](Self::workers), as a node to break.
-    pub async fn some_node(&self) -> Result<NodeHandle> {
-        let worker = self.workers().await?.pop().and_then(|worker| worker.metadata.name);
-        self.node(&worker.context("the cluster has no ready worker")?).await
+    pub(super) async fn of_a_worker(scope: &Arc<CaseScope>) -> Result<Self> {
+        let worker = scope.home.server.workers().await?.pop().and_then(|worker| worker.metadata.name);
+        Self::named(scope, &worker.context("the cluster has no ready worker")?).await
     }
-}
 
-impl NodeHandle {
     /// The Node's name.
     pub fn name(&self) -> &str {
         &self.name
@@ -58,53 +57,52 @@ impl NodeHandle {
 
     /// Stops the kubelet. The node's pods keep running.
     pub async fn stop_kubelet(&self) -> Result<NodeFault> {
-        self.inflict(Fault::KubeletStopped).await
+        self.inject(Fault::KubeletStopped).await
     }
 
     /// Stops containerd. The kubelet notices after about 30 s.
     pub async fn stop_runtime(&self) -> Result<NodeFault> {
-        self.inflict(Fault::RuntimeStopped).await
+        self.inject(Fault::RuntimeStopped).await
     }
 
     /// Suspends every process of the node, its pods included.
     pub async fn freeze(&self) -> Result<NodeFault> {
-        self.inflict(Fault::Frozen).await
+        self.inject(Fault::Frozen).await
     }
 
     /// Drops all packets to and from the node and its pods.
     pub async fn cut_off(&self) -> Result<NodeFault> {
-        self.inflict(Fault::CutOff).await
+        self.inject(Fault::CutOff).await
     }
 
     /// Kills the node as a power cut would, and boots it. `undo` waits until it is back.
     pub async fn restart(&self) -> Result<NodeFault> {
-        self.inflict(Fault::Restarted).await
+        self.inject(Fault::Restarted).await
     }
 
     /// Merges `settings` into the KubeletConfiguration, as a JSON merge patch, and restarts the kubelet.
     pub async fn configure_kubelet(&self, settings: Value) -> Result<NodeFault> {
-        self.inflict(self.nodes.kubelet_settings(&self.name, &settings).await?).await
+        self.inject(self.nodes.kubelet_settings(&self.name, &settings).await?).await
     }
 
     /// Runs a program on the node as root, and returns its output. An exit code other than 0 is an error.
     ///
-    /// What it changes is not undone; use [`Context::defer`] for that.
+    /// What it changes is not undone; use [`Context::defer`](crate::Context::defer) for that.
     pub async fn run(&self, command: &[&str]) -> Result<String> {
-        self.cx.log(format_args!("run {command:?} on {}", self.name));
+        self.scope.log.write(format_args!("run {command:?} on {}", self.name));
         self.nodes.exec(&self.name, command).await
     }
 
-    async fn inflict(&self, fault: Fault) -> Result<NodeFault> {
-        self.cx.note_broken(&self.name, &fault)?;
-        self.cx.log(format_args!("{} {}", fault.describe(), self.name));
-        let guard = NodeFault {
-            node: self.clone(),
-            fault,
-            marker: Arc::new(Mutex::new(Some(self.nodes.mark_broken()?))),
-        };
-        // Before the damage, since the case can be cut short at any await.
-        self.cx.defer(guard.clone().undo());
-        self.nodes.inflict(&self.name, &guard.fault).await?;
+    async fn inject(&self, fault: Fault) -> Result<NodeFault> {
+        let Self { scope, name, .. } = self;
+        self.faults.add(name, &fault)?;
+        scope.watchdog.expect_exits_on(name);
+        scope.log.write(format_args!("{} {name}", fault.describe()));
+        scope.home.state.update(|record| record.open_faults += 1)?;
+        let guard = NodeFault { node: self.clone(), fault, is_undone: Arc::default() };
+        // The undo is registered before the damage, because the case can be cancelled at any await.
+        scope.cleanup.defer_recovery(guard.clone().undo());
+        self.nodes.inject(name, &guard.fault).await?;
         Ok(guard)
     }
 }
@@ -112,32 +110,45 @@ impl NodeHandle {
 impl NodeFault {
     /// Ends the fault. If it was the case's last, waits until the nodes and the operator work again.
     pub async fn undo(self) -> Result<()> {
-        let NodeHandle { cx, nodes, name } = &self.node;
-        let mut marker = self.marker.lock().await;
-        let Some(path) = marker.as_ref() else { return Ok(()) };
-        cx.log(format_args!("undo: {} {name}", self.fault.describe()));
-        let undone = async {
-            nodes.mend(name, &self.fault).await?;
-            // While another fault holds, some node cannot be ready. The last one checks them all.
-            let mended = cx.note_mended(name, &self.fault);
-            if cluster::open_faults(&cx.stage.cluster.dir) == 1 {
-                cluster::wait_until_usable(&cx.stage.cluster, &mended).await?;
-                if let Some(operator) = &cx.stage.operator {
+        let NodeHandle { scope, nodes, faults, name } = &self.node;
+        let mut is_undone = self.is_undone.lock().await;
+        if *is_undone {
+            return Ok(());
+        }
+        scope.log.write(format_args!("undo: {} {name}", self.fault.describe()));
+        let recover = async {
+            nodes.undo(name, &self.fault).await?;
+            let restored = faults.remove(name, &self.fault);
+            // While another fault holds, some node cannot be ready. The last undo checks them all.
+            if scope.home.state.record().open_faults == 1 {
+                cluster::wait_until_usable(&scope.home, &restored).await?;
+                if let Some(operator) = &scope.environment.operator {
                     operator.ready().await?;
                 }
             }
-            anyhow::Ok(std::fs::remove_file(path)?)
+            scope.home.state.update(|record| record.open_faults -= 1)
         };
-        undone.await.with_context(|| format!("the node {name} has not recovered"))?;
-        *marker = None;
+        recover.await.with_context(|| format!("the node {name} has not recovered"))?;
+        *is_undone = true;
         Ok(())
     }
 }
 
-impl Context {
+/// The faults of one case. Clones share them.
+#[derive(Clone, Default)]
+pub(super) struct OpenFaults(Arc<Mutex<Faults>>);
+
+#[derive(Default)]
+struct Faults {
+    /// The node and the description of each fault that has not been undone.
+    open: BTreeSet<(String, &'static str)>,
+    restored_nodes: BTreeSet<String>,
+}
+
+impl OpenFaults {
     /// Refuses the combinations that could not be undone one at a time.
-    fn note_broken(&self, node: &str, fault: &Fault) -> Result<()> {
-        let open = &mut self.debts.lock().unwrap().open_faults;
+    fn add(&self, node: &str, fault: &Fault) -> Result<()> {
+        let open = &mut self.0.lock().unwrap().open;
         ensure!(
             !open.contains(&(node.to_owned(), Fault::Frozen.describe()))
                 && open.insert((node.to_owned(), fault.describe())),
@@ -147,11 +158,11 @@ impl Context {
         Ok(())
     }
 
-    /// Adds to the nodes that this case has mended, and returns them all.
-    fn note_mended(&self, node: &str, fault: &Fault) -> Vec<String> {
-        let mut debts = self.debts.lock().unwrap();
-        debts.open_faults.remove(&(node.to_owned(), fault.describe()));
-        debts.mended_nodes.insert(node.to_owned());
-        debts.mended_nodes.iter().cloned().collect()
+    /// Returns all the nodes that the case has restored so far, which must be shown to work again.
+    fn remove(&self, node: &str, fault: &Fault) -> Vec<String> {
+        let mut faults = self.0.lock().unwrap();
+        faults.open.remove(&(node.to_owned(), fault.describe()));
+        faults.restored_nodes.insert(node.to_owned());
+        faults.restored_nodes.iter().cloned().collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context, Result};
 use k8s_openapi::{
     api::core::v1::{Node, Pod},
     apimachinery::pkg::apis::meta::v1::Time,
@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Context;
-use crate::manifest::Mismatch;
+use super::writer::Writer;
+use crate::{cluster::ClusterHandle, manifest::Mismatch};
 
 const TAINT: &str = "kind-e2e.local/simulated";
 
@@ -27,38 +27,40 @@ const TAINT: &str = "kind-e2e.local/simulated";
 /// is to land here needs [`toleration`](Self::toleration). The node goes when the case ends.
 #[derive(Clone)]
 pub struct SimulatedNode {
-    cx: Context,
+    cluster: ClusterHandle,
     name: String,
     /// Held while a status is sent, so that an older heartbeat cannot overtake a change.
-    pulse: Arc<Mutex<Pulse>>,
+    heartbeat: Arc<Mutex<Heartbeat>>,
 }
 
-struct Pulse {
+struct Heartbeat {
     ready: bool,
     since: Time,
     beating: bool,
 }
 
-impl Context {
-    /// Registers a ready node with 4 CPUs and 8 GiB, and starts its heartbeat.
-    ///
-    /// Take `name` from [`unique_name`](Self::unique_name), and mark the case `cluster_wide`.
-    pub async fn simulate_node(&self, name: &str) -> Result<SimulatedNode> {
-        let taken = self.api::<Node>().get_opt(name).await?.is_some();
+impl SimulatedNode {
+    pub(super) async fn register(writer: Writer<'_>, name: &str) -> Result<Self> {
+        let cluster = writer.cluster;
+        let taken = cluster.api::<Node>().get_opt(name).await?.is_some();
         anyhow::ensure!(!taken, "a Node named {name} exists already; name simulated ones with `unique_name`");
-        self.apply(&json!({
-            "apiVersion": "v1",
-            "kind": "Node",
-            "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}},
-            "spec": {"taints": [{"key": TAINT, "value": self.namespace(), "effect": "NoSchedule"}]},
-        }))
-        .await?;
-        let pulse = Pulse { ready: true, since: Time(Timestamp::now()), beating: true };
-        let node =
-            SimulatedNode { cx: self.clone(), name: name.to_owned(), pulse: Arc::new(Mutex::new(pulse)) };
+        writer
+            .apply(json!({
+                "apiVersion": "v1",
+                "kind": "Node",
+                "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}},
+                "spec": {"taints": [{"key": TAINT, "value": &*cluster.namespace, "effect": "NoSchedule"}]},
+            }))
+            .await?;
+        let heartbeat = Heartbeat { ready: true, since: Time(Timestamp::now()), beating: true };
+        let node = Self {
+            cluster: cluster.clone(),
+            name: name.to_owned(),
+            heartbeat: Arc::new(Mutex::new(heartbeat)),
+        };
         let heart = AbortOnDropHandle::new(tokio::spawn(node.clone().beat()));
         let leaving = node.clone();
-        self.defer(async move {
+        writer.scope.cleanup.defer(async move {
             let removed = leaving.remove().await;
             drop(heart);
             removed
@@ -66,19 +68,17 @@ impl Context {
 
         let resources = json!({"cpu": "4", "memory": "8Gi", "pods": "110"});
         node.patch_status(json!({"capacity": resources, "allocatable": resources})).await?;
-        node.report(&*node.pulse.lock().await).await?;
+        node.report(&*node.heartbeat.lock().await).await?;
         let has_only_our_taint = |node: &Node| {
             let mut taints = node.spec.iter().flat_map(|spec| &spec.taints).flatten();
             taints
                 .find(|taint| taint.key != TAINT)
                 .map_or(Ok(()), |taint| Err(Mismatch::new(format!("tainted {}", taint.key))))
         };
-        self.wait::<Node>(name).until(has_only_our_taint).await?;
+        cluster.wait::<Node>(name).until(has_only_our_taint).await?;
         Ok(node)
     }
-}
 
-impl SimulatedNode {
     /// The Node's name.
     pub fn name(&self) -> &str {
         &self.name
@@ -86,7 +86,7 @@ impl SimulatedNode {
 
     /// The toleration with which a pod can be scheduled to this case's simulated nodes.
     pub fn toleration(&self) -> Value {
-        json!({"key": TAINT, "value": self.cx.namespace(), "effect": "NoSchedule"})
+        json!({"key": TAINT, "value": &*self.cluster.namespace, "effect": "NoSchedule"})
     }
 
     /// A pod that can be scheduled to this node and no other. `spec` is merged into its spec.
@@ -97,7 +97,7 @@ impl SimulatedNode {
             "metadata": {"name": name},
             "spec": {
                 "nodeSelector": {"kubernetes.io/hostname": self.name},
-                "containers": [{"name": "idle", "image": self.cx.probe_image()}],
+                "containers": [{"name": "idle", "image": self.cluster.probe_image}],
             },
         });
         json_patch::merge(&mut pod["spec"], &spec);
@@ -109,21 +109,21 @@ impl SimulatedNode {
 
     /// Reports the `Ready` condition as true or false from now on. It restarts a stopped heartbeat.
     pub async fn set_ready(&self, ready: bool) -> Result<()> {
-        self.cx.log(format_args!("Node {} reports Ready={ready}", self.name));
-        let mut pulse = self.pulse.lock().await;
-        *pulse = Pulse { ready, since: Time(Timestamp::now()), beating: true };
-        self.report(&pulse).await
+        self.cluster.timeout.log.write(format_args!("Node {} reports Ready={ready}", self.name));
+        let mut heartbeat = self.heartbeat.lock().await;
+        *heartbeat = Heartbeat { ready, since: Time(Timestamp::now()), beating: true };
+        self.report(&heartbeat).await
     }
 
     /// Goes silent, as an unreachable node does.
     pub async fn stop_heartbeat(&self) {
-        self.cx.log(format_args!("Node {} goes silent", self.name));
-        self.pulse.lock().await.beating = false;
+        self.cluster.timeout.log.write(format_args!("Node {} goes silent", self.name));
+        self.heartbeat.lock().await.beating = false;
     }
 
     /// Merges `status` into the Node's status. Conditions merge by their type.
     pub async fn patch_status(&self, status: Value) -> Result<()> {
-        let (api, patch) = (self.cx.api::<Node>(), Patch::Strategic(json!({"status": status})));
+        let (api, patch) = (self.cluster.api::<Node>(), Patch::Strategic(json!({"status": status})));
         let patched = api.patch_status(&self.name, &PatchParams::default(), &patch).await;
         patched.map(drop).with_context(|| format!("cannot set the status of Node {}", self.name))
     }
@@ -131,39 +131,39 @@ impl SimulatedNode {
     async fn beat(self) {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            let pulse = self.pulse.lock().await;
-            if pulse.beating
-                && let Err(error) = self.report(&pulse).await
+            let heartbeat = self.heartbeat.lock().await;
+            if heartbeat.beating
+                && let Err(error) = self.report(&heartbeat).await
             {
-                self.cx.log(format_args!("a heartbeat was lost: {error:#}"));
+                self.cluster.timeout.log.write(format_args!("a heartbeat was lost: {error:#}"));
             }
         }
     }
 
-    async fn report(&self, pulse: &Pulse) -> Result<()> {
+    async fn report(&self, heartbeat: &Heartbeat) -> Result<()> {
         let (status, reason) =
-            if pulse.ready { ("True", "KubeletReady") } else { ("False", "KubeletNotReady") };
+            if heartbeat.ready { ("True", "KubeletReady") } else { ("False", "KubeletNotReady") };
         let ready = json!({
             "type": "Ready",
             "status": status,
             "reason": reason,
             "message": "simulated",
             "lastHeartbeatTime": Time(Timestamp::now()),
-            "lastTransitionTime": pulse.since,
+            "lastTransitionTime": heartbeat.since,
         });
         self.patch_status(json!({"conditions": [ready]})).await
     }
 
     /// No kubelet will ever confirm that the node's pods have stopped, so they are deleted outright.
     async fn remove(&self) -> Result<()> {
-        self.pulse.lock().await.beating = false;
+        self.heartbeat.lock().await.beating = false;
         let at_once = DeleteParams::default().grace_period(0);
-        match self.cx.api::<Node>().delete(&self.name, &at_once).await {
+        match self.cluster.api::<Node>().delete(&self.name, &at_once).await {
             Err(kube::Error::Api(status)) if status.code == 404 => {}
             deleted => drop(deleted?),
         }
         let on_this_node = ListParams::default().fields(&format!("spec.nodeName={}", self.name));
-        let pods: Api<Pod> = self.cx.api();
+        let pods: Api<Pod> = self.cluster.api();
         Ok(pods.delete_collection(&at_once, &on_this_node).await.map(drop)?)
     }
 }

@@ -1,8 +1,15 @@
+//! Suites, and the front ends that make them from files.
+
+use std::time::Duration;
+
 use anyhow::Result;
 use serde::de::DeserializeOwned;
 
-use super::{Body, Case, Conduct, Context, definition::boxed};
-use crate::config::Project;
+use super::{Body, Case, CasePolicy, Context, definition::boxed};
+use crate::config::{Project, Settings};
+
+/// Turns another kind of test into suites of ordinary cases. With none in the settings, it returns no suite.
+pub(crate) type FrontEnd = fn(&Settings) -> Result<Vec<Suite>>;
 
 type CaseSource = Box<dyn FnOnce(&str, &Project) -> Result<Vec<Case>>>;
 
@@ -12,25 +19,30 @@ pub struct Suite {
     pub(crate) name: String,
     pub(crate) cases: Vec<Case>,
     pub(crate) sources: Vec<CaseSource>,
-    pub(crate) set_up: Option<Body>,
-    pub(crate) teardown: Option<Body>,
-    /// Of its set-up and teardown.
-    pub(crate) conduct: Conduct,
-    pub(crate) set_up_timeout: Option<std::time::Duration>,
+    pub(crate) hooks: SuiteHooks,
+}
+
+/// What runs once on each cluster, before and after a suite's cases.
+#[derive(Default)]
+pub(crate) struct SuiteHooks {
+    pub set_up: Option<Body>,
+    pub fixtures: Vec<Body>,
+    pub teardown: Option<Body>,
+    pub policy: CasePolicy,
+    /// The deadline of the set-up and of each fixture, if it is not that of a case.
+    pub timeout: Option<Duration>,
+}
+
+impl SuiteHooks {
+    pub fn is_empty(&self) -> bool {
+        self.set_up.is_none() && self.fixtures.is_empty() && self.teardown.is_none()
+    }
 }
 
 impl Suite {
     /// A suite with no cases yet. Names consist of letters, digits, `_`, `-` and `.`.
     pub fn new(name: &str) -> Self {
-        Self {
-            name: name.to_owned(),
-            cases: Vec::new(),
-            sources: Vec::new(),
-            set_up: None,
-            teardown: None,
-            conduct: Conduct::default(),
-            set_up_timeout: None,
-        }
+        Self { name: name.to_owned(), cases: Vec::new(), sources: Vec::new(), hooks: SuiteHooks::default() }
     }
 
     /// Adds a case.
@@ -64,7 +76,42 @@ impl Suite {
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        self.set_up = Some(boxed(body));
+        self.hooks.set_up = Some(boxed(body));
+        self
+    }
+
+    /// Makes a value once on each cluster, which the suite's cases get from [`Context::fixture`] by its type.
+    ///
+    /// Fixtures run after the [set-up](Self::set_up), with its context, in the order in which they were added.
+    ///
+    /// ```
+    /// use kind_e2e::{Case, Context, Suite};
+    ///
+    /// struct Bucket {
+    ///     url: String,
+    /// }
+    ///
+    /// async fn start_storage(cx: Context) -> anyhow::Result<Bucket> {
+    ///     cx.apply_file("tests/storage.yaml").await?;
+    ///     Ok(Bucket { url: format!("http://storage.{}:9000", cx.namespace()) })
+    /// }
+    ///
+    /// async fn backs_up(cx: Context) -> anyhow::Result<()> {
+    ///     cx.log(&cx.fixture::<Bucket>()?.url);
+    ///     Ok(())
+    /// }
+    ///
+    /// let suite = Suite::new("backup").fixture(start_storage).case(Case::new("backs_up", backs_up));
+    /// ```
+    pub fn fixture<T, F>(mut self, make: impl Fn(Context) -> F + Send + Sync + 'static) -> Self
+    where
+        T: Send + Sync + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        self.hooks.fixtures.push(boxed(move |cx| {
+            let (scope, value) = (cx.scope.clone(), make(cx));
+            async move { scope.environment.fixtures.insert(&scope.suite, value.await?) }
+        }));
         self
     }
 
@@ -73,7 +120,7 @@ impl Suite {
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        self.teardown = Some(boxed(body));
+        self.hooks.teardown = Some(boxed(body));
         self
     }
 }

@@ -3,10 +3,14 @@ use std::{ffi::OsString, os::unix::process::ExitStatusExt, path::Path};
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{cluster, config::Provider, run::Exit, tools::Cmd};
+use crate::{cluster, config::ProviderName, run::Exit, tools::Cmd};
 
 /// Runs `command` with KUBECONFIG set to the kept cluster, and the programs that fit it on PATH.
-pub(super) async fn exec(project: &Path, provider: Option<Provider>, command: &[OsString]) -> Result<Exit> {
+pub(super) async fn exec(
+    project: &Path,
+    provider: Option<ProviderName>,
+    command: &[OsString],
+) -> Result<Exit> {
     let cluster = cluster::open_kept(project, provider).await?;
     let env = cluster.env_with_kubectl().await;
 

@@ -10,13 +10,16 @@ use std::{ffi::OsString, io::Write, path::PathBuf, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
-    case::Suite,
+    case::{FrontEnd, Suite},
     cluster,
-    config::{EngineChoice, Project, Provider, RunArgs},
+    config::{EngineChoice, Project, ProviderName, RunArgs},
     deadline::Scale,
     report::{self, Report},
     run::{self, Caller, Exit},
 };
+
+/// A new kind of test is a folder in `src`, and an entry here.
+const FRONT_ENDS: &[FrontEnd] = &[crate::kuttl::suites];
 
 /// End-to-end tests for a Kubernetes operator
 #[derive(Parser)]
@@ -48,7 +51,7 @@ enum Command {
         project: ProjectArg,
         /// Which cluster is meant, if both a kind and a bare one are kept [default: kind]
         #[arg(long, env = "E2E_PROVIDER", value_name = "NAME")]
-        provider: Option<Provider>,
+        provider: Option<ProviderName>,
         /// The program and its arguments
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
@@ -107,7 +110,7 @@ struct ScaleArg {
 #[must_use = "return this from `main`, or a failed run exits with 0"]
 pub fn main(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
     process::prepare();
-    run::run(TestBinary::parse().args, Caller::TestBinary, suites.into_iter().collect()).into()
+    run::run(TestBinary::parse().args, Caller::TestBinary, suites.into_iter().collect(), FRONT_ENDS).into()
 }
 
 /// The `main` of the `kind-e2e` command, with `suites` as what `run` runs.
@@ -115,9 +118,9 @@ pub fn main(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
 pub fn command(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
     process::prepare();
     match CommandLine::parse().command {
-        Command::Run(args) => run::run(*args, Caller::Command, suites.into_iter().collect()),
+        Command::Run(args) => run::run(*args, Caller::Command, suites.into_iter().collect(), FRONT_ENDS),
         Command::Init => init::init().map_or_else(|error| Exit::BadInput.because(&error), |()| Exit::Success),
-        Command::Check(args) => run::check(*args, suites.into_iter().collect()),
+        Command::Check(args) => run::check(*args, suites.into_iter().collect(), FRONT_ENDS),
         Command::Exec { project, provider, command } => {
             in_project(&project, async |project| exec::exec(project.dir(), provider, &command).await)
         }

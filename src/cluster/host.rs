@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use anyhow::{Result, bail};
 
-use super::slot::Slot;
+use super::state::StateDir;
 use crate::{
     config::EngineChoice,
     engine::{EngineKind, Info},
@@ -173,9 +173,9 @@ fn proxy(variables: &[(&str, String)]) -> Finding {
 }
 
 fn leftovers() -> Finding {
-    let slots = Slot::read_all().unwrap_or_default();
-    let abandoned = slots.iter().filter(|slot| !slot.record.kept && !slot.is_in_use()).count();
-    let kept = slots.iter().filter(|slot| slot.record.kept).count();
+    let states = StateDir::read_all().unwrap_or_default();
+    let abandoned = states.iter().filter(|state| !state.record().kept && !state.is_in_use()).count();
+    let kept = states.iter().filter(|state| state.record().kept).count();
     let fix = (abandoned > 0).then(|| "run `kind-e2e down`".to_owned());
     Finding {
         topic: "leftovers",

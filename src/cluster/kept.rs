@@ -1,46 +1,47 @@
-//! Clusters that outlive a run: kept on purpose, or left by one that was killed.
+//! Clusters that outlive a run, because they were kept on purpose or the run was killed.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Cluster, bare, borrowed, kind, slot::Slot};
-use crate::{config::Provider, event::progress};
-
-pub(super) async fn connect(slot: &Slot) -> Result<Cluster> {
-    match slot.record.engine {
-        Some(engine) => kind::connect(engine.open().await?, slot).await,
-        None => bare::connect(&slot.dir).await,
-    }
-}
+use super::{Cluster, StateDir, existing, kind, provider_of, record::Record};
+use crate::{config::ProviderName, output::progress};
 
 /// Connects to the project's kept cluster, or else to the one that a run is using now.
-pub(crate) async fn open_kept(project: &Path, provider: Option<Provider>) -> Result<Cluster> {
-    let mut slots = Slot::read_all()?;
-    slots.retain(|Slot { record, .. }| {
+pub(crate) async fn open_kept(project: &Path, provider: Option<ProviderName>) -> Result<Cluster> {
+    let fits = |record: &Record| {
         record.project == project
-            && record.provider != Provider::Existing
-            && !record.fingerprint.is_empty()
+            && record.has_started()
+            && provider_of(record.provider).capabilities().is_ours
             && provider.is_none_or(|wanted| wanted == record.provider)
-    });
-    // kind comes first, as it is the default provider.
-    let slot = slots.iter().min_by_key(|slot| (!slot.record.kept, slot.record.provider != Provider::Kind));
-    let slot =
-        slot.with_context(|| format!("no cluster is kept for {}; run with --keep first", project.display()))?;
-    connect(slot).await.context("the kept cluster is broken; a run with --keep replaces it")
+    };
+    let states = StateDir::read_all()?.into_iter().filter(|state| fits(&state.record()));
+    // kind comes first, because it is the default provider.
+    let state = states
+        .min_by_key(|state| (!state.record().kept, state.record().provider != ProviderName::Kind))
+        .with_context(|| format!("no cluster is kept for {}; run with --keep first", project.display()))?;
+    let reopened = provider_of(state.record().provider).reopen(&state).await;
+    reopened.context("the kept cluster is broken; a run with --keep replaces it")
 }
 
-/// Removes what killed runs left. A failure to do so is no reason to stop this run.
+/// Removes a cluster, its credentials and its folder.
+pub(super) async fn destroy(state: StateDir) -> Result<()> {
+    let failed = format!("cannot remove the cluster {}; try `kind-e2e down`", state.name);
+    provider_of(state.record().provider).remove(&state).await.context(failed.clone())?;
+    state.delete().await.context(failed)
+}
+
+/// Removes the clusters that killed runs have left. A failure is only a warning, so that this run can go on.
 pub(super) async fn remove_leftovers() {
     let remove = async {
         let mut had_engine = false;
-        for slot in Slot::claim(|record| !record.kept).await?.into_iter().filter(Slot::is_held) {
-            if slot.has_borrowed() {
-                borrowed::remove_credentials(&slot.dir)?;
+        for state in StateDir::claim(|record| !record.kept).await? {
+            if existing::may_have_objects(&state) {
+                existing::remove_credentials(&state)?;
                 continue;
             }
-            had_engine |= slot.record.engine.is_some();
-            progress::step(format!("Removing {}, which a killed run left", slot.name), slot.destroy())
+            had_engine |= state.record().engine.is_some();
+            progress::step(format!("Removing {}, which a killed run left", state.name), destroy(state))
                 .await?;
         }
         if had_engine { kind::stop_idle_engine().await.map(drop) } else { Ok(()) }
@@ -50,23 +51,21 @@ pub(super) async fn remove_leftovers() {
     }
 }
 
-/// Removes leftovers and the kept clusters of `project`, or of all projects. Live runs are spared.
+/// Removes leftovers and the kept clusters of `project`, or of all projects. Clusters in use are spared.
 pub(crate) async fn down(project: Option<&Path>) -> Result<()> {
-    let (mut did_something, mut failures) = (false, 0);
-    for slot in Slot::claim(|record| !record.kept || project.is_none_or(|dir| dir == record.project)).await? {
-        if !slot.is_held() {
-            continue;
-        }
-        did_something = true;
-        if slot.has_borrowed() {
+    let states =
+        StateDir::claim(|record| !record.kept || project.is_none_or(|dir| dir == record.project)).await?;
+    let (had_nothing, mut failures) = (states.is_empty(), 0);
+    for state in states {
+        if existing::may_have_objects(&state) {
             progress::note(format_args!(
                 "A run may have left its operator and namespaces on an existing cluster. To remove the \
                  namespaces there: kubectl delete namespaces --selector {}",
-                borrowed::selector(&slot)
+                existing::selector(&state)
             ));
         }
         if let Err(error) =
-            progress::step(format!("Removing the cluster {}", slot.name), slot.destroy()).await
+            progress::step(format!("Removing the cluster {}", state.name), destroy(state)).await
         {
             progress::note(format_args!("error: {error:#}"));
             failures += 1;
@@ -74,13 +73,14 @@ pub(crate) async fn down(project: Option<&Path>) -> Result<()> {
     }
     if kind::stop_idle_engine().await? {
         progress::note("Stopped the private engine.");
-    } else if !did_something {
+    } else if had_nothing {
         progress::note("There was nothing to remove.");
     }
     ensure!(failures == 0, "{failures} of the clusters could not be removed");
-    for Slot { name, record, .. } in Slot::read_all()? {
-        let why = if record.kept { "`kind-e2e down --all` removes it" } else { "a run is using it" };
-        progress::note(format_args!("{name} of {} stays: {why}.", record.project.display()));
+    for state in StateDir::read_all()? {
+        let Record { kept, project, .. } = state.record();
+        let why = if kept { "`kind-e2e down --all` removes it" } else { "a run is using it" };
+        progress::note(format_args!("{} of {} stays: {why}.", state.name, project.display()));
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ use crate::{deadline::Scale, version::WantedVersion};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Provider {
+pub(crate) enum ProviderName {
     /// A kind cluster on a container engine
     Kind,
     /// A control plane of local processes, with no kubelet
@@ -22,7 +22,7 @@ pub(crate) enum Provider {
     Existing,
 }
 
-impl Provider {
+impl ProviderName {
     pub fn name(self) -> &'static str {
         match self {
             Self::Kind => "kind",
@@ -97,7 +97,7 @@ pub(crate) struct RunArgs {
     pub config: Option<PathBuf>,
     /// Where the cluster comes from [default: kind]
     #[arg(long, env = "E2E_PROVIDER", value_name = "NAME")]
-    pub provider: Option<Provider>,
+    pub provider: Option<ProviderName>,
     /// The Kubernetes versions to run on, one after another
     #[arg(long, env = "E2E_K8S", value_name = "VERSION[,VERSION…]", value_delimiter = ',')]
     pub k8s: Vec<WantedVersion>,
@@ -154,4 +154,12 @@ pub(crate) struct RunArgs {
     pub timeout_scale: Option<Scale>,
     #[command(flatten)]
     pub selection: Selection,
+}
+
+impl RunArgs {
+    /// The flags that add cases to those in the code, each with its value. A rerun needs them too.
+    pub fn case_sources(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let folders = self.kuttl.iter().map(|path| ("--kuttl", path.display().to_string()));
+        folders.chain(self.kuttl_labels.iter().map(|label| ("--kuttl-labels", label.clone())))
+    }
 }

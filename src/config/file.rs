@@ -9,7 +9,7 @@ use serde::{
 };
 use toml::{Spanned, de::DeTable};
 
-use super::{EngineChoice, Provider, kuttl::KuttlTable, operator::OperatorTable};
+use super::{EngineChoice, ProviderName, kuttl::KuttlTable, operator::OperatorTable};
 use crate::{deadline::Scale, manifest, version::WantedVersion};
 
 const FORMAT: u32 = 1;
@@ -18,7 +18,7 @@ const FORMAT: u32 = 1;
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Root {
     pub format: Option<u32>,
-    pub provider: Option<Provider>,
+    pub provider: Option<ProviderName>,
     pub k8s: Versions,
     pub kind_config: Option<PathBuf>,
     pub engine: Option<EngineChoice>,

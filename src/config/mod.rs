@@ -3,21 +3,21 @@
 mod args;
 mod file;
 mod image;
+mod kind_config;
 mod kuttl;
 mod operator;
 mod overridable;
 mod project;
 mod settings;
-mod shape;
 mod shard;
 
-pub(crate) use args::{EngineChoice, Provider, RunArgs, Selection};
+pub(crate) use args::{EngineChoice, ProviderName, RunArgs, Selection};
 pub(crate) use file::read_toml;
 pub(crate) use image::{Image, check_images_are_used};
+pub(crate) use kind_config::KindConfig;
 pub(crate) use kuttl::{KuttlCommand, KuttlSettings, read_kuttl_object};
 pub(crate) use operator::{CommandLine, Helm, OperatorSettings, Package};
 pub(crate) use overridable::Overridable;
 pub use project::Project;
 pub(crate) use settings::{Settings, Target};
-pub(crate) use shape::Shape;
 pub(crate) use shard::Shard;

@@ -4,32 +4,27 @@ use anyhow::{Context, Result, bail, ensure};
 use kube::config::Kubeconfig;
 
 use super::{
-    EngineChoice, KuttlSettings, OperatorSettings, Project, Provider, RunArgs, Selection, Shape, file::Root,
+    EngineChoice, KindConfig, KuttlSettings, OperatorSettings, Project, ProviderName, RunArgs, Selection,
+    file::Root,
 };
 use crate::{deadline::Scale, version::WantedVersion};
 
-/// One cluster to run on. Without a version, the pinned default is meant.
+/// One cluster to run on. A provider reads the fields that apply to it, and the others have their defaults.
 #[derive(Clone)]
-pub(crate) enum Target {
-    Kind { version: Option<WantedVersion>, shape: Shape, engine: EngineChoice },
-    Bare { version: Option<WantedVersion> },
-    Existing { kubeconfig: Box<Kubeconfig> },
+pub(crate) struct Target {
+    pub provider: ProviderName,
+    /// `None` means the pinned default.
+    pub version: Option<WantedVersion>,
+    pub kind_config: KindConfig,
+    pub engine: EngineChoice,
+    pub kubeconfig: Kubeconfig,
+    pub probe_image: Option<String>,
 }
 
 impl Target {
-    pub fn provider(&self) -> Provider {
-        match self {
-            Self::Kind { .. } => Provider::Kind,
-            Self::Bare { .. } => Provider::Bare,
-            Self::Existing { .. } => Provider::Existing,
-        }
-    }
-
-    pub fn version(&self) -> Option<WantedVersion> {
-        match self {
-            Self::Kind { version, .. } | Self::Bare { version } => *version,
-            Self::Existing { .. } => None,
-        }
+    /// Whether `version` decides what runs. An existing cluster and named node images bring their own.
+    pub fn takes_a_version(&self) -> bool {
+        self.provider != ProviderName::Existing && !self.kind_config.has_images
     }
 }
 
@@ -45,8 +40,9 @@ pub(crate) struct Settings {
     pub given_timeout: Option<Duration>,
     pub wait_timeout: Duration,
     pub timeout_scale: Option<Scale>,
-    pub probe_image: Option<String>,
-    allow_disruption: bool,
+    /// What is suspect in the settings, and does not stop a run.
+    pub warnings: Vec<String>,
+    pub allow_disruption: bool,
     pub keep: bool,
     pub keep_failed: bool,
     pub retries: u32,
@@ -63,7 +59,7 @@ impl Settings {
         let mut root = project.file.root()?;
         let kuttl = KuttlSettings::load(&args, std::mem::take(&mut root.kuttl), &project)?;
         let (suite, given) = (&kuttl.suite, |path: &String| (!path.is_empty()).then(|| PathBuf::from(path)));
-        root.provider = root.provider.or(suite.start_control_plane.then_some(Provider::Bare));
+        root.provider = root.provider.or(suite.start_control_plane.then_some(ProviderName::Bare));
         root.kind_config = root.kind_config.or(given(&suite.kind_config));
         root.artifacts = root.artifacts.or(given(&suite.artifacts_dir));
         let mut selection = args.selection.clone();
@@ -86,7 +82,7 @@ impl Settings {
             given_timeout: args.timeout.or(root.timeout.map(|time| time.0)),
             wait_timeout: root.wait_timeout.map_or(Duration::from_mins(2), |time| time.0),
             timeout_scale: args.timeout_scale.or(root.timeout_scale),
-            probe_image: root.probe_image,
+            warnings: kuttl.warnings.clone(),
             allow_disruption: args.allow_disruption,
             keep: args.keep || (targets.len() == 1 && (suite.skip_cluster_delete || suite.skip_delete)),
             keep_failed: args.keep_failed,
@@ -104,23 +100,18 @@ impl Settings {
     pub fn case_timeout(&self) -> Duration {
         self.given_timeout.unwrap_or(Duration::from_mins(5))
     }
-
-    /// A cluster that the runner made is the runner's to break.
-    pub fn may_disrupt(&self, provider: Provider) -> bool {
-        provider != Provider::Existing || self.allow_disruption
-    }
 }
 
 fn targets(args: &RunArgs, root: &Root, project: &Project) -> Result<Vec<Target>> {
-    let implied = args.kubeconfig.as_ref().map(|_| Provider::Existing);
-    let provider = args.provider.or(implied).or(root.provider).unwrap_or(Provider::Kind);
+    let implied = args.kubeconfig.as_ref().map(|_| ProviderName::Existing);
+    let provider = args.provider.or(implied).or(root.provider).unwrap_or(ProviderName::Kind);
     // The file may hold settings for any provider, but a flag that would do nothing is a mistake.
     for (flag, given, applies) in [
-        ("--kubeconfig", args.kubeconfig.is_some(), provider == Provider::Existing),
-        ("--context", args.context.is_some(), provider == Provider::Existing),
-        ("--k8s", !args.k8s.is_empty(), provider != Provider::Existing),
-        ("--keep", args.keep, provider != Provider::Existing),
-        ("--kind-config", args.kind_config.is_some(), provider == Provider::Kind),
+        ("--kubeconfig", args.kubeconfig.is_some(), provider == ProviderName::Existing),
+        ("--context", args.context.is_some(), provider == ProviderName::Existing),
+        ("--k8s", !args.k8s.is_empty(), provider != ProviderName::Existing),
+        ("--keep", args.keep, provider != ProviderName::Existing),
+        ("--kind-config", args.kind_config.is_some(), provider == ProviderName::Kind),
     ] {
         ensure!(
             applies || !given,
@@ -134,28 +125,25 @@ fn targets(args: &RunArgs, root: &Root, project: &Project) -> Result<Vec<Target>
     {
         bail!("the version {twice} is listed twice; list it once");
     }
-    let mut versions: Vec<_> = listed.iter().copied().map(Some).collect();
-    if versions.is_empty() {
-        versions.push(None);
+    let from_file = root.kind_config.as_ref().map(|path| project.dir().join(path));
+    let kind_config = args.kind_config.clone().or(from_file).filter(|_| provider == ProviderName::Kind);
+    let is_existing = provider == ProviderName::Existing;
+    let target = Target {
+        provider,
+        version: None,
+        kind_config: KindConfig::load(kind_config.as_deref())?,
+        engine: args.engine.or(root.engine).unwrap_or(EngineChoice::Auto),
+        kubeconfig: if is_existing { named_cluster(args)? } else { Kubeconfig::default() },
+        probe_image: root.probe_image.clone(),
+    };
+    ensure!(
+        !target.kind_config.has_images || listed.is_empty(),
+        "the kind configuration names node images, which fix the version; remove them or drop k8s"
+    );
+    if listed.is_empty() || is_existing {
+        return Ok(vec![target]);
     }
-
-    Ok(match provider {
-        Provider::Bare => versions.into_iter().map(|version| Target::Bare { version }).collect(),
-        Provider::Existing => vec![Target::Existing { kubeconfig: Box::new(named_cluster(args)?) }],
-        Provider::Kind => {
-            let from_file = root.kind_config.as_ref().map(|path| project.dir().join(path));
-            let shape = Shape::load(args.kind_config.clone().or(from_file).as_deref())?;
-            ensure!(
-                !shape.has_images || listed.is_empty(),
-                "the kind configuration names node images, which fix the version; remove them or drop k8s"
-            );
-            let engine = args.engine.or(root.engine).unwrap_or(EngineChoice::Auto);
-            versions
-                .into_iter()
-                .map(|version| Target::Kind { version, shape: shape.clone(), engine })
-                .collect()
-        }
-    })
+    Ok(listed.iter().map(|version| Target { version: Some(*version), ..target.clone() }).collect())
 }
 
 /// The user's kubeconfig, cut down to one context so that no child can reach another cluster.

@@ -11,6 +11,7 @@ use std::{
 };
 
 use anyhow::{Error, Result, ensure};
+use backon::Retryable;
 use serde::Deserialize;
 use tokio::time::{Instant, error::Elapsed};
 
@@ -85,6 +86,20 @@ pub(crate) fn left_until(deadline: Instant) -> Duration {
 
 pub(crate) async fn timeout<T>(limit: Duration, work: impl Future<Output = T>) -> Result<T, Elapsed> {
     tokio::time::timeout(scaled(limit), work).await
+}
+
+/// Repeats `attempt` after each `pause` while its error `is_passing`. After `limit`, the last error is returned.
+pub(crate) async fn retry<T, F: Future<Output = Result<T>>>(
+    limit: Duration,
+    pause: Duration,
+    is_passing: fn(&Error) -> bool,
+    attempt: impl FnMut() -> F,
+) -> Result<T> {
+    let deadline = after(limit);
+    attempt
+        .retry(std::iter::repeat(pause).take_while(move |_| Instant::now() < deadline))
+        .when(is_passing)
+        .await
 }
 
 /// The message of an error that more time might have avoided.

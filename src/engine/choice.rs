@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{EngineKind, private};
-use crate::{config::EngineChoice, tools::on_path};
+use crate::config::EngineChoice;
 
 const WAYS_OUT: &str = "kind needs a container engine. Install and start Docker or Podman, or run as root on \
     Debian 12 or 13, where kind-e2e sets up a private one. Cases that need no kubelet also run with --provider bare";
@@ -37,7 +37,9 @@ impl EngineKind {
             return private::check_host();
         }
         let engine = self.open().await?;
-        on_path(engine.program()).with_context(|| format!("there is no `{}` on PATH", engine.program()))?;
+        which::which(engine.program())
+            .ok()
+            .with_context(|| format!("there is no `{}` on PATH", engine.program()))?;
         let versions = engine.command().arg("version").timeout(Duration::from_secs(20)).run().await?;
         // kind's provider for Docker misreads Podman's replies.
         ensure!(

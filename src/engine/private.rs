@@ -5,7 +5,7 @@ use std::{fs, net::SocketAddr, path::Path, time::Duration};
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    event::progress,
+    output::progress,
     tools::{Cmd, Daemon, Env, PROXY_VARIABLES, cache, scripts},
 };
 
@@ -76,7 +76,7 @@ pub(super) fn relay(port: u16) -> Result<SocketAddr> {
         .pid()
         .context("the private engine is not running")?;
     #[cfg(target_os = "linux")]
-    return super::relay::start(pid, port);
+    return crate::tools::blocking(|| super::relay::start(pid, port));
     #[cfg(not(target_os = "linux"))]
     anyhow::bail!("port {port} of process {pid} can be relayed only on Linux")
 }

@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Engine, private};
 use crate::{
     deadline,
-    event::progress,
+    output::progress,
     tools::{Cmd, is_loopback},
 };
 

@@ -5,14 +5,13 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::{Context as _, Result, anyhow};
 use kube::{
     Api,
-    api::{DynamicObject, Patch, PatchParams, PostParams},
-    core::Request,
+    api::{DynamicObject, Patch, PatchParams},
 };
 use serde_json::Value;
 
 use super::kinds::Reference;
 use crate::{
-    api::{self, Created, Patience, Scope},
+    api::{self, Created, Query, Timeout},
     case::Context,
     manifest::describe,
 };
@@ -23,10 +22,10 @@ pub(super) async fn create_or_patch(cx: &Context, object: &Value, limit: Duratio
     let (own_cx, own_object) = (cx.clone(), object.clone());
     let apply = async move {
         let (cx, object) = (&own_cx, &own_object);
-        let api = cx.server().api_of_object(object, cx.namespace(), limit).await?;
-        cx.check_reach(&api)?;
+        let api = cx.cluster.server.api_of_object(object, cx.namespace(), limit).await?;
+        cx.writer().check_reach(&api)?;
         let write = |is_strict| {
-            api::past_webhooks(limit, {
+            api::retry_while_webhook_is_down(limit, {
                 let api = &api;
                 move || write(cx, api, object, is_strict)
             })
@@ -36,7 +35,10 @@ pub(super) async fn create_or_patch(cx: &Context, object: &Value, limit: Duratio
             Err(error)
                 if api::refusal(&error).is_some_and(|message| message.contains("strict decoding error")) =>
             {
-                cx.object(anyhow!("{}: {}", describe(object), api::refusal(&error).unwrap_or_default()))?;
+                cx.scope.fail_or_warn(
+                    cx.scope.policy.unknown_field,
+                    anyhow!("{}: {}", describe(object), api::refusal(&error).unwrap_or_default()),
+                )?;
                 write(false).await?
             }
             written => written?,
@@ -45,7 +47,8 @@ pub(super) async fn create_or_patch(cx: &Context, object: &Value, limit: Duratio
         Ok((stored, created))
     };
     // Longer than its retries, so that their last error is the one reported.
-    cx.create(api::within(2 * limit + Duration::from_secs(5), apply))
+    cx.writer()
+        .track(api::within(2 * limit + Duration::from_secs(5), apply))
         .await
         .with_context(|| format!("cannot apply {}", describe(object)))
 }
@@ -68,11 +71,7 @@ async fn write(
                 patched => return Ok((patched?, false)),
             }
         }
-        let mut create =
-            Request::new(api.resource_url()).create(&PostParams::default(), serde_json::to_vec(object)?)?;
-        if is_strict {
-            *create.uri_mut() = format!("{}?fieldValidation=Strict", api.resource_url()).parse()?;
-        }
+        let create = api::create_request(api, object, is_strict)?;
         match cx.client().request(create).await {
             Err(kube::Error::Api(status)) if status.is_already_exists() && attempts < 5 => {}
             created => return Ok((created?, true)),
@@ -84,33 +83,33 @@ async fn write(
 pub(super) async fn delete(cx: &Context, targets: &[Reference], limit: Duration) -> Result<()> {
     let mut deleted = Vec::new();
     for Reference { api_version, kind, namespace, name, labels, .. } in targets {
-        let scope = scope_of(cx, [api_version, kind, namespace, name], labels, Duration::ZERO).await?;
-        let api = scope.kind.api(cx.server(), scope.namespace.as_deref());
-        cx.check_reach(&api)?;
-        for object in api::within(limit, async { Ok(scope.list(cx.server()).await?) }).await? {
+        let query = query_of(cx, [api_version, kind, namespace, name], labels, Duration::ZERO).await?;
+        let api = query.kind.api(&cx.cluster.server, query.namespace.as_deref());
+        cx.writer().check_reach(&api)?;
+        for object in api::within(limit, async { Ok(query.list(&cx.cluster.server).await?) }).await? {
             cx.log(format_args!("delete {}", describe(&object)));
             let object = Created::new(api.clone(), &serde_json::from_value(object)?);
             api::within(limit, object.delete()).await?;
             deleted.push(object);
         }
     }
-    let patience = Patience { limit, ..cx.patience() };
-    futures::future::try_join_all(deleted.iter().map(|object| object.gone(&patience))).await.map(drop)
+    let timeout = Timeout { limit, ..cx.cluster.timeout.clone() };
+    futures::future::try_join_all(deleted.iter().map(|object| object.gone(&timeout))).await.map(drop)
 }
 
 /// What an API version, a kind, a namespace and a name select. Labels count only without a name.
-pub(super) async fn scope_of(
+pub(super) async fn query_of(
     cx: &Context,
     [api_version, kind, namespace, name]: [&str; 4],
     labels: &BTreeMap<String, String>,
-    patience: Duration,
-) -> Result<Scope> {
-    let kind = cx.server().kind(api_version, kind, patience).await?;
+    limit: Duration,
+) -> Result<Query> {
+    let kind = cx.cluster.server.kind(api_version, kind, limit).await?;
     let namespace = kind.is_namespaced.then(|| if namespace.is_empty() { cx.namespace() } else { namespace });
     let labels = labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",");
-    Ok(Scope {
+    Ok(Query {
         labels: (name.is_empty() && !labels.is_empty()).then_some(labels),
         name: (!name.is_empty()).then(|| name.to_owned()),
-        ..Scope::new(kind, namespace)
+        ..Query::new(kind, namespace)
     })
 }

@@ -7,13 +7,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{sleep, timeout_at};
 
-use super::{
-    apply::scope_of,
-    command,
-    step::{Place, Step},
-};
+use super::{Step, StepContext, apply::query_of, command};
 use crate::{
-    api::{Scope, WatchGroup, conditions::is_current, last_seen},
+    api::{Query, WatchGroup, conditions::is_current, last_seen},
     case::Context,
     deadline,
     manifest::{Mismatch, matches_in_order},
@@ -25,17 +21,17 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// A step's patterns and references, each with the objects that it is about.
 struct Checks<'a> {
     step: &'a Step,
-    present: Vec<(Scope, &'a Value)>,
-    absent: Vec<(Scope, &'a Value)>,
-    variables: Vec<(Scope, &'a str)>,
+    present: Vec<(Query, &'a Value)>,
+    absent: Vec<(Query, &'a Value)>,
+    variables: Vec<(Query, &'a str)>,
     watches: WatchGroup,
 }
 
-pub(super) async fn wait(step: &Step, place: &Place, limit: Duration) -> Result<()> {
+pub(super) async fn wait(step: &Step, context: &StepContext, limit: Duration) -> Result<()> {
     if !step.asserts_something() {
         return Ok(());
     }
-    let (cx, deadline) = (&place.cx, deadline::after(limit));
+    let (cx, deadline) = (&context.cx, deadline::after(limit));
     let timed_out = || format!("timed out after {}", deadline::shown(limit));
     // A little late, so that a kind that is not served is reported as that.
     let opening = timeout_at(deadline + Duration::from_secs(1), Checks::open(step, cx, limit));
@@ -46,7 +42,7 @@ pub(super) async fn wait(step: &Step, place: &Place, limit: Duration) -> Result<
     let rounds = async {
         loop {
             let failed_command;
-            (failed_command, output) = command::try_all(place, &step.assert.commands).await?;
+            (failed_command, output) = command::try_all(context, &step.assert.commands).await?;
             checks.watches.catch_up()?;
             let mut missing = checks.missing()?;
             missing.extend(failed_command);
@@ -67,7 +63,7 @@ pub(super) async fn wait(step: &Step, place: &Place, limit: Duration) -> Result<
         cx.log(output);
     }
     let error: Error = match (ended, unmet, checks.watches.trouble()) {
-        (Ok(ended), ..) => return ended.and_then(|()| checks.object_to_stale_statuses(cx)),
+        (Ok(ended), ..) => return ended.and_then(|()| checks.check_for_stale_statuses(cx)),
         (_, None, _) => anyhow!("a command of the TestAssert did not end"),
         (_, Some(unmet), Some(trouble)) => anyhow!("{unmet}\nthe watch was failing: {trouble}"),
         (_, Some(unmet), None) => Mismatch::new(unmet).into(),
@@ -84,31 +80,33 @@ impl<'a> Checks<'a> {
             variables: Vec::new(),
             watches: WatchGroup::default(),
         };
-        for (patterns, scopes) in [(&step.present, &mut checks.present), (&step.absent, &mut checks.absent)] {
+        for (patterns, queries) in [(&step.present, &mut checks.present), (&step.absent, &mut checks.absent)]
+        {
             for pattern in patterns {
                 let metadata = &pattern["metadata"];
-                let place =
+                let identity =
                     [&pattern["apiVersion"], &pattern["kind"], &metadata["namespace"], &metadata["name"]];
                 let labels = Deserialize::deserialize(&metadata["labels"]).unwrap_or_default();
-                scopes.push((
-                    scope_of(cx, place.map(|text| text.as_str().unwrap_or_default()), &labels, limit).await?,
+                queries.push((
+                    query_of(cx, identity.map(|text| text.as_str().unwrap_or_default()), &labels, limit)
+                        .await?,
                     pattern,
                 ));
             }
         }
         for to in &step.assert.resource_refs {
-            let scope =
-                scope_of(cx, [&to.api_version, &to.kind, &to.namespace, &to.name], &to.labels, limit).await?;
-            checks.variables.push((scope, &to.variable));
+            let query =
+                query_of(cx, [&to.api_version, &to.kind, &to.namespace, &to.name], &to.labels, limit).await?;
+            checks.variables.push((query, &to.variable));
         }
-        let patterns = checks.present.iter().chain(&checks.absent).map(|(scope, _)| scope);
-        for scope in patterns.chain(checks.variables.iter().map(|(scope, _)| scope)) {
-            cx.log(format_args!("waiting for {}", subject(scope)));
+        let patterns = checks.present.iter().chain(&checks.absent).map(|(query, _)| query);
+        for query in patterns.chain(checks.variables.iter().map(|(query, _)| query)) {
+            cx.log(format_args!("waiting for {}", subject(query)));
             checks
                 .watches
-                .add(cx.server(), scope, limit)
+                .add(&cx.cluster.server, query, limit)
                 .await
-                .with_context(|| format!("cannot watch {}", subject(scope)))?;
+                .with_context(|| format!("cannot watch {}", subject(query)))?;
         }
         Ok(checks)
     }
@@ -116,26 +114,26 @@ impl<'a> Checks<'a> {
     /// A line or a few for each assertion that does not hold now.
     fn missing(&self) -> Result<Vec<String>> {
         let mut missing = Vec::new();
-        for (scope, pattern) in &self.present {
-            let objects = self.watches.objects(scope);
+        for (query, pattern) in &self.present {
+            let objects = self.watches.objects(query);
             let differences = objects
                 .iter()
                 .map(|object| matches_in_order(pattern, object).err().map(|wrong| wrong.to_string()));
             let Some(differences) = differences.collect::<Option<Vec<_>>>() else { continue };
             let closest = differences.into_iter().min_by_key(|text| text.matches("; ").count());
-            let nothing = if scope.name.is_some() { "it does not exist" } else { "0 matched" };
+            let nothing = if query.name.is_some() { "it does not exist" } else { "0 matched" };
             missing.push(format!(
                 "{}: {}{}",
-                subject(scope),
+                subject(query),
                 closest.as_deref().unwrap_or(nothing),
                 last_seen(&objects)
             ));
         }
-        for (scope, pattern) in &self.absent {
-            let mut objects = self.watches.objects(scope);
+        for (query, pattern) in &self.absent {
+            let mut objects = self.watches.objects(query);
             objects.retain(|object| matches_in_order(pattern, object).is_ok());
             if !objects.is_empty() {
-                missing.push(format!("{}: it matches an errors file{}", subject(scope), last_seen(&objects)));
+                missing.push(format!("{}: it matches an errors file{}", subject(query), last_seen(&objects)));
             }
         }
         missing.extend(self.false_expressions()?);
@@ -144,10 +142,10 @@ impl<'a> Checks<'a> {
 
     fn false_expressions(&self) -> Result<Vec<String>> {
         let mut variables = Vec::new();
-        for (scope, name) in &self.variables {
-            match self.watches.objects(scope).pop() {
+        for (query, name) in &self.variables {
+            match self.watches.objects(query).pop() {
                 Some(object) => variables.push((*name, object)),
-                None => return Ok(vec![format!("{}, which is `{name}`: it does not exist", subject(scope))]),
+                None => return Ok(vec![format!("{}, which is `{name}`: it does not exist", subject(query))]),
             }
         }
         let [all, any] = [&self.step.assert.assert_all, &self.step.assert.assert_any].map(|expressions| {
@@ -166,24 +164,27 @@ impl<'a> Checks<'a> {
         Ok(failed)
     }
 
-    fn object_to_stale_statuses(&self, cx: &Context) -> Result<()> {
-        for (scope, pattern) in self.present.iter().filter(|(_, pattern)| pattern.get("status").is_some()) {
-            let objects = self.watches.objects(scope);
+    fn check_for_stale_statuses(&self, cx: &Context) -> Result<()> {
+        for (query, pattern) in self.present.iter().filter(|(_, pattern)| pattern.get("status").is_some()) {
+            let objects = self.watches.objects(query);
             let matching = objects.iter().filter(|object| matches_in_order(pattern, object).is_ok());
             let stale = matching
                 .map(|object| is_current(object, &object["status"]).err())
                 .collect::<Option<Vec<_>>>();
             if let Some(why) = stale.and_then(|mut all| all.pop()) {
-                cx.object(anyhow!("step {}: {} matched, but {why}", self.step.title, subject(scope)))?;
+                cx.scope.fail_or_warn(
+                    cx.scope.policy.stale_status,
+                    anyhow!("step {}: {} matched, but {why}", self.step.title, subject(query)),
+                )?;
             }
         }
         Ok(())
     }
 }
 
-fn subject(scope: &Scope) -> String {
-    let kind = &scope.kind.resource.kind;
-    match (&scope.name, &scope.labels) {
+fn subject(query: &Query) -> String {
+    let kind = &query.kind.resource.kind;
+    match (&query.name, &query.labels) {
         (Some(name), _) => format!("{kind} {name}"),
         (None, Some(labels)) => format!("any {kind} with {labels}"),
         (None, None) => format!("any {kind}"),

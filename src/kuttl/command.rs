@@ -4,32 +4,32 @@ use std::{fs::File, time::Duration};
 
 use anyhow::{Context as _, Result, ensure};
 
-use super::{NO_DEADLINE, step::Place};
+use super::{NO_DEADLINE, StepContext};
 use crate::{
     config::KuttlCommand,
-    event::shorten,
+    output::shorten,
     tools::{Cmd, Group, end_of},
 };
 
 const OUTPUT_LINES: usize = 200;
 
 /// Runs a step's commands, up to the first that fails. What they start in the background lives until the case ends.
-pub(super) async fn run_all(place: &Place, commands: &[KuttlCommand]) -> Result<()> {
+pub(super) async fn run_all(context: &StepContext, commands: &[KuttlCommand]) -> Result<()> {
     for command in commands {
         let limit = match u64::try_from(command.timeout) {
-            Ok(0) => place.timeout,
+            Ok(0) => context.timeout,
             seconds => seconds.map_or(NO_DEADLINE, Duration::from_secs),
         };
-        let (prepared, output) = (prepare(place, command).await?.timeout(limit), tempfile::tempfile()?);
-        place.cx.log(format_args!("run {}", title(command)));
+        let (prepared, output) = (prepare(context, command).await?.timeout(limit), tempfile::tempfile()?);
+        context.cx.log(format_args!("run {}", title(command)));
         if command.background {
             let (group, _) = prepared.spawn(output.try_clone()?, output.try_clone()?)?;
-            keep(place, group, Some((command.clone(), output)));
+            keep(context, group, Some((command.clone(), output)));
             continue;
         }
         let (failure, group) = prepared.finish(output.try_clone()?, output.try_clone()?).await?;
-        keep(place, group, None);
-        log_output(place, command, &output);
+        keep(context, group, None);
+        log_output(context, command, &output);
         if let Some(failure) = failure.filter(|_| !command.ignore_failure) {
             return Err(failure.error(format!(
                 "{} {failure}{}",
@@ -42,10 +42,14 @@ pub(super) async fn run_all(place: &Place, commands: &[KuttlCommand]) -> Result<
 }
 
 /// One round of a TestAssert's commands: how the first that failed did so, and what they printed.
-pub(super) async fn try_all(place: &Place, commands: &[KuttlCommand]) -> Result<(Option<String>, String)> {
+pub(super) async fn try_all(
+    context: &StepContext,
+    commands: &[KuttlCommand],
+) -> Result<(Option<String>, String)> {
     let mut text = String::new();
     for command in commands {
-        let (prepared, output) = (prepare(place, command).await?.timeout(NO_DEADLINE), tempfile::tempfile()?);
+        let (prepared, output) =
+            (prepare(context, command).await?.timeout(NO_DEADLINE), tempfile::tempfile()?);
         // As in kuttl, a program that is missing may yet turn up.
         let failure = prepared.finish(output.try_clone()?, output.try_clone()?).await;
         text += &format!("run {}{}\n", title(command), printed(command, &output, OUTPUT_LINES));
@@ -77,10 +81,9 @@ pub(super) fn expand(text: &str, variable: impl Fn(&str) -> Option<String>) -> S
     done + rest
 }
 
-async fn prepare(place: &Place, command: &KuttlCommand) -> Result<Cmd> {
-    let (stage, namespace) = (&place.cx.stage, place.cx.namespace());
-    let env = stage.cluster.env_with_kubectl().await;
-    let env = env.set("NAMESPACE", namespace).prepend_path(&stage.project.dir().join("bin"));
+async fn prepare(context: &StepContext, command: &KuttlCommand) -> Result<Cmd> {
+    let (cx, namespace) = (&context.cx, context.cx.namespace());
+    let env = cx.cluster.command_env().await.prepend_path(&cx.scope.environment.project.dir().join("bin"));
     let mut words = match command.script.as_str() {
         "" => shlex::split(&expand(&command.command, |name| env.get(name)))
             .context("the command has an unclosed quote")?,
@@ -92,12 +95,12 @@ async fn prepare(place: &Place, command: &KuttlCommand) -> Result<Cmd> {
     if command.namespaced && !words.iter().take_while(|word| *word != "--").any(names_one) {
         words.extend(["--namespace".to_owned(), namespace.to_owned()]);
     }
-    Ok(Cmd::of_user(&words, &place.dir).env(&env))
+    Ok(Cmd::of_user(&words, &context.dir).env(&env))
 }
 
-fn keep(place: &Place, group: Group, background: Option<(KuttlCommand, File)>) {
-    let cx = place.cx.clone();
-    place.cx.defer(async move {
+fn keep(context: &StepContext, group: Group, background: Option<(KuttlCommand, File)>) {
+    let cx = context.cx.clone();
+    context.cx.defer(async move {
         drop(group);
         if let Some((command, output)) = background {
             cx.log(format_args!("end {}{}", title(&command), printed(&command, &output, OUTPUT_LINES)));
@@ -106,10 +109,10 @@ fn keep(place: &Place, group: Group, background: Option<(KuttlCommand, File)>) {
     });
 }
 
-fn log_output(place: &Place, command: &KuttlCommand, output: &File) {
+fn log_output(context: &StepContext, command: &KuttlCommand, output: &File) {
     let text = printed(command, output, OUTPUT_LINES);
     if !text.is_empty() {
-        place.cx.log(format_args!("it printed:{text}"));
+        context.cx.log(format_args!("it printed:{text}"));
     }
 }
 

@@ -2,13 +2,14 @@
 
 mod apply;
 mod assert;
+mod case_settings;
 mod command;
 mod expression;
 mod file_name;
 mod folder;
 mod kinds;
+mod run;
 mod set_up;
-mod side_file;
 mod step;
 
 use std::{
@@ -21,37 +22,53 @@ use std::{
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
 
-use self::{folder::Folder, side_file::SideFile, step::Place};
+use self::{
+    case_settings::CaseSettings,
+    folder::Folder,
+    step::{Step, StepContext},
+};
 use crate::{
-    case::{Case, Conduct, Context, Suite, symptom},
+    case::{Case, CasePolicy, Context, Severity, Suite, SuiteHooks, symptom},
     config::{KuttlSettings, Settings},
-    manifest::with_deep_stack,
+    manifest::with_large_stack,
 };
 
 /// Each step has a limit of its own, and kuttl has none for a whole case.
 const NO_DEADLINE: Duration = Duration::from_hours(7 * 24);
 
+/// Whatever kuttl lets pass must pass here, so what only our own rules object to is a warning.
+fn policy(kuttl: &KuttlSettings) -> CasePolicy {
+    CasePolicy {
+        operator_exit: Severity::Warn,
+        write_outside_namespace: Severity::Warn,
+        unknown_field: Severity::Warn,
+        stale_status: Severity::Warn,
+        object_stays: Severity::Warn,
+        restarts_operator: false,
+        allows_pull_errors: true,
+        leaves_objects: kuttl.suite.skip_delete,
+        deletes_objects_at_once: true,
+        always_waits_for_namespace: true,
+        shares_a_namespace: !kuttl.suite.namespace.is_empty(),
+        clean_up_limit: Duration::from_secs(kuttl.suite.timeout),
+        allows_any_name: true,
+        is_self_contained: true,
+    }
+}
+
 /// The suite `kuttl`, if the settings name any folder.
-pub(crate) fn suite(settings: &Settings) -> Result<Option<Suite>> {
+pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
     let kuttl = &settings.kuttl;
     let mut folders = Vec::new();
     for dir in &kuttl.dirs {
         folders.extend(case_folders(dir)?);
     }
     if folders.is_empty() {
-        return Ok(None);
+        return Ok(Vec::new());
     }
-    let conduct = Conduct {
-        is_lenient: true,
-        allows_pull_errors: true,
-        leaves_objects: kuttl.suite.skip_delete,
-        shares_a_namespace: !kuttl.suite.namespace.is_empty(),
-        clean_up_limit: Duration::from_secs(kuttl.suite.timeout),
-        ..Conduct::default()
-    };
-    let timeout = settings.given_timeout.or(Some(NO_DEADLINE));
-    let mut suite =
-        set_up::add_to(Suite { conduct, set_up_timeout: timeout, ..Suite::new("kuttl") }, settings)?;
+    let (policy, timeout) = (policy(kuttl), settings.given_timeout.or(Some(NO_DEADLINE)));
+    let hooks = SuiteHooks { policy, timeout, ..SuiteHooks::default() };
+    let mut suite = set_up::add_to(Suite { hooks, ..Suite::new("kuttl") }, settings)?;
     let mut namesakes = HashMap::<_, Vec<_>>::new();
     folders.iter().for_each(|path| namesakes.entry(path.file_name()).or_default().push(path.clone()));
     let read = |path: &PathBuf| {
@@ -61,40 +78,40 @@ pub(crate) fn suite(settings: &Settings) -> Result<Option<Suite>> {
             ..Case::new(&name, |_| async { anyhow::bail!("it was refused") })
         })
     };
-    for mut case in with_deep_stack(|| Ok(folders.iter().map(read).collect::<Vec<_>>()))? {
-        case.declared = Conduct { restarts_operator: case.declared.restarts_operator, ..conduct };
+    for mut case in with_large_stack(|| Ok(folders.iter().map(read).collect::<Vec<_>>()))? {
+        case.policy = CasePolicy { restarts_operator: case.policy.restarts_operator, ..policy };
         case.gates.operator = settings.operator.is_some();
         case.timeout = timeout;
         suite = suite.case(case);
     }
-    Ok(Some(suite))
+    Ok(vec![suite])
 }
 
 fn case(name: &str, path: &Path, kuttl: &KuttlSettings) -> Result<Case> {
     let Folder { steps, warnings } = Folder::read(path, kuttl)?;
-    let side_file = SideFile::read(path, &steps)?;
-    let (steps, symptom_steps) = (Arc::new(steps), side_file.symptom_steps());
+    let case_settings = CaseSettings::read(path, &steps)?;
+    let (steps, symptom_steps) = (Arc::new(steps), case_settings.symptom_steps());
     let (dir, suite) = (path.to_owned(), kuttl.suite.clone());
     let body = move |cx: Context| {
         let shares_a_namespace = !suite.namespace.is_empty();
         let cx = if shares_a_namespace { cx.in_namespace(&suite.namespace) } else { cx };
         let timeout = Duration::from_secs(if suite.timeout == 0 { 30 } else { suite.timeout });
-        let (place, steps, symptom_steps) =
-            (Place { cx, dir: dir.clone(), timeout }, steps.clone(), symptom_steps.clone());
+        let (context, steps, symptom_steps) =
+            (StepContext { cx, dir: dir.clone(), timeout }, steps.clone(), symptom_steps.clone());
         async move {
             if shares_a_namespace {
-                let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": place.cx.namespace()}});
-                apply::create_or_patch(&place.cx, &namespace, timeout).await?;
-                place.cx.accepts_pods().await?;
+                let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": context.cx.namespace()}});
+                apply::create_or_patch(&context.cx, &namespace, timeout).await?;
+                context.cx.cluster.wait_until_pods_are_admitted().await?;
             }
             for step in steps.iter() {
-                let ended = step.run(&place).await.with_context(|| format!("step {}", step.title));
+                let ended = run::run(step, &context).await.with_context(|| format!("step {}", step.title));
                 if symptom_steps.contains(&step.index) { symptom(ended) } else { ended }?;
             }
             Ok(())
         }
     };
-    let case = side_file.apply(Case { warnings, ..Case::new(name, body) })?;
+    let case = case_settings.apply(Case { warnings, ..Case::new(name, body) })?;
     Ok(if kuttl.suite.namespace.is_empty() {
         case
     } else {

@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use anyhow::{Context as _, Result};
 use serde_json::Value;
 
-use super::{NO_DEADLINE, apply::create_or_patch, command, folder::entries, step::Place};
+use super::{NO_DEADLINE, StepContext, apply::create_or_patch, command, folder::entries};
 use crate::{
     case::{Context, Suite},
     config::Settings,
@@ -13,7 +13,7 @@ use crate::{
     operator::defined_kind,
 };
 
-const PATIENCE: Duration = Duration::from_mins(1);
+const TIMEOUT: Duration = Duration::from_mins(1);
 
 pub(super) fn add_to(suite: Suite, settings: &Settings) -> Result<Suite> {
     let (wanted, project) = (Arc::new(settings.kuttl.suite.clone()), settings.project.dir());
@@ -33,20 +33,23 @@ pub(super) fn add_to(suite: Suite, settings: &Settings) -> Result<Suite> {
     Ok(suite.set_up(move |cx: Context| {
         let (cx, wanted, objects) = (cx.in_namespace("default"), wanted.clone(), objects.clone());
         async move {
-            if let Some(nodes) = &cx.stage.cluster.nodes {
+            if let Some(nodes) = &cx.cluster.nodes {
                 for image in &wanted.kind_containers {
                     nodes.load_image(image, true).await?;
                 }
             }
             for object in objects.iter() {
-                create_or_patch(&cx, object, PATIENCE).await?;
+                create_or_patch(&cx, object, TIMEOUT).await?;
             }
             for (api_version, kind) in objects.iter().filter_map(defined_kind) {
-                cx.server().kind(&api_version, kind, PATIENCE).await?;
+                cx.cluster.server.kind(&api_version, kind, TIMEOUT).await?;
             }
             let timeout = if wanted.timeout == 0 { NO_DEADLINE } else { Duration::from_secs(wanted.timeout) };
-            command::run_all(&Place { dir: cx.stage.project.dir().to_owned(), cx, timeout }, &wanted.commands)
-                .await
+            command::run_all(
+                &StepContext { dir: cx.scope.environment.project.dir().to_owned(), cx, timeout },
+                &wanted.commands,
+            )
+            .await
         }
     }))
 }

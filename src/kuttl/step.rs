@@ -1,14 +1,10 @@
-//! One numbered step: delete, run commands, apply, and then assert.
+//! One numbered step of a case, as it was read from its files.
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{
-    apply, assert, command,
-    kinds::{TestAssert, TestStep},
-};
+use super::kinds::{TestAssert, TestStep};
 use crate::{case::Context, manifest::matches_in_order};
 
 #[derive(Default)]
@@ -25,7 +21,7 @@ pub(super) struct Step {
 }
 
 /// Where a case's steps run.
-pub(super) struct Place {
+pub(super) struct StepContext {
     pub cx: Context,
     /// The working folder of commands.
     pub dir: PathBuf,
@@ -39,7 +35,7 @@ impl Step {
     }
 
     /// Whether all that it asserts is true of one object. A status is left to a look of its own.
-    fn is_met_by(&self, stored: &Value, namespace: &str) -> bool {
+    pub fn is_met_by(&self, stored: &Value, namespace: &str) -> bool {
         let is_met = |pattern: &Value| {
             let wanted = pattern["metadata"]["namespace"].as_str().unwrap_or(namespace);
             stored["metadata"]["namespace"] == wanted
@@ -51,37 +47,12 @@ impl Step {
             && !self.assert.asserts_something()
             && self.present.iter().all(is_met)
     }
-
-    pub async fn run(&self, place: &Place) -> Result<()> {
-        place.cx.log(format_args!("step {}", self.title));
-        let limit =
-            if self.assert.timeout == 0 { place.timeout } else { Duration::from_secs(self.assert.timeout) };
-        if let Some(settings) = &self.settings {
-            apply::delete(&place.cx, &settings.delete, limit).await?;
-            command::run_all(place, &settings.commands).await?;
-        }
-        let mut last_reply = None;
-        for object in &self.apply {
-            last_reply = Some(apply::create_or_patch(&place.cx, object, place.timeout).await?);
-        }
-        if last_reply.is_some_and(|stored| self.is_met_by(&json!(stored), place.cx.namespace())) {
-            place.cx.log("the server's reply meets the assertions");
-            return Ok(());
-        }
-        let checked = assert::wait(self, place, limit).await;
-        if checked.is_err() {
-            for collector in self.assert.collectors.iter().filter_map(|collector| collector.command().ok()) {
-                if let Err(error) = command::run_all(place, &[collector]).await {
-                    place.cx.log(format_args!("a collector failed: {error:#}"));
-                }
-            }
-        }
-        checked
-    }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

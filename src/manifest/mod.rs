@@ -8,5 +8,5 @@ mod text;
 
 pub use pattern::Mismatch;
 pub(crate) use pattern::{matches, matches_in_order};
-pub(crate) use read::{describe, documents, loose_objects, objects, read_objects, with_deep_stack};
+pub(crate) use read::{describe, documents, loose_objects, objects, read_objects, with_large_stack};
 pub(crate) use text::{nearest, read_text};

@@ -2,7 +2,7 @@ use std::fmt::{self, Display};
 
 use serde_json::Value;
 
-use crate::event::secrets;
+use crate::output::secrets;
 
 /// A check saw the cluster's state, and it was not the expected one.
 ///

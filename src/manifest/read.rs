@@ -28,14 +28,16 @@ pub(crate) fn loose_objects(text: &str) -> Result<(Vec<Value>, Option<Error>)> {
 /// Runs `work` on a large stack: in a debug build, the deepest text allowed needs more than the usual one.
 ///
 /// That takes a thread, so wrap the reading of many files in one call.
-pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+pub(crate) fn with_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     thread_local!(static IS_DEEP: Cell<bool> = const { Cell::new(false) });
     if IS_DEEP.get() {
         return work();
     }
+    let secrets = crate::output::secrets::Secrets::current();
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, || {
             IS_DEEP.set(true);
+            secrets.attach();
             work()
         })?;
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -43,7 +45,7 @@ pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) 
 }
 
 fn parse(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Value>> {
-    with_deep_stack(|| parse_here(text, duplicate_keys))
+    with_large_stack(|| parse_here(text, duplicate_keys))
 }
 
 fn parse_here(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Value>> {
@@ -145,7 +147,7 @@ fn spread(mut document: Value, needs_name: bool, objects: &mut Vec<Value>) -> Re
         "the {} needs `metadata.name`, as text",
         document["kind"]
     );
-    crate::event::secrets::learn(&document);
+    crate::output::secrets::learn(&document);
     objects.push(document);
     Ok(())
 }

@@ -8,20 +8,13 @@ const MAX_FILE_BYTES: u64 = 32 << 20;
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let read = || {
         ensure!(path.metadata()?.len() <= MAX_FILE_BYTES, "it is larger than 32 MiB; split it");
-        let text = decode(std::fs::read(path)?).context("it is not UTF-8; save it as UTF-8")?;
+        let bytes = std::fs::read(path)?;
+        // `decode` goes by the byte-order mark if there is one, and drops it.
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        ensure!(!is_malformed, "it is not UTF-8; save it as UTF-8");
         Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
     };
     read().with_context(|| format!("cannot read {}", path.display()))
-}
-
-fn decode(bytes: Vec<u8>) -> Option<String> {
-    let unit = match bytes[..] {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes).ok(),
-    };
-    let (pairs, []) = bytes.as_chunks() else { return None };
-    char::decode_utf16(pairs.iter().copied().map(unit)).map(Result::ok).collect()
 }
 
 /// Up to `count` of `names`, those most like `typed` first.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use crate::event::shorten;
+use crate::output::shorten;
 
 const MAX_FIELDS: usize = 6;
 const MAX_VALUE_BYTES: usize = 120;

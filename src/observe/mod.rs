@@ -1,7 +1,7 @@
 //! What happens in each case's namespace, recorded while it happens.
 
 mod changes;
-mod journal;
+mod history;
 mod pod_logs;
 mod recording;
 
@@ -19,8 +19,8 @@ use serde_json::Value;
 pub(crate) use self::recording::Recording;
 use self::recording::Sink;
 use crate::{
-    api::{Feed, Kind, Scope, Server},
-    event::secrets,
+    api::{Informer, Kind, Query, Server},
+    output::secrets,
 };
 
 /// On somebody else's cluster only these groups are watched, and what a case applies.
@@ -43,7 +43,7 @@ pub(crate) struct Observer {
     unshared: Vec<Kind>,
     /// By namespace.
     routes: Arc<Routes>,
-    _feeds: Vec<Feed>,
+    _informers: Vec<Informer>,
 }
 
 impl Observer {
@@ -58,29 +58,33 @@ impl Observer {
         kinds.retain(|kind| kind.resource.kind != "Endpoints");
 
         let left_out = if whole_cluster { Some(Vec::new()) } else { namespaces_if_few(server).await };
-        let mut scopes = Vec::new();
+        let mut queries = Vec::new();
         for kind in &kinds {
             if kind.resource.kind == "Secret" && !whole_cluster {
-                scopes.extend(operator_namespaces.iter().map(|name| Scope::new(kind.clone(), Some(name))));
+                queries.extend(operator_namespaces.iter().map(|name| Query::new(kind.clone(), Some(name))));
             } else {
-                scopes.extend(
-                    left_out.clone().map(|except| Scope { except, ..Scope::new(kind.clone(), None) }),
+                queries.extend(
+                    left_out.clone().map(|except| Query { except, ..Query::new(kind.clone(), None) }),
                 );
             }
         }
         let routes = Arc::<Routes>::default();
-        let feeds = scopes.iter().map(|scope| {
+        let informers = queries.iter().map(|query| {
             let routes = routes.clone();
-            scope.feed(server, FROM_THE_CACHE, move |object, is_deleted| route(&routes, object, is_deleted))
+            query.informer(server, FROM_THE_CACHE, move |object, is_deleted| {
+                route(&routes, object, is_deleted)
+            })
         });
-        let feeds = join_all(feeds).await;
+        let informers = join_all(informers).await;
         let mut unshared = kinds.clone();
-        for (scope, _) in
-            scopes.iter().zip(&feeds).filter(|(scope, feed)| scope.namespace.is_none() && feed.has_listed)
+        for (query, _) in queries
+            .iter()
+            .zip(&informers)
+            .filter(|(query, informer)| query.namespace.is_none() && informer.has_listed)
         {
-            unshared.retain(|kind| *kind != scope.kind);
+            unshared.retain(|kind| *kind != query.kind);
         }
-        Ok(Self { server: server.clone(), kinds, unshared, routes, _feeds: feeds })
+        Ok(Self { server: server.clone(), kinds, unshared, routes, _informers: informers })
     }
 
     /// Records a namespace until the result is dropped.
@@ -91,8 +95,8 @@ impl Observer {
             routes.retain(|_, sink| sink.strong_count() > 0);
             routes.insert(namespace.to_owned(), Arc::downgrade(&sink));
         }
-        let scopes = self.kinds.iter().map(|kind| Scope::new(kind.clone(), Some(namespace))).collect();
-        Recording::start(&self.server, namespace, sink, scopes, &self.unshared).await
+        let queries = self.kinds.iter().map(|kind| Query::new(kind.clone(), Some(namespace))).collect();
+        Recording::start(&self.server, namespace, sink, queries, &self.unshared).await
     }
 }
 

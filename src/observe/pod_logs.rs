@@ -64,8 +64,8 @@ impl PodLogs {
         // The last lines, which matter most, may still be on their way.
         let started = Instant::now();
         let is_due = |log: &Log| {
-            let patience = Duration::from_millis(if log.run.has_ended { 3000 } else { 500 });
-            !log.task.is_finished() && started.elapsed() < deadline::scaled(patience)
+            let limit = Duration::from_millis(if log.run.has_ended { 3000 } else { 500 });
+            !log.task.is_finished() && started.elapsed() < deadline::scaled(limit)
         };
         while self.followed.lock().unwrap().logs.iter().any(is_due) {
             tokio::time::sleep(Duration::from_millis(50)).await;

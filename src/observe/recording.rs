@@ -8,20 +8,20 @@ use futures::future::join_all;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::{FROM_THE_CACHE, journal::Journal, pod_logs::PodLogs};
+use super::{FROM_THE_CACHE, history::History, pod_logs::PodLogs};
 use crate::{
-    api::{Feed, Kind, Scope, Server, within},
+    api::{Informer, Kind, Query, Server, within},
     deadline,
-    event::{Line, secrets},
     manifest::Mismatch,
+    output::{Line, secrets},
 };
 
 /// Long enough for the kubelet's second and third attempt.
-const PULL_PATIENCE: Duration = Duration::from_secs(30);
+const PULL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Where the versions of one case's objects go.
 pub(super) struct Sink {
-    journal: watch::Sender<Journal>,
+    history: watch::Sender<History>,
     logs: PodLogs,
     /// The last version of the ServiceAccount `default`.
     account: watch::Sender<Value>,
@@ -30,7 +30,7 @@ pub(super) struct Sink {
 impl Sink {
     pub fn new(server: &Server) -> Self {
         Self {
-            journal: watch::Sender::new(Journal::new()),
+            history: watch::Sender::new(History::new()),
             logs: PodLogs::new(server.client.clone()),
             account: watch::Sender::default(),
         }
@@ -44,7 +44,7 @@ impl Sink {
         if object["kind"] == "ServiceAccount" && object["metadata"]["name"] == "default" && !is_deleted {
             self.account.send_replace(object.clone());
         }
-        self.journal.send_modify(|journal| journal.see(object, is_deleted));
+        self.history.send_modify(|history| history.see(object, is_deleted));
     }
 }
 
@@ -53,8 +53,8 @@ pub(crate) struct Recording {
     server: Server,
     namespace: String,
     sink: Arc<Sink>,
-    scopes: Mutex<Vec<Scope>>,
-    feeds: Mutex<Vec<Feed>>,
+    queries: Mutex<Vec<Query>>,
+    informers: Mutex<Vec<Informer>>,
 }
 
 impl Recording {
@@ -63,18 +63,21 @@ impl Recording {
         server: &Server,
         namespace: &str,
         sink: Arc<Sink>,
-        scopes: Vec<Scope>,
+        queries: Vec<Query>,
         unshared: &[Kind],
     ) -> Self {
         let recording = Self {
             server: server.clone(),
             namespace: namespace.to_owned(),
             sink,
-            scopes: Mutex::new(scopes.clone()),
-            feeds: Mutex::default(),
+            queries: Mutex::new(queries.clone()),
+            informers: Mutex::default(),
         };
         join_all(
-            scopes.iter().filter(|scope| unshared.contains(&scope.kind)).map(|scope| recording.feed(scope)),
+            queries
+                .iter()
+                .filter(|query| unshared.contains(&query.kind))
+                .map(|query| recording.informer(query)),
         )
         .await;
         recording
@@ -83,56 +86,56 @@ impl Recording {
     /// Records an object too that is outside the namespace, or of a kind that is new.
     pub async fn include(&self, kind: Kind, namespace: Option<&str>, name: &str) {
         let name = (namespace != Some(&self.namespace)).then(|| name.to_owned());
-        let scope = Scope { name, ..Scope::new(kind, namespace) };
+        let query = Query { name, ..Query::new(kind, namespace) };
         {
-            let mut scopes = self.scopes.lock().unwrap();
-            let is_same = |other: &Scope| {
-                other.kind.is(&scope.kind)
-                    && (&other.namespace, &other.name) == (&scope.namespace, &scope.name)
+            let mut queries = self.queries.lock().unwrap();
+            let is_same = |other: &Query| {
+                other.kind.is(&query.kind)
+                    && (&other.namespace, &other.name) == (&query.namespace, &query.name)
             };
             // Their heartbeats would drown all else.
-            if scopes.iter().any(is_same) || matches!(scope.kind.resource.kind.as_str(), "Lease" | "Node") {
+            if queries.iter().any(is_same) || matches!(query.kind.resource.kind.as_str(), "Lease" | "Node") {
                 return;
             }
-            scopes.push(scope.clone());
+            queries.push(query.clone());
         }
-        self.feed(&scope).await;
+        self.informer(&query).await;
     }
 
     /// Lists everything afresh, so that a lagging or dead watch hides nothing.
     pub async fn refresh(&self) -> Result<()> {
-        let scopes = self.scopes.lock().unwrap().clone();
-        let refresh = async |scope: Scope| {
-            let before = self.sink.journal.borrow().living_in(&scope);
-            let listed = match scope.list(&self.server).await {
+        let queries = self.queries.lock().unwrap().clone();
+        let refresh = async |query: Query| {
+            let before = self.sink.history.borrow().living_in(&query);
+            let listed = match query.list(&self.server).await {
                 // Its CRD has gone.
                 Err(kube::Error::Api(status)) if status.code == 404 => Vec::new(),
                 listed => {
-                    listed.with_context(|| format!("cannot list every {}", scope.kind.resource.kind))?
+                    listed.with_context(|| format!("cannot list every {}", query.kind.resource.kind))?
                 }
             };
             for uid in
                 before.iter().filter(|uid| listed.iter().all(|object| object["metadata"]["uid"] != **uid))
             {
-                self.sink.journal.send_modify(|journal| journal.note_deletion(uid));
+                self.sink.history.send_modify(|history| history.note_deletion(uid));
             }
             listed.into_iter().for_each(|object| self.sink.see(object, false));
             Ok(())
         };
-        join_all(scopes.into_iter().map(refresh)).await.into_iter().collect()
+        join_all(queries.into_iter().map(refresh)).await.into_iter().collect()
     }
 
-    /// Waits until nothing has been written for `time`. That stretch must begin within `patience`.
-    pub async fn quiet_for(&self, time: Duration, patience: Duration) -> Result<()> {
-        let refresh = || within(patience.max(Duration::from_secs(30)), self.refresh());
+    /// Waits until nothing has been written for `time`. That stretch must begin within `limit`.
+    pub async fn quiet_for(&self, time: Duration, limit: Duration) -> Result<()> {
+        let refresh = || within(limit.max(Duration::from_secs(30)), self.refresh());
         refresh().await?;
         ensure!(
-            self.sink.journal.borrow().has_objects(),
+            self.sink.history.borrow().has_objects(),
             "0 matched: the case has no object that could be written"
         );
         let started = Instant::now();
-        let quiet_since = || self.sink.journal.borrow().last_write.max(started);
-        while quiet_since() <= started + deadline::scaled(patience) {
+        let quiet_since = || self.sink.history.borrow().last_write.max(started);
+        while quiet_since() <= started + deadline::scaled(limit) {
             let since = quiet_since();
             tokio::time::sleep_until((since + time).into()).await;
             if quiet_since() == since {
@@ -142,7 +145,7 @@ impl Recording {
                 return Ok(());
             }
         }
-        Err(Mismatch::new(self.sink.journal.borrow().busiest_since(started)).into())
+        Err(Mismatch::new(self.sink.history.borrow().busiest_since(started)).into())
     }
 
     /// Returns when a watch has delivered the ServiceAccount `default`, and it `is_usable`.
@@ -154,28 +157,28 @@ impl Recording {
 
     /// Returns the cause when a pod has long been unable to get its image.
     pub async fn stuck_on_an_image(&self) -> String {
-        let (mut journal, limit) = (self.sink.journal.subscribe(), deadline::scaled(PULL_PATIENCE));
+        let (mut history, limit) = (self.sink.history.subscribe(), deadline::scaled(PULL_TIMEOUT));
         loop {
-            let oldest = journal.borrow_and_update().oldest_pull_failure();
+            let oldest = history.borrow_and_update().oldest_pull_failure();
             match oldest {
                 Some(failure) if failure.at.elapsed() >= limit => return failure.text,
                 Some(failure) => tokio::time::sleep_until((failure.at + limit).into()).await,
-                None => drop(journal.changed().await),
+                None => drop(history.changed().await),
             }
         }
     }
 
     pub fn changes(&self, since: Instant) -> Vec<Line> {
-        self.sink.journal.borrow().changes.since(since)
+        self.sink.history.borrow().changes.since(since)
     }
 
     pub fn events(&self, since: Instant) -> Vec<Line> {
-        self.sink.journal.borrow().events.since(since)
+        self.sink.history.borrow().events.since(since)
     }
 
     /// The last state of each object, deleted ones too.
     pub fn objects_as_yaml(&self) -> String {
-        self.sink.journal.borrow().as_yaml()
+        self.sink.history.borrow().as_yaml()
     }
 
     /// A file name and a text for each run of each container.
@@ -183,11 +186,11 @@ impl Recording {
         self.sink.logs.texts().await
     }
 
-    async fn feed(&self, scope: &Scope) {
+    async fn informer(&self, query: &Query) {
         let sink = self.sink.clone();
-        let feed = scope
-            .feed(&self.server, FROM_THE_CACHE, move |object, is_deleted| sink.see(object, is_deleted))
+        let informer = query
+            .informer(&self.server, FROM_THE_CACHE, move |object, is_deleted| sink.see(object, is_deleted))
             .await;
-        self.feeds.lock().unwrap().push(feed);
+        self.informers.lock().unwrap().push(informer);
     }
 }

@@ -9,11 +9,11 @@ use anyhow::Result;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Site, sources};
+use super::{Destination, sources};
 use crate::{
     cluster::Nodes,
-    config::{Image, Package, Provider},
-    event::progress,
+    config::{Image, Package},
+    output::progress,
     tools::Cmd,
 };
 
@@ -61,10 +61,14 @@ impl Builder {
     }
 
     /// Builds and loads a package's images where the provider runs them, and returns their ids.
-    pub(super) async fn images(&mut self, package: &Package, site: Site<'_>) -> Result<Vec<String>> {
+    pub(super) async fn images(
+        &mut self,
+        package: &Package,
+        destination: Destination<'_>,
+    ) -> Result<Vec<String>> {
         let mut ids = Vec::new();
-        let Some(nodes) = &site.cluster.nodes else {
-            if site.cluster.provider == Provider::Existing && !package.images.is_empty() {
+        let Some(nodes) = &destination.cluster.nodes else {
+            if !destination.cluster.can.is_ours && !package.images.is_empty() {
                 progress::note(
                     "warning: `images` are neither built nor loaded here. The existing cluster pulls what the manifests name.",
                 );
@@ -78,7 +82,7 @@ impl Builder {
                 ahead.await?.or_else(|error| if was_early { Ok(Built::new()) } else { Err(error) })?;
         }
         for image in &package.images {
-            let (name, project, engine) = (&image.name.0, site.project, nodes.engine());
+            let (name, project, engine) = (&image.name.0, destination.project, nodes.engine());
             let stamp = match self.built.remove(name) {
                 Some(Build { stamp, id }) if id == engine.image_id(name).await.ok() => stamp,
                 _ => {
@@ -98,7 +102,7 @@ impl Builder {
                 Some(archive) => nodes.load_archive(name, &project.join(&archive.0)).await?,
                 None => nodes.load_image(name, !image.is_built()).await?,
             });
-            nodes.note_sources(name, &stamp.unwrap_or_default())?;
+            nodes.note_sources(name, stamp)?;
         }
         Ok(ids)
     }

@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use semver::Version;
 use serde_json::Value;
 
-use super::Site;
+use super::Destination;
 use crate::{
-    config::{Helm, Package, Provider},
+    config::{Helm, Package},
     deadline, manifest,
     tools::{Cmd, Env, Located, Program, scripts},
 };
@@ -46,20 +46,20 @@ impl<'a> Chart<'a> {
     /// Installs or upgrades the release. `adapt` changes the objects before Helm applies them.
     pub async fn install(
         &self,
-        site: Site<'_>,
+        destination: Destination<'_>,
         adapt: impl FnOnce(Vec<Value>) -> Vec<Value>,
     ) -> Result<Vec<Value>> {
-        let exchange = tempfile::tempdir_in(&site.cluster.dir)?;
+        let exchange = tempfile::tempdir_in(&destination.cluster.state.dir)?;
         let verb: &[_] =
-            if site.may_replace { &["upgrade", "--install", "--reset-values"] } else { &["install"] };
+            if destination.may_replace { &["upgrade", "--install", "--reset-values"] } else { &["install"] };
         let command = self.with_post_renderer(self.with_chart(verb), exchange.path()).await?;
         let command = command
-            .env(&site.cluster.env())
+            .env(&destination.cluster.env())
             .arg(timeout())
             .flag("post-renderer-args", scripts::path("helm-post-renderer.sh").await?)
             .flag("post-renderer-args", exchange.path())
             // A hook is a pod, and none runs there.
-            .args((site.cluster.provider == Provider::Bare).then_some("--no-hooks"));
+            .args((!destination.cluster.can.runs_pods).then_some("--no-hooks"));
         let file = |name: &str| exchange.path().join(name);
         let answer = async {
             while !file("rendered").exists() {
@@ -79,16 +79,16 @@ impl<'a> Chart<'a> {
         tokio::try_join!(command.run(), answer).map(|(_, objects)| objects)
     }
 
-    pub async fn is_installed(&self, site: Site<'_>) -> Result<bool> {
+    pub async fn is_installed(&self, destination: Destination<'_>) -> Result<bool> {
         // Helm 4 lists releases in every state, and has no flag for it.
         let list = self.command(&["list", "--short"]).args((!self.is_helm_4()).then_some("--all"));
-        let names = list.env(&site.cluster.env()).run().await?;
+        let names = list.env(&destination.cluster.env()).run().await?;
         Ok(names.lines().any(|name| name == self.release()))
     }
 
-    pub async fn uninstall(&self, site: Site<'_>) -> Result<()> {
+    pub async fn uninstall(&self, destination: Destination<'_>) -> Result<()> {
         let command = self.command(&["uninstall", "--wait"]).arg(timeout()).arg(self.release());
-        command.env(&site.cluster.env()).run().await.map(drop)
+        command.env(&destination.cluster.env()).run().await.map(drop)
     }
 
     fn release(&self) -> &str {

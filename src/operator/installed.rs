@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{READY_WITHIN, manifests};
 use crate::{
-    api::{Ledger, Server},
+    api::{Inventory, Server},
     cluster::Cluster,
     config::Package,
     manifest::{describe, matches},
@@ -17,7 +17,7 @@ pub(super) struct Installed {
     server: Server,
     namespace: String,
     /// On disk, so that the next run on a kept cluster knows them too.
-    ledger: Ledger,
+    inventory: Inventory,
 }
 
 impl Installed {
@@ -25,7 +25,7 @@ impl Installed {
         Self {
             server: cluster.server.clone(),
             namespace: package.namespace.clone(),
-            ledger: Ledger::of_package(&cluster.dir, &package.key),
+            inventory: Inventory::of_package(&cluster.state.dir, &package.key),
         }
     }
 
@@ -35,7 +35,7 @@ impl Installed {
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}});
         let implied = objects.iter().all(|object| matches(&namespace, object).is_err()).then_some(&namespace);
         let objects: Vec<_> = implied.into_iter().chain(objects).collect();
-        self.ledger
+        self.inventory
             .remove_unless(&self.server, |created| {
                 (spares_crds && created["kind"] == "CustomResourceDefinition")
                     || objects.iter().any(|object| self.is_same(object, created))
@@ -56,7 +56,7 @@ impl Installed {
                 continue;
             }
             if let (stored, Some(_)) = self.server.apply(&api, object, READY_WITHIN).await? {
-                self.ledger.add(&stored)?;
+                self.inventory.add(&stored)?;
             }
             if let Some((api_version, kind)) = manifests::defined_kind(object) {
                 self.server.api_of(&api_version, kind, &self.namespace, READY_WITHIN).await?;
@@ -66,7 +66,7 @@ impl Installed {
     }
 
     pub async fn remove_all(&self) -> Result<()> {
-        self.ledger.remove_unless(&self.server, |_| false).await
+        self.inventory.remove_unless(&self.server, |_| false).await
     }
 
     /// Whether an object of the manifests is the one that was created. A new API version is the same one.

@@ -13,7 +13,10 @@ mod webhooks;
 mod workload;
 
 use std::{
-    sync::{Arc, Mutex, OnceLock},
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -23,14 +26,14 @@ use tokio_util::task::AbortOnDropHandle;
 pub(crate) use self::{
     build::Builder,
     manifests::defined_kind,
-    monitor::{Incident, Monitor},
-    package::{Site, check},
+    monitor::{Monitor, OperatorExit},
+    package::{Destination, check},
 };
 use self::{pods::PodWatch, process::Process, workload::Workload};
 use crate::{
-    api::{Patience, Server, within},
-    config::{OperatorSettings, Package, Provider},
-    event::progress,
+    api::{Server, Timeout, within},
+    config::{OperatorSettings, Package},
+    output::progress,
     tools::{Cmd, Daemon},
 };
 
@@ -53,6 +56,8 @@ pub(crate) struct Operator {
     /// What runs it beside a bare cluster.
     process: Option<(Arc<Process>, AbortOnDropHandle<()>)>,
     pub monitor: Arc<Monitor>,
+    /// Set from the start of a switch to the previous build, until the current one is ready again.
+    runs_previous: AtomicBool,
     /// Why no more cases can use it, so that only one waits in vain.
     lost: OnceLock<String>,
 }
@@ -64,15 +69,18 @@ struct Running {
 
 impl Operator {
     /// Starts nothing yet, so that `remove` can undo a `deploy` that failed half way.
-    pub fn new(settings: &OperatorSettings, site: Site<'_>) -> Self {
-        let (cluster, monitor) = (site.cluster, Arc::new(Monitor::new()));
-        let local = settings.local.as_ref().filter(|_| cluster.provider == Provider::Bare);
+    pub fn new(settings: &OperatorSettings, destination: Destination<'_>) -> Self {
+        let (cluster, monitor) = (destination.cluster, Arc::new(Monitor::new()));
+        let local = settings.local.as_ref().filter(|_| !cluster.can.runs_pods);
         let process = local.map(|local| {
             let env =
                 settings.current.env.iter().fold(cluster.env(), |env, (name, value)| env.set(name, value));
-            let command = Cmd::of_user(&local.command.0, site.project).env(&env);
-            let process =
-                Arc::new(Process::new(Daemon::named("operator", &cluster.dir), command, monitor.clone()));
+            let command = Cmd::of_user(&local.command.0, destination.project).env(&env);
+            let process = Arc::new(Process::new(
+                Daemon::named("operator", &cluster.state.dir),
+                command,
+                monitor.clone(),
+            ));
             (process.clone(), AbortOnDropHandle::new(tokio::spawn(process.supervise())))
         });
         Self {
@@ -82,15 +90,22 @@ impl Operator {
             running: Mutex::default(),
             process,
             monitor,
+            runs_previous: AtomicBool::default(),
             lost: OnceLock::new(),
         }
     }
 
     /// Deploys the dependencies and the current build. With `prepare_previous`, that one is built too.
-    pub async fn deploy(&self, site: Site<'_>, mut builder: Builder, prepare_previous: bool) -> Result<()> {
-        let _ = self.images[Build::Current as usize].set(builder.images(&self.settings.current, site).await?);
+    pub async fn deploy(
+        &self,
+        destination: Destination<'_>,
+        mut builder: Builder,
+        prepare_previous: bool,
+    ) -> Result<()> {
+        let _ = self.images[Build::Current as usize]
+            .set(builder.images(&self.settings.current, destination).await?);
         if let Some(previous) = self.settings.previous.as_ref().filter(|_| prepare_previous) {
-            let _ = self.images[Build::Previous as usize].set(builder.images(previous, site).await?);
+            let _ = self.images[Build::Previous as usize].set(builder.images(previous, destination).await?);
         }
         if let Some(build) = self
             .settings
@@ -99,19 +114,21 @@ impl Operator {
             .and_then(|local| local.build.as_ref())
             .filter(|_| self.process.is_some())
         {
-            progress::step("Building the operator", Cmd::of_user(&build.0, site.project).run()).await?;
+            progress::step("Building the operator", Cmd::of_user(&build.0, destination.project).run())
+                .await?;
         }
         for dependency in &self.settings.dependencies {
-            let (images, key) = (builder.images(dependency, site).await?, &dependency.key);
+            let (images, key) = (builder.images(dependency, destination).await?, &dependency.key);
             let deployed =
-                progress::step(format!("Deploying {key}"), put_in_place(dependency, &images, site)).await;
+                progress::step(format!("Deploying {key}"), deploy_package(dependency, &images, destination))
+                    .await;
             deployed.with_context(|| format!("cannot deploy {key}"))?;
         }
-        progress::step("Deploying the operator", self.switch_to(Build::Current, site)).await
+        progress::step("Deploying the operator", self.switch_to(Build::Current, destination)).await
     }
 
     /// Deploys a build over whatever runs, and waits until it is ready.
-    pub async fn switch_to(&self, build: Build, site: Site<'_>) -> Result<()> {
+    pub async fn switch_to(&self, build: Build, destination: Destination<'_>) -> Result<()> {
         let package = if build == Build::Current {
             Some(&self.settings.current)
         } else {
@@ -120,7 +137,9 @@ impl Operator {
         let (package, images) = package
             .zip(self.images[build as usize].get())
             .context("mark the case `needs_previous_operator()`")?;
-        let workloads = put_in_place(package, images, site).await?;
+        self.runs_previous.fetch_or(build == Build::Previous, Ordering::SeqCst);
+        let workloads = deploy_package(package, images, destination).await?;
+        self.runs_previous.store(build == Build::Previous, Ordering::SeqCst);
         if let Some((process, _)) = &self.process {
             return process.start().await;
         }
@@ -129,8 +148,8 @@ impl Operator {
         };
         let is_the_same =
             self.running().is_some_and(|before| images(&before.workloads) == images(&workloads));
-        let scopes = workloads.iter().map(Workload::pod_scope).collect();
-        let pods = PodWatch::start(&self.server, scopes, self.monitor.clone()).await;
+        let queries = workloads.iter().map(Workload::pod_query).collect();
+        let pods = PodWatch::start(&self.server, queries, self.monitor.clone()).await;
         *self.running.lock().unwrap() = Some(Arc::new(Running { workloads, pods }));
         ensure!(
             build == Build::Current || !is_the_same,
@@ -144,8 +163,12 @@ impl Operator {
         let _ = self.lost.set(format!("{why:#}"));
     }
 
+    pub fn runs_previous(&self) -> bool {
+        self.runs_previous.load(Ordering::SeqCst)
+    }
+
     pub fn may_be_down(&self) -> bool {
-        self.lost.get().is_some() || self.monitor.has_incidents()
+        self.lost.get().is_some() || self.monitor.has_exits()
     }
 
     /// Waits until it runs again, after it has died or may have.
@@ -162,30 +185,30 @@ impl Operator {
     }
 
     /// Brings the monitor up to the present.
-    pub async fn look(&self) -> Result<()> {
+    pub async fn refresh(&self) -> Result<()> {
         if let Some((process, _)) = &self.process {
-            process.look().await;
+            process.refresh().await;
         }
         match self.running() {
-            Some(running) => within(Duration::from_secs(30), running.pods.look()).await,
+            Some(running) => within(Duration::from_secs(30), running.pods.refresh()).await,
             None => Ok(()),
         }
     }
 
     /// Ends the running operator without warning, and returns once it is dead. A new one starts.
-    pub async fn kill(&self, patience: &Patience) -> Result<()> {
+    pub async fn kill(&self, timeout: &Timeout) -> Result<()> {
         if let Some((process, _)) = &self.process {
             return process.kill().await;
         }
         let running = self.running();
         let workloads = running.as_ref().map_or(&[][..], |running| &running.workloads);
         ensure!(!workloads.is_empty(), "the operator has no Deployment, StatefulSet or DaemonSet to kill");
-        let kills = workloads.iter().map(|workload| workload.kill_pods(&self.server, patience));
+        let kills = workloads.iter().map(|workload| workload.kill_pods(&self.server, timeout));
         futures::future::try_join_all(kills).await.map(drop).context("cannot kill the operator")
     }
 
     /// Stops a local process. Objects go only if `objects`: elsewhere the cluster takes them along.
-    pub async fn remove(&self, site: Site<'_>, objects: bool) -> Result<()> {
+    pub async fn remove(&self, destination: Destination<'_>, objects: bool) -> Result<()> {
         if let Some((process, _)) = &self.process {
             process.stop().await?;
         }
@@ -193,7 +216,7 @@ impl Operator {
         for package in
             self.settings.dependencies.iter().chain([&self.settings.current]).rev().filter(|_| objects)
         {
-            let removed = within(Duration::from_mins(5), package::remove(package, site)).await;
+            let removed = within(Duration::from_mins(5), package::remove(package, destination)).await;
             first_error =
                 first_error.and(removed.with_context(|| format!("cannot remove the {}", package.key)));
         }
@@ -206,23 +229,27 @@ impl Operator {
 }
 
 /// Installs a package, and waits for its workloads and webhooks.
-async fn put_in_place(package: &Package, images: &[String], site: Site<'_>) -> Result<Vec<Workload>> {
-    let objects = within(DEPLOYED_WITHIN, package::install(package, images, site)).await?;
-    if site.cluster.provider == Provider::Bare {
+async fn deploy_package(
+    package: &Package,
+    images: &[String],
+    destination: Destination<'_>,
+) -> Result<Vec<Workload>> {
+    let objects = within(DEPLOYED_WITHIN, package::install(package, images, destination)).await?;
+    if !destination.cluster.can.runs_pods {
         return Ok(Vec::new());
     }
     let workloads: Vec<_> =
         objects.iter().filter_map(|object| Workload::of(object, &package.namespace)).collect();
-    within(DEPLOYED_WITHIN, wait_until_ready(&workloads, &site.cluster.server, true)).await?;
+    within(DEPLOYED_WITHIN, wait_until_ready(&workloads, &destination.cluster.server, true)).await?;
     let namespaces = workloads.iter().map(|workload| workload.namespace.as_str()).collect();
-    webhooks::wait_until_answering(site.cluster, &namespaces, READY_WITHIN).await?;
+    webhooks::wait_until_answering(destination.cluster, &namespaces, READY_WITHIN).await?;
     Ok(workloads)
 }
 
 /// A crash loop ends the wait only for what `is_new`. What has worked may work again.
 async fn wait_until_ready(workloads: &[Workload], server: &Server, is_new: bool) -> Result<()> {
     for workload in workloads {
-        if let Err(error) = workload.ready(server, &Patience::unlogged(READY_WITHIN), is_new).await {
+        if let Err(error) = workload.ready(server, &Timeout::unlogged(READY_WITHIN), is_new).await {
             let log = within(Duration::from_secs(10), workload.log_tail(server)).await;
             let advice = crate::deadline::advice(&error);
             bail!("it is not ready: {error:#}{advice}\n{}", log.unwrap_or_default());

@@ -4,14 +4,14 @@ use std::{sync::Mutex, time::Instant};
 
 use tokio::sync::watch;
 
-use crate::event::{Line, Tail, shorten};
+use crate::output::{Line, Tail, shorten};
 
 const MAX_LOG_BYTES: usize = 1 << 20;
 const MAX_LINE_BYTES: usize = 4096;
 
 /// One death of the operator.
 #[derive(Clone)]
-pub(crate) struct Incident {
+pub(crate) struct OperatorExit {
     pub at: Instant,
     /// Otherwise something removed it.
     pub is_crash: bool,
@@ -23,12 +23,12 @@ pub(crate) struct Incident {
 
 pub(crate) struct Monitor {
     log: Mutex<Tail>,
-    incidents: watch::Sender<Vec<Incident>>,
+    exits: watch::Sender<Vec<OperatorExit>>,
 }
 
 impl Monitor {
     pub(super) fn new() -> Self {
-        Self { log: Mutex::new(Tail::new(MAX_LOG_BYTES)), incidents: watch::Sender::default() }
+        Self { log: Mutex::new(Tail::new(MAX_LOG_BYTES)), exits: watch::Sender::default() }
     }
 
     pub fn log_since(&self, start: Instant) -> Vec<Line> {
@@ -36,7 +36,7 @@ impl Monitor {
     }
 
     /// What it logged last before `moment`, or just after: a log can arrive behind the news of a death.
-    pub fn last_words(&self, moment: Instant) -> String {
+    pub fn last_lines_at(&self, moment: Instant) -> String {
         let log = self.log.lock().unwrap();
         let latest = moment + std::time::Duration::from_millis(500);
         let lines: Vec<_> =
@@ -44,35 +44,35 @@ impl Monitor {
         last_with_their_cause(&lines).iter().map(|line| format!("\n    {line}")).collect()
     }
 
-    /// Takes responsibility for the incidents that are `ours`, and returns them.
-    pub fn claim(&self, ours: impl Fn(&Incident) -> bool) -> Vec<Incident> {
+    /// Takes responsibility for the exits that are `ours`, and returns them.
+    pub fn claim(&self, ours: impl Fn(&OperatorExit) -> bool) -> Vec<OperatorExit> {
         let mut claimed = Vec::new();
-        self.incidents.send_if_modified(|incidents| {
-            for incident in incidents.iter_mut().filter(|incident| ours(incident)) {
-                incident.is_claimed = true;
-                claimed.push(incident.clone());
+        self.exits.send_if_modified(|exits| {
+            for exit in exits.iter_mut().filter(|exit| ours(exit)) {
+                exit.is_claimed = true;
+                claimed.push(exit.clone());
             }
             false
         });
         claimed
     }
 
-    pub fn unclaimed(&self) -> Vec<Incident> {
-        self.incidents.borrow().iter().filter(|incident| !incident.is_claimed).cloned().collect()
+    pub fn unclaimed(&self) -> Vec<OperatorExit> {
+        self.exits.borrow().iter().filter(|exit| !exit.is_claimed).cloned().collect()
     }
 
-    pub fn has_incidents(&self) -> bool {
-        !self.incidents.borrow().is_empty()
+    pub fn has_exits(&self) -> bool {
+        !self.exits.borrow().is_empty()
     }
 
-    pub async fn wait_for(&self, matters: impl Fn(&Incident) -> bool) {
-        let _ = self.incidents.subscribe().wait_for(|incidents| incidents.iter().any(&matters)).await;
+    pub async fn wait_for(&self, matters: impl Fn(&OperatorExit) -> bool) {
+        let _ = self.exits.subscribe().wait_for(|exits| exits.iter().any(&matters)).await;
     }
 
     pub(super) fn report(&self, is_crash: bool, node: Option<&str>, what: String) {
         let node = node.map(str::to_owned);
-        let incident = Incident { at: Instant::now(), is_crash, node, what, is_claimed: false };
-        self.incidents.send_modify(|incidents| incidents.push(incident));
+        let exit = OperatorExit { at: Instant::now(), is_crash, node, what, is_claimed: false };
+        self.exits.send_modify(|exits| exits.push(exit));
     }
 
     /// Adds a piece of one stream. `pending` holds that stream's unfinished line.

@@ -8,17 +8,17 @@ use serde_json::{Value, json};
 
 use super::{helm::Chart, installed::Installed, manifests, workload::is_workload};
 use crate::{
-    api::Scope,
+    api::Query,
     cluster::Cluster,
-    config::{CommandLine, Package, Provider, check_images_are_used},
-    event::progress,
+    config::{CommandLine, Package, check_images_are_used},
     manifest,
+    output::progress,
     tools::{Cmd, PINS, Program, cache},
 };
 
 /// Where packages go.
 #[derive(Clone, Copy)]
-pub(crate) struct Site<'a> {
+pub(crate) struct Destination<'a> {
     pub cluster: &'a Cluster,
     pub project: &'a Path,
     /// Otherwise an object or a release that exists already is an error.
@@ -26,16 +26,20 @@ pub(crate) struct Site<'a> {
 }
 
 /// Returns the objects that it has put there. `builds` stands for its images.
-pub(super) async fn install(package: &Package, builds: &[String], site: Site<'_>) -> Result<Vec<Value>> {
-    let (cluster, chart) = (site.cluster, Chart::of(package).await?);
+pub(super) async fn install(
+    package: &Package,
+    builds: &[String],
+    destination: Destination<'_>,
+) -> Result<Vec<Value>> {
+    let (cluster, chart) = (destination.cluster, Chart::of(package).await?);
     let adapt = |mut objects: Vec<Value>| {
-        if cluster.provider == Provider::Bare {
+        if !cluster.can.runs_pods {
             objects.retain(manifests::works_without_pods);
         }
         let revision = cache::fingerprint(builds.iter().chain([&json!(objects).to_string()]));
         objects
             .iter_mut()
-            .for_each(|object| manifests::adapt(object, package, cluster.nodes.is_some(), &revision));
+            .for_each(|object| manifests::adapt(object, package, cluster.can.controls_nodes, &revision));
         objects
     };
 
@@ -52,25 +56,25 @@ pub(super) async fn install(package: &Package, builds: &[String], site: Site<'_>
     }
     let mut objects = adapt(objects);
     manifests::sort(&mut objects);
-    Installed::new(cluster, package).apply(&objects, site.may_replace, spares_crds).await?;
+    Installed::new(cluster, package).apply(&objects, destination.may_replace, spares_crds).await?;
 
     if let Some(chart) = &chart {
-        if !site.may_replace {
+        if !destination.may_replace {
             ensure!(
-                !chart.is_installed(site).await?,
+                !chart.is_installed(destination).await?,
                 "its Helm release exists already; remove it, or pass --allow-disruption to upgrade it"
             );
         }
-        if cluster.provider == Provider::Existing && !chart.is_installed(site).await? {
-            std::fs::write(our_release(package, site), "")?;
+        if !cluster.can.is_ours && !chart.is_installed(destination).await? {
+            cluster.state.update(|record| _ = record.helm_releases.insert(package.key.clone()))?;
         }
-        objects.extend(chart.install(site, adapt).await?);
+        objects.extend(chart.install(destination, adapt).await?);
     }
     if let Some(command) = &package.command {
-        run_command(package, command, site).await?;
-        objects.extend(adopt_workloads(package, &objects, builds, site).await?);
+        run_command(package, command, destination).await?;
+        objects.extend(adopt_workloads(package, &objects, builds, destination).await?);
     }
-    if cluster.provider != Provider::Bare {
+    if cluster.can.runs_pods {
         ensure!(
             package.command.is_none() || package.key != "operator" || objects.iter().any(is_workload),
             "the command has made no workload in the namespace {}; set operator.namespace to the one that it uses",
@@ -82,14 +86,15 @@ pub(super) async fn install(package: &Package, builds: &[String], site: Site<'_>
 }
 
 /// Removes what this run has installed, except by a command.
-pub(super) async fn remove(package: &Package, site: Site<'_>) -> Result<()> {
+pub(super) async fn remove(package: &Package, destination: Destination<'_>) -> Result<()> {
+    let is_our_release = destination.cluster.state.record().helm_releases.contains(&package.key);
     let mut uninstalled = Ok(());
-    if let Some(chart) = Chart::of(package).await?.filter(|_| our_release(package, site).exists())
-        && chart.is_installed(site).await?
+    if let Some(chart) = Chart::of(package).await?.filter(|_| is_our_release)
+        && chart.is_installed(destination).await?
     {
-        uninstalled = chart.uninstall(site).await;
+        uninstalled = chart.uninstall(destination).await;
     }
-    uninstalled.and(Installed::new(site.cluster, package).remove_all().await)
+    uninstalled.and(Installed::new(destination.cluster, package).remove_all().await)
 }
 
 /// Renders all that can be rendered with no cluster.
@@ -114,21 +119,16 @@ async fn plain_objects(package: &Package) -> Result<Vec<Value>> {
     Ok(objects)
 }
 
-/// A file that says that the release was not there before.
-fn our_release(package: &Package, site: Site<'_>) -> std::path::PathBuf {
-    site.cluster.dir.join(format!("release-{}", package.key))
-}
-
-async fn run_command(package: &Package, command: &CommandLine, site: Site<'_>) -> Result<()> {
+async fn run_command(package: &Package, command: &CommandLine, destination: Destination<'_>) -> Result<()> {
     ensure!(
-        site.may_replace,
+        destination.may_replace,
         "what a `command` deploys cannot be removed afterwards; pass --allow-disruption to run it here"
     );
-    let mut env = site.cluster.env_with_kubectl().await.set("NAMESPACE", &package.namespace);
+    let mut env = destination.cluster.env_with_kubectl().await.set("NAMESPACE", &package.namespace);
     if let Some(image) = package.images.first() {
         env = env.set("IMAGE", &image.name.0);
     }
-    Cmd::of_user(&command.0, site.project).env(&env).run().await.map(drop)
+    Cmd::of_user(&command.0, destination.project).env(&env).run().await.map(drop)
 }
 
 /// The workloads in the package's namespace that a command has made. Those with its images are adapted.
@@ -136,13 +136,13 @@ async fn adopt_workloads(
     package: &Package,
     known: &[Value],
     builds: &[String],
-    site: Site<'_>,
+    destination: Destination<'_>,
 ) -> Result<Vec<Value>> {
-    let (server, mut adopted) = (&site.cluster.server, Vec::new());
+    let (server, mut adopted) = (&destination.cluster.server, Vec::new());
     for kind in ["Deployment", "StatefulSet", "DaemonSet"] {
         let kind = server.kind("apps/v1", kind, Duration::ZERO).await?;
         let api = kind.api(server, Some(&package.namespace));
-        for mut workload in Scope::new(kind, Some(&package.namespace)).list(server).await? {
+        for mut workload in Query::new(kind, Some(&package.namespace)).list(server).await? {
             let is_known =
                 known.iter().any(|object| manifest::describe(object) == manifest::describe(&workload));
             if is_known || workload["metadata"]["ownerReferences"].is_array() {
@@ -154,7 +154,7 @@ async fn adopt_workloads(
                 manifests::adapt(
                     &mut workload,
                     package,
-                    site.cluster.nodes.is_some(),
+                    destination.cluster.can.controls_nodes,
                     &cache::fingerprint(builds),
                 );
                 let patch = Patch::Merge(json!({"spec": {"template": workload["spec"]["template"]}}));

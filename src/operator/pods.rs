@@ -11,12 +11,12 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 
 use super::Monitor;
-use crate::api::{ContainerRun, Feed, Scope, Server};
+use crate::api::{ContainerRun, Informer, Query, Server};
 
 pub(super) struct PodWatch {
-    scopes: Vec<Scope>,
+    queries: Vec<Query>,
     tracker: Arc<Tracker>,
-    _feeds: Vec<Feed>,
+    _informers: Vec<Informer>,
 }
 
 struct Tracker {
@@ -39,22 +39,24 @@ struct State {
 }
 
 impl PodWatch {
-    pub async fn start(server: &Server, scopes: Vec<Scope>, monitor: Arc<Monitor>) -> Self {
+    pub async fn start(server: &Server, queries: Vec<Query>, monitor: Arc<Monitor>) -> Self {
         let tracker = Arc::new(Tracker { server: server.clone(), monitor, state: Mutex::default() });
-        let feeds = scopes.iter().map(|scope| {
+        let informers = queries.iter().map(|query| {
             let tracker = tracker.clone();
-            scope.feed(server, ListSemantic::MostRecent, move |pod, is_deleted| tracker.see(&pod, is_deleted))
+            query.informer(server, ListSemantic::MostRecent, move |pod, is_deleted| {
+                tracker.see(&pod, is_deleted)
+            })
         });
-        let feeds = futures::future::join_all(feeds).await;
+        let informers = futures::future::join_all(informers).await;
         tracker.state.lock().unwrap().has_begun = true;
-        Self { scopes, tracker, _feeds: feeds }
+        Self { queries, tracker, _informers: informers }
     }
 
     /// Tells the monitor what has happened up to now, even if the watch lags.
-    pub async fn look(&self) -> Result<()> {
+    pub async fn refresh(&self) -> Result<()> {
         let mut unseen = self.tracker.state.lock().unwrap().living_pods.clone();
-        for scope in &self.scopes {
-            for pod in scope.list(&self.tracker.server).await.context("cannot list the operator's pods")? {
+        for query in &self.queries {
+            for pod in query.list(&self.tracker.server).await.context("cannot list the operator's pods")? {
                 unseen.remove(pod["metadata"]["uid"].as_str().unwrap_or_default());
                 self.tracker.see(&pod, false);
             }

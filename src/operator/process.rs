@@ -49,13 +49,13 @@ impl Process {
     /// Polls, since neither a file's growth nor a stranger's exit can be watched portably.
     pub async fn supervise(self: Arc<Self>) {
         loop {
-            self.look().await;
+            self.refresh().await;
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     }
 
     /// Tells the monitor what has happened up to now.
-    pub async fn look(&self) {
+    pub async fn refresh(&self) {
         let Some(state) = &mut *self.state.lock().await else { return };
         let is_dead = self.daemon.pid().is_none();
         let mut buffer = [0; 16 << 10];
@@ -80,15 +80,12 @@ impl Process {
 
     pub async fn ready(&self) -> Result<()> {
         // Another case's object may keep crashing it until that case has cleaned up.
-        let deadline = crate::deadline::after(Duration::from_secs(30)).into_std();
-        while self.daemon.pid().is_none() && Instant::now() < deadline {
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
-        self.daemon.ensure_running()
+        let runs = || async { self.daemon.ensure_running() };
+        crate::deadline::retry(Duration::from_secs(30), Duration::from_millis(50), |_| true, runs).await
     }
 
     pub async fn kill(&self) -> Result<()> {
-        self.look().await;
+        self.refresh().await;
         self.daemon.ensure_running()?;
         self.monitor.report(false, None, "its process was killed".to_owned());
         self.start().await

@@ -6,9 +6,12 @@ use std::{
 };
 
 use anyhow::Result;
-use walkdir::WalkDir;
+use ignore::{
+    WalkBuilder,
+    gitignore::{Gitignore, GitignoreBuilder},
+};
 
-use crate::{config::Image, engine::Engine, tools::cache};
+use crate::{config::Image, engine::Engine, manifest::read_text, tools::cache};
 
 /// Stands for how an image is built, and from what. `None` where that is not known.
 ///
@@ -20,10 +23,14 @@ pub(super) async fn stamp(
     engine: &Engine,
 ) -> Option<String> {
     let dockerfile = image.dockerfile.as_ref().map(|file| project.join(file));
-    let (roots, follows_links) = match (&image.sources[..], &image.build, &dockerfile) {
-        ([], None, Some(_)) => (vec![image.context.clone().unwrap_or_default()], false),
+    let (roots, follows_links, left_out) = match (&image.sources[..], &image.build, &dockerfile) {
+        ([], None, Some(dockerfile)) => {
+            let context = project.join(image.context.clone().unwrap_or_default());
+            let left_out = dockerignore(&context, dockerfile).ok()?;
+            (vec![context], false, left_out)
+        }
         ([], ..) => return None,
-        (sources, ..) => (sources.to_vec(), true),
+        (sources, ..) => (sources.to_vec(), true, Gitignore::empty()),
     };
     let bases = match &dockerfile {
         Some(file) => bases(image, &std::fs::read_to_string(file).ok()?, engine).await.ok()?,
@@ -39,7 +46,7 @@ pub(super) async fn stamp(
         )
     );
     let outputs = outputs.to_vec();
-    let files = tokio::task::spawn_blocking(move || of_files(&roots, follows_links, &outputs));
+    let files = tokio::task::spawn_blocking(move || of_files(&roots, follows_links, &left_out, &outputs));
     Some(cache::fingerprint([recipe, bases, files.await.ok()?.ok()?]))
 }
 
@@ -55,20 +62,57 @@ async fn bases(image: &Image, dockerfile: &str, engine: &Engine) -> Result<Strin
     Ok(bases.join("\n"))
 }
 
-/// Goes by the time of a file's last change, which unlike its modification time cannot be set back.
-fn of_files(roots: &[PathBuf], follows_links: bool, outputs: &[PathBuf]) -> Result<String> {
+/// A fingerprint of the files. It uses each one's change time, which unlike the modification time cannot be set back.
+fn of_files(
+    roots: &[PathBuf],
+    follows_links: bool,
+    left_out: &Gitignore,
+    outputs: &[PathBuf],
+) -> Result<String> {
     let mut lines = Vec::new();
     for root in roots {
-        let walk = WalkDir::new(root.canonicalize()?).follow_links(follows_links).sort_by_file_name();
-        for entry in
-            walk.into_iter().filter_entry(|entry| !outputs.iter().any(|output| output == entry.path()))
-        {
-            let (file, path) = entry.and_then(|entry| Ok((entry.metadata()?, entry.into_path())))?;
+        let (outputs, rules) = (outputs.to_vec(), left_out.clone());
+        // With a `!` rule, a file in an ignored folder may count after all, so the folder must be walked.
+        let is_skipped = move |path: &Path| {
+            outputs.iter().any(|output| output == path)
+                || (rules.num_whitelists() == 0 && rules.matched(path, true).is_ignore())
+        };
+        let mut walk = WalkBuilder::new(root.canonicalize()?);
+        walk.standard_filters(false).follow_links(follows_links).sort_by_file_name(Ord::cmp);
+        for entry in walk.filter_entry(move |entry| !is_skipped(entry.path())).build() {
+            let entry = entry?;
+            // Docker reads the Dockerfile even if it is ignored, and that is a root of its own.
+            if entry.depth() > 0 && left_out.matched(entry.path(), true).is_ignore() {
+                continue;
+            }
+            let file = entry.metadata()?;
             let state = (!file.is_dir()).then(|| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
-            lines.push(format!("{path:?} {} {state:?}", file.mode()));
+            lines.push(format!("{:?} {} {state:?}", entry.path(), file.mode()));
         }
     }
     Ok(cache::fingerprint(lines))
+}
+
+/// The rules of a build context's .dockerignore.
+fn dockerignore(context: &Path, dockerfile: &Path) -> Result<Gitignore> {
+    let (context, beside_it) = (context.canonicalize()?, dockerfile.with_added_extension("dockerignore"));
+    // Only some engines prefer one of these two files. Ignoring nothing is right for all of them.
+    if !context.join(".dockerignore").exists()
+        || beside_it.exists()
+        || context.join(".containerignore").exists()
+    {
+        return Ok(Gitignore::empty());
+    }
+    let mut rules = GitignoreBuilder::new(&context);
+    for line in read_text(&context.join(".dockerignore"))?.lines().filter(|line| !line.starts_with('#')) {
+        let (negation, pattern) = line.trim().strip_prefix('!').map_or(("", line), |pattern| ("!", pattern));
+        let pattern = pattern.trim().trim_start_matches("./").trim_matches('/');
+        // Unlike git, Docker anchors every pattern at the context, and applies it to all below a match.
+        for below in ["", "/**"].into_iter().filter(|_| !pattern.is_empty()) {
+            rules.add_line(None, &format!("{negation}/{pattern}{below}"))?;
+        }
+    }
+    Ok(rules.build()?)
 }
 
 #[cfg(test)]
@@ -76,6 +120,33 @@ mod tests {
     use std::fs;
 
     use super::*;
+
+    #[test]
+    fn dockerignore_is_read_as_docker_reads_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let context = dir.path().canonicalize().unwrap();
+        let files = ["go.mod", "a.md", "bin/a", "cmd/a.go", "cmd/a.md", "cmd/a_test.go", "cmd/bin/a"];
+        let counted = |rules: &str| {
+            fs::write(context.join(".dockerignore"), rules).unwrap();
+            let rules = dockerignore(&context, &context.join("Dockerfile")).unwrap();
+            let stamp = || of_files(std::slice::from_ref(&context), false, &rules, &[]).unwrap();
+            let counts = |name: &&str| {
+                let (path, before) = (context.join(name), stamp());
+                fs::write(&path, fs::read_to_string(&path).unwrap() + "x").unwrap();
+                stamp() != before
+            };
+            files.into_iter().filter(counts).collect::<Vec<_>>()
+        };
+        for path in files.map(|name| context.join(name)) {
+            fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, "")).unwrap();
+        }
+        let anchored = ["go.mod", "cmd/a.go", "cmd/a.md", "cmd/a_test.go", "cmd/bin/a"];
+        assert_eq!(counted("\u{feff}./bin/\r\n# go.mod\r\n *.md \r\n"), anchored);
+        assert_eq!(counted("**\n!**/*.go\n**/*_test.go\n!go.mod"), ["go.mod", "cmd/a.go"]);
+        assert_eq!(counted("*\n!cmd"), files[3..]);
+        fs::write(context.join("Dockerfile.dockerignore"), "").unwrap();
+        assert_eq!(counted("*"), files);
+    }
 
     #[tokio::test]
     async fn every_change_to_a_source_counts_and_nothing_else_does() {

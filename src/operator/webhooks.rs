@@ -5,10 +5,9 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::{Context, Result, ensure};
 use kube::client::Body;
 use serde_json::{Value, json};
-use tokio::time::Instant;
 
 use crate::{
-    api::{Scope, api_for, within},
+    api::{Query, api_for, within},
     cluster::Cluster,
     deadline::{self, Expired},
 };
@@ -21,16 +20,9 @@ pub(super) async fn wait_until_answering(
     namespaces: &BTreeSet<&str>,
     limit: Duration,
 ) -> Result<()> {
-    let deadline = deadline::after(limit);
-    loop {
-        match within(Duration::from_secs(10), check_all(cluster, namespaces)).await {
-            Err(_) if Instant::now() < deadline => tokio::time::sleep(Duration::from_millis(250)).await,
-            checked => {
-                return checked
-                    .with_context(|| Expired(format!("timed out after {}", deadline::shown(limit))));
-            }
-        }
-    }
+    let check = || within(Duration::from_secs(10), check_all(cluster, namespaces));
+    let checked = deadline::retry(limit, Duration::from_millis(250), |_| true, check).await;
+    checked.with_context(|| Expired(format!("timed out after {}", deadline::shown(limit))))
 }
 
 async fn check_all(cluster: &Cluster, namespaces: &BTreeSet<&str>) -> Result<()> {
@@ -40,7 +32,7 @@ async fn check_all(cluster: &Cluster, namespaces: &BTreeSet<&str>) -> Result<()>
             continue;
         }
         let configurations =
-            match Scope::new(server.kind(API, kind, Duration::ZERO).await?, None).list(server).await {
+            match Query::new(server.kind(API, kind, Duration::ZERO).await?, None).list(server).await {
                 // Who may not list them cannot have installed one.
                 Err(kube::Error::Api(status)) if status.code == 403 => continue,
                 listed => listed?,

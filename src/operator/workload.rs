@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::pods::is_of_a_job;
 use crate::{
     api::{
-        Kind, Patience, Scope, Server, Wait, WaitAll,
+        Kind, Query, Server, Timeout, Wait, WaitAll,
         conditions::{has, ready, rolled_out},
     },
     manifest::Mismatch,
@@ -47,15 +47,15 @@ impl Workload {
         })
     }
 
-    pub fn pod_scope(&self) -> Scope {
-        Scope { labels: Some(self.labels.clone()), ..Scope::new(Kind::pod(), Some(&self.namespace)) }
+    pub fn pod_query(&self) -> Query {
+        Query { labels: Some(self.labels.clone()), ..Query::new(Kind::pod(), Some(&self.namespace)) }
     }
 
     /// Waits for the rollout. With `may_give_up`, it ends early if a new pod will evidently never be ready.
-    pub async fn ready(&self, server: &Server, patience: &Patience, may_give_up: bool) -> Result<()> {
+    pub async fn ready(&self, server: &Server, timeout: &Timeout, may_give_up: bool) -> Result<()> {
         let api = server.api_of("apps/v1", &self.kind, &self.namespace, Duration::ZERO).await?;
         let template = api.get(&self.name).await?.data["spec"]["template"].take();
-        let rollout = Wait::new(api, &self.kind, &self.name, patience.clone()).until(rolled_out());
+        let rollout = Wait::new(api, &self.kind, &self.name, timeout.clone()).until(rolled_out());
         let stuck = |pods: &[Pod]| pods.iter().filter(|pod| is_from(&template, pod)).find_map(why_stuck);
         let any_stuck = |pods: &[Pod]| Mismatch::unless(stuck(pods).is_some(), "none is stuck");
         let settled = |pods: &[Pod]| {
@@ -65,17 +65,17 @@ impl Workload {
         };
         tokio::select! {
             done = rollout => done?,
-            Ok(pods) = self.wait_for_pods(server, patience).until(any_stuck), if may_give_up => bail!("{}", stuck(&pods).unwrap_or_default()),
+            Ok(pods) = self.wait_for_pods(server, timeout).until(any_stuck), if may_give_up => bail!("{}", stuck(&pods).unwrap_or_default()),
         };
         // An old build that is still terminating could act on the first case. And just after a death,
         // the rollout has not noticed it yet.
         if !self.pods(server).await?.is_empty() {
-            self.wait_for_pods(server, patience).until(settled).await?;
+            self.wait_for_pods(server, timeout).until(settled).await?;
         }
         Ok(())
     }
 
-    pub async fn kill_pods(&self, server: &Server, patience: &Patience) -> Result<()> {
+    pub async fn kill_pods(&self, server: &Server, timeout: &Timeout) -> Result<()> {
         let (api, mut pods) = (self.pod_api(server), self.pods(server).await?);
         pods.retain(|pod| !is_of_a_job(&json!(pod)));
         ensure!(!pods.is_empty(), "{} {} has no pod", self.kind, self.name);
@@ -91,7 +91,7 @@ impl Workload {
                     .any(|container| container.state.as_ref().is_some_and(|state| state.running.is_some()));
                 Mismatch::unless(now.uid() != pod.uid() || !runs, "it still runs")
             };
-            Wait::new(api.clone(), "Pod", &pod.name_any(), patience.clone()).until_absent(is_dead).await?;
+            Wait::new(api.clone(), "Pod", &pod.name_any(), timeout.clone()).until_absent(is_dead).await?;
         }
         Ok(())
     }
@@ -121,8 +121,8 @@ impl Workload {
         Ok(self.pod_api(server).list(&ListParams::default().labels(&self.labels)).await?.items)
     }
 
-    fn wait_for_pods(&self, server: &Server, patience: &Patience) -> WaitAll<Pod> {
-        WaitAll::new(self.pod_api(server), "Pod", &self.labels, patience.clone())
+    fn wait_for_pods(&self, server: &Server, timeout: &Timeout) -> WaitAll<Pod> {
+        WaitAll::new(self.pod_api(server), "Pod", &self.labels, timeout.clone())
     }
 }
 

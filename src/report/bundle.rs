@@ -43,7 +43,7 @@ impl Bundles {
             }
             anyhow::Ok(())
         };
-        let written = write().with_context(|| super::cannot_write(&dir));
+        let written = crate::tools::blocking(write).with_context(|| super::cannot_write(&dir));
         written
             .map(|()| bundle)
             .map_err(|error| _ = self.first_error.lock().unwrap().get_or_insert(error))
@@ -59,7 +59,8 @@ impl Bundles {
 pub(super) fn remove_bundles(artifacts: &Path) -> Result<()> {
     let folders = artifacts.join(FOLDER).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     for bundle in folders.filter(|folder| folder.join(MARKER).exists()) {
-        fs::remove_dir_all(&bundle).with_context(|| super::cannot_write(artifacts))?;
+        crate::tools::blocking(|| fs::remove_dir_all(&bundle))
+            .with_context(|| super::cannot_write(artifacts))?;
     }
     Ok(())
 }

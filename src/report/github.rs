@@ -1,7 +1,7 @@
 //! Annotations for GitHub Actions.
 
 use super::Report;
-use crate::{event::Outcome, tools::cache};
+use crate::{output::Outcome, tools::cache};
 
 /// While this lives, no line that a case or the operator printed is read as a workflow command.
 pub(crate) struct Workflow {
@@ -13,19 +13,19 @@ impl Workflow {
         std::env::var_os("GITHUB_ACTIONS").filter(|value| value == "true")?;
         let token =
             cache::fingerprint([format!("{} {:?}", std::process::id(), std::time::SystemTime::now())]);
-        crate::event::progress::note(format_args!("::stop-commands::{token}"));
+        crate::output::progress::note(format_args!("::stop-commands::{token}"));
         Some(Self { token })
     }
 
     pub fn annotate(self, report: &Report) {
         drop(self);
-        annotations(report).iter().for_each(crate::event::progress::note);
+        annotations(report).iter().for_each(crate::output::progress::note);
     }
 }
 
 impl Drop for Workflow {
     fn drop(&mut self) {
-        crate::event::progress::note(format_args!("::{}::", self.token));
+        crate::output::progress::note(format_args!("::{}::", self.token));
     }
 }
 

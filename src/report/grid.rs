@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt::Write};
 
-use crate::event::{CaseResult, RunResult, shorten};
+use crate::output::{CaseResult, RunResult, shorten};
 
 pub(super) fn plain(runs: &[RunResult]) -> String {
     let rows = rows(runs);
@@ -82,7 +82,7 @@ fn escaped(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::event::Outcome;
+    use crate::output::Outcome;
 
     fn runs() -> [RunResult; 2] {
         let run = |version: &str, cases| RunResult {

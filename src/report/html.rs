@@ -4,7 +4,7 @@ use anyhow::Result;
 use minijinja::{Environment, context};
 
 use super::{bundle::is_bundle, grid};
-use crate::event::RunResult;
+use crate::output::RunResult;
 
 pub(super) fn render(runs: &[RunResult]) -> Result<String> {
     let mut engine = Environment::new();
@@ -41,14 +41,14 @@ fn without_controls(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::event::{CaseResult, FailedAttempt, Moment, Outcome, Source};
+    use crate::output::{CaseResult, FailedAttempt, Outcome, Source, TimelineEntry};
 
     #[test]
     fn a_users_text_stays_text_in_every_field() {
         let text = || "\u{1b}[31mred\u{1b}[0m \0 \"><script>".to_owned();
         let case = CaseResult {
             output: text(),
-            timeline: vec![Moment { seconds: 1.0, source: Source::Operator, text: text() }],
+            timeline: vec![TimelineEntry { seconds: 1.0, source: Source::Operator, text: text() }],
             failed_attempts: vec![FailedAttempt {
                 reason: text(),
                 seconds: 1.0,

@@ -3,7 +3,7 @@ use std::time::Duration;
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestRerun, TestSuite};
 
-use crate::event::{CaseResult, Outcome, RunResult};
+use crate::output::{CaseResult, Outcome, RunResult};
 
 /// One `testsuite` for each cluster.
 pub(super) fn render(runs: &[RunResult]) -> Result<String> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 
 use super::{Report, ShardOf};
-use crate::event::RunResult;
+use crate::output::RunResult;
 
 struct Part {
     dir: PathBuf,
@@ -83,7 +83,7 @@ fn check_complete(parts: &[Part]) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::event::{CaseResult, Outcome};
+    use crate::output::{CaseResult, Outcome};
 
     fn report(version: &str, shard: Option<&str>, selection: &str) -> (PathBuf, Report) {
         let cases = vec![CaseResult::new(shard.unwrap_or("all"), Outcome::Passed, None)];

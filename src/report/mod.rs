@@ -19,7 +19,7 @@ pub(crate) use bundle::{Bundles, copy_bundles};
 pub(crate) use github::Workflow;
 pub(crate) use merge::merge;
 
-use crate::{config::Shard, event::RunResult};
+use crate::{config::Shard, output::RunResult};
 
 const FORMAT: u32 = 1;
 const FILES: [&str; 4] = ["report.json", "junit.xml", "summary.md", "report.html"];
@@ -83,7 +83,7 @@ impl Report {
             }
             anyhow::Ok(())
         };
-        write().with_context(|| cannot_write(dir))
+        crate::tools::blocking(write).with_context(|| cannot_write(dir))
     }
 
     pub fn grid(&self) -> String {

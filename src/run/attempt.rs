@@ -7,15 +7,18 @@ use futures::FutureExt;
 
 use super::{body, signals::Interrupt};
 use crate::{
-    case::{Case, Context, Evidence, Stage, is_symptom},
-    cluster::open_faults,
-    event::{CaseLog, CaseResult, Line, Outcome, explain, secrets::scrub},
+    case::{
+        Case, CaseScope, Environment,
+        evidence::{self, Evidence},
+        is_symptom,
+    },
+    output::{CaseResult, Line, Outcome, explain, secrets::scrub},
     report::Bundles,
 };
 
 #[derive(Clone, Copy)]
 pub(super) struct Attempt<'a> {
-    pub stage: &'a Arc<Stage>,
+    pub environment: &'a Arc<Environment>,
     pub case: &'a Case,
     /// The bug that it is expected to show.
     pub audited_bug: Option<&'a str>,
@@ -31,7 +34,7 @@ pub(super) struct Attempt<'a> {
 pub(super) struct Ended<'a> {
     attempt: Attempt<'a>,
     /// Absent if it did not start.
-    opened: Option<(Context, CaseLog)>,
+    opened: Option<Arc<CaseScope>>,
     reason: Option<String>,
     failure: Option<(Instant, Evidence)>,
     clean_up_began: Option<Instant>,
@@ -44,7 +47,7 @@ pub(super) struct Ended<'a> {
 impl<'a> Attempt<'a> {
     /// Runs the case once, and cleans up after it as far as its pods.
     pub async fn run(self) -> Ended<'a> {
-        let Self { stage, case, interrupt, .. } = self;
+        let Self { environment, case, interrupt, .. } = self;
         let opened = self.open().await;
         let mut ended = Ended {
             attempt: self,
@@ -56,49 +59,48 @@ impl<'a> Attempt<'a> {
             is_clean: false,
             is_kept: false,
         };
-        let (cx, log) = match opened {
+        let scope = match opened {
             Ok(opened) => ended.opened.insert(opened).clone(),
             Err(error) => {
                 return Ended { reason: Some(explain(&error) + &crate::deadline::advice(&error)), ..ended };
             }
         };
 
-        let limit = case.timeout.unwrap_or(stage.case_timeout);
-        let returned = interrupt.guard(body::run(&case.body, &cx, &log, limit)).await;
+        let limit = case.timeout.unwrap_or(environment.case_timeout);
+        let returned = interrupt.guard(body::run(&case.body, &scope, limit)).await;
         (ended.outcome, ended.reason) = judge(returned, self.audited_bug);
         let has_failed = ended.outcome.fails_the_run();
         if has_failed {
-            ended.failure = Some((Instant::now(), cx.evidence().await));
+            ended.failure = Some((Instant::now(), evidence::collect(&scope).await));
         } else {
-            cx.learn_secrets().await;
+            evidence::learn_secrets(&scope).await;
         }
 
         ended.is_kept = self.keeps_failure && has_failed && interrupt.signal().is_none();
         ended.is_clean = !ended.is_kept;
         if ended.is_kept {
-            ended.clean_up(cx.leave()).await;
+            ended.clean_up(scope.cleanup.run_deferred()).await;
         } else {
-            ended.clean_up(cx.close(has_failed)).await;
+            ended.clean_up(scope.close(has_failed)).await;
         }
         ended
     }
 
-    async fn open(&self) -> Result<(Context, CaseLog)> {
-        let Self { stage, case, interrupt, .. } = *self;
+    async fn open(&self) -> Result<Arc<CaseScope>> {
+        let Self { environment, case, interrupt, .. } = *self;
         if let Some(number) = interrupt.signal() {
             bail!("not run: interrupted by signal {number}");
         }
-        if open_faults(&stage.cluster.dir) > 0 {
+        if environment.cluster.state.record().open_faults > 0 {
             bail!("not run: an earlier case left a node broken");
         }
         if let Some(operator) =
-            stage.operator.as_ref().filter(|operator| case.gates.operator && operator.may_be_down())
+            environment.operator.as_ref().filter(|operator| case.gates.operator && operator.may_be_down())
         {
             interrupt.guard(operator.ready()).await.context("not run: the operator is down")?;
         }
-        let log = CaseLog::new(stage.echo.then_some(&case.name));
         // Not cancelled half way, or the namespace could exist with nobody to remove it.
-        Ok((interrupt.bound(Context::open(stage, &case.name, case.conduct(), &log)).await??, log))
+        interrupt.bound(CaseScope::open(environment, &case.name, case.policy, &case.gates)).await?
     }
 
     fn write_bundle(&self, result: &CaseResult, evidence: &Evidence) -> Option<String> {
@@ -117,31 +119,31 @@ impl<'a> Attempt<'a> {
 impl Ended<'_> {
     /// Whether the result is not expected to change while `finish` waits.
     pub async fn is_only_waiting(&self) -> bool {
-        let Some((cx, _)) = self.opened.as_ref().filter(|_| self.is_clean) else { return false };
-        self.attempt.interrupt.guard(cx.is_only_waiting().map(Ok)).await.unwrap_or(false)
+        let Some(scope) = self.opened.as_ref().filter(|_| self.is_clean) else { return false };
+        self.attempt.interrupt.guard(scope.cleanup.is_only_waiting().map(Ok)).await.unwrap_or(false)
     }
 
     /// Waits for the namespace. One that stays fails the case.
     pub async fn finish(&mut self) {
-        if let Some((cx, _)) = self.opened.clone().filter(|_| self.is_clean) {
-            self.clean_up(cx.wait_for_the_rest()).await;
+        if let Some(scope) = self.opened.clone().filter(|_| self.is_clean) {
+            self.clean_up(scope.finish_closing()).await;
         }
     }
 
     /// The result as it stands. A failure's bundle is written.
     pub fn result(&self) -> CaseResult {
         let bare = CaseResult::new(&self.attempt.case.name, self.outcome, self.reason.clone());
-        let Some((cx, log)) = &self.opened else { return bare };
+        let Some(scope) = &self.opened else { return bare };
         let failure = self.failure.as_ref();
         let moment = failure.zip(self.reason.clone()).map(|((at, _), text)| Line { at: *at, text });
         let digest = failure.map_or("", |(_, evidence)| &evidence.digest);
         let result = CaseResult {
-            seconds: log.started.elapsed().as_secs_f64(),
-            output: scrub(&(log.text() + digest)),
+            seconds: scope.log.started.elapsed().as_secs_f64(),
+            output: scrub(&(scope.log.text() + digest)),
             audited: self.attempt.audited_bug.map(|_| true),
-            timeline: cx.timeline(moment),
-            warnings: cx.warnings(),
-            kept_namespace: self.is_kept.then(|| cx.namespace().to_owned()),
+            timeline: evidence::timeline(scope, moment),
+            warnings: scope.warnings(),
+            kept_namespace: self.is_kept.then(|| scope.home.namespace.to_string()),
             ..bare
         };
         CaseResult {
@@ -152,13 +154,15 @@ impl Ended<'_> {
 
     async fn clean_up(&mut self, work: impl Future<Output = Vec<Error>>) {
         let began = *self.clean_up_began.get_or_insert_with(Instant::now);
-        let Some((cx, log)) = &self.opened else { return };
-        let Err(error) = body::clean_up(work, log, self.attempt.interrupt, began).await else { return };
+        let Some(scope) = &self.opened else { return };
+        let Err(error) = body::clean_up(work, &scope.log, self.attempt.interrupt, began).await else {
+            return;
+        };
         (self.outcome, self.is_clean) = (Outcome::Failed, false);
         self.reason =
             Some(self.reason.take().map_or(String::new(), |text| text + "\n") + &format!("{error:#}"));
         if self.failure.is_none() {
-            self.failure = Some((Instant::now(), cx.evidence().await));
+            self.failure = Some((Instant::now(), evidence::collect(scope).await));
         }
     }
 }

@@ -5,13 +5,14 @@ use std::{
     sync::{Arc, Mutex, OnceLock, mpsc::Sender},
 };
 
+use anyhow::Result;
 use futures::FutureExt;
 
-use super::{console, plan::Plan, rounds::Rounds, schedule, signals::Interrupt};
+use super::{console, plan::Plan, retries::Retries, schedule, signals::Interrupt};
 use crate::{
-    case::{Stage, Verdict},
+    case::{Environment, GateDecision},
     config::Settings,
-    event::{CaseResult, Outcome, progress},
+    output::{CaseResult, Outcome, progress},
 };
 
 const DEFAULT_THREADS: usize = 8;
@@ -19,91 +20,105 @@ const DEFAULT_THREADS: usize = 8;
 pub(super) struct Batch<'a> {
     pub settings: &'a Settings,
     pub plan: &'a Plan,
-    pub verdicts: &'a [Verdict],
+    pub decisions: &'a [GateDecision],
     pub interrupt: &'a Interrupt,
-    pub rounds: Arc<Rounds>,
+    pub rounds: Arc<Retries>,
 }
 
 /// Where one case's result goes.
-struct Outlet {
+struct ResultSink {
     printer: Sender<CaseResult>,
     artifacts: PathBuf,
     /// The reason of a result that was printed before the case's namespace had gone.
-    foreseen: OnceLock<Option<String>>,
+    printed_early: OnceLock<Option<String>>,
     result: Mutex<CaseResult>,
 }
 
 impl Batch<'_> {
-    /// Returns `unfinished`, with the result of each case that has ended in its place.
-    pub async fn run(&self, stage: Option<&Arc<Stage>>, unfinished: Vec<CaseResult>) -> Vec<CaseResult> {
+    /// Replaces each of `results` whose case has ended.
+    pub async fn run(
+        &self,
+        environment: Option<&Arc<Environment>>,
+        results: &mut Vec<CaseResult>,
+    ) -> Result<()> {
         let (cases, selection) = (&self.plan.cases, &self.settings.selection);
         let (printers, printing) =
-            console::start(self.plan, self.verdicts, selection, &self.settings.artifacts);
-        let outlet = |(printer, result)| {
-            Arc::new(Outlet {
+            console::start(self.plan, self.decisions, selection, &self.settings.artifacts);
+        let sink = |(printer, result)| {
+            Arc::new(ResultSink {
                 printer,
                 artifacts: self.settings.artifacts.clone(),
-                foreseen: OnceLock::new(),
+                printed_early: OnceLock::new(),
                 result: Mutex::new(result),
             })
         };
-        let outlets: Vec<_> = printers.into_iter().zip(unfinished).map(outlet).collect();
+        let sinks: Vec<_> = printers.into_iter().zip(results.clone()).map(sink).collect();
 
         let mut chosen = Vec::new();
-        for (index, verdict) in self.verdicts.iter().enumerate() {
-            match verdict {
-                Verdict::Skip { reason, unaudited } => outlets[index].finish(CaseResult {
+        for (index, decision) in self.decisions.iter().enumerate() {
+            match decision {
+                GateDecision::Skip { reason, unaudited } => sinks[index].finish(CaseResult {
                     audited: unaudited.then_some(false),
                     ..CaseResult::new(&cases[index].name, Outcome::Skipped, Some(reason.clone()))
                 }),
-                Verdict::Run | Verdict::Audit(_) => chosen.push(index),
+                GateDecision::Run | GateDecision::Audit(_) => chosen.push(index),
             }
         }
-        // It fails if standard output is closed, which changes no result.
+        // Printing panics if standard output is closed, which changes no result.
         let printing = printing.map(drop).shared();
-        if let Some(stage) = stage {
-            let mut running = std::pin::pin!(self.schedule(stage, chosen, &outlets));
-            tokio::select! {
-                () = &mut running => {}
+        let mut scheduled = Ok(());
+        if let Some(environment) = environment {
+            let mut running = std::pin::pin!(self.schedule(environment, chosen, &sinks));
+            scheduled = tokio::select! {
+                scheduled = &mut running => scheduled,
                 () = printing.clone() => {
-                    if outlets.iter().any(|outlet| outlet.foreseen.get().is_some()) {
+                    if sinks.iter().any(|sink| sink.printed_early.get().is_some()) {
                         progress::note("Waiting for the namespaces to go, which takes Kubernetes five seconds.");
                     }
-                    running.await;
+                    running.await
                 }
-            }
+            };
         }
-        let results = outlets.into_iter().map(|outlet| outlet.result.lock().unwrap().clone()).collect();
+        *results = sinks.into_iter().map(|sink| sink.result.lock().unwrap().clone()).collect();
         printing.await;
-        results
+        scheduled
     }
 
-    async fn schedule(&self, stage: &Arc<Stage>, chosen: Vec<usize>, outlets: &[Arc<Outlet>]) {
+    async fn schedule(
+        &self,
+        environment: &Arc<Environment>,
+        chosen: Vec<usize>,
+        sinks: &[Arc<ResultSink>],
+    ) -> Result<()> {
         let (cases, selection) = (&self.plan.cases, &self.settings.selection);
         let threads = selection.test_threads.map_or(DEFAULT_THREADS, Into::into);
         // Foreseeing costs a list of every kind, which only a short run gains by. And JSON cannot be taken back.
-        let may_foresee = chosen.len() <= threads && !console::is_json(selection);
-        let start = |index: usize, turn| {
-            let (rounds, stage, interrupt) = (self.rounds.clone(), stage.clone(), self.interrupt.clone());
-            let (case, outlet) = (cases[index].clone(), outlets[index].clone());
-            let bug = if let Verdict::Audit(bug) = &self.verdicts[index] { Some(bug.clone()) } else { None };
+        let may_print_early = chosen.len() <= threads && !console::is_json(selection);
+        let start = |index: usize, permit| {
+            let (rounds, environment, interrupt) =
+                (self.rounds.clone(), environment.clone(), self.interrupt.clone());
+            let (case, sink) = (cases[index].clone(), sinks[index].clone());
+            let bug =
+                if let GateDecision::Audit(bug) = &self.decisions[index] { Some(bug.clone()) } else { None };
             async move {
-                let foresee = may_foresee.then_some(|result| outlet.foresee(result));
-                outlet.finish(rounds.run(&stage, &case, bug.as_deref(), turn, &interrupt, foresee).await);
+                let print_early = may_print_early.then_some(|result| sink.print_early(result));
+                sink.finish(
+                    rounds.run(&environment, &case, bug.as_deref(), permit, &interrupt, print_early).await,
+                );
             }
         };
-        schedule::run(cases, chosen, threads, start).await;
+        schedule::run(cases, chosen, threads, start).await
     }
 }
 
-impl Outlet {
-    fn foresee(&self, result: CaseResult) {
-        let _ = self.foreseen.set(result.reason.clone());
+impl ResultSink {
+    fn print_early(&self, result: CaseResult) {
+        let _ = self.printed_early.set(result.reason.clone());
         let _ = self.printer.send(result);
     }
 
     fn finish(&self, result: CaseResult) {
-        match self.foreseen.get() {
+        match self.printed_early.get() {
             None => _ = self.printer.send(result.clone()),
             Some(reason) if result.outcome == Outcome::Failed && *reason != result.reason => {
                 let screen = console::screen(&result, &self.artifacts);

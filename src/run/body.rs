@@ -1,15 +1,18 @@
 //! Running a user's function, so that neither a panic nor blocking gets past it.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Error, Result, anyhow};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::signals::Interrupt;
 use crate::{
-    case::{Body, Context},
+    case::{Body, CaseScope, Context},
     deadline::{self, Expired},
-    event::{CaseLog, explain},
+    output::{CaseLog, explain, secrets::Secrets},
 };
 
 tokio::task_local! {
@@ -18,36 +21,37 @@ tokio::task_local! {
 
 /// Sends the message of a panic in a case to that case's output, not to the console.
 pub(super) fn capture_panics() {
-    let elsewhere = std::panic::take_hook();
+    let (elsewhere, secrets) = (std::panic::take_hook(), Secrets::current());
     std::panic::set_hook(Box::new(move |panic| {
         if LOG.try_with(|log| log.write(panic)).is_err() {
-            // As in a task that a case has spawned.
+            // This panic is on another task or thread, which a case may have spawned.
+            secrets.attach();
             let message = panic.to_string();
-            match crate::event::secrets::scrub(&message) {
-                scrubbed if scrubbed != message => crate::event::progress::note(scrubbed),
+            match crate::output::secrets::scrub(&message) {
+                scrubbed if scrubbed != message => crate::output::progress::note(scrubbed),
                 _ => elsewhere(panic),
             }
         }
     }));
 }
 
-pub(super) async fn run(body: &Body, cx: &Context, log: &CaseLog, limit: Duration) -> Result<()> {
-    let (body, own) = (body.clone(), cx.clone());
+pub(super) async fn run(body: &Body, scope: &Arc<CaseScope>, limit: Duration) -> Result<()> {
+    let (body, own) = (body.clone(), scope.clone());
     let work = async move {
-        own.accepts_pods().await?;
-        body(own).await
+        own.wait_until_pods_are_admitted().await?;
+        body(Context::new(own)).await
     };
-    let mut task = AbortOnDropHandle::new(tokio::spawn(LOG.scope(log.clone(), work)));
+    let mut task = AbortOnDropHandle::new(tokio::spawn(LOG.scope(scope.log.clone(), work)));
     let cause = tokio::select! {
         ended = &mut task => {
             let ended = ended.unwrap_or_else(|failure| Err(panic_of(failure)));
             // A dead operator explains a failure better than what followed from it.
-            return match (cx.check_operator().await, ended) {
+            return match (scope.check_operator().await, ended) {
                 (Err(death), Err(error)) => Err(anyhow!("{death:#}\nThe case itself failed with: {error:#}")),
                 (checked, ended) => checked.and(ended),
             };
         }
-        cause = cx.doom() => cause,
+        cause = scope.outside_failure() => cause,
         () = tokio::time::sleep_until(deadline::after(limit)) => {
             Expired(format!("it did not end within its deadline of {}", deadline::shown(limit))).into()
         }

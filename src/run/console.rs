@@ -10,9 +10,9 @@ use tokio::task::JoinHandle;
 
 use super::plan::Plan;
 use crate::{
-    case::Verdict,
+    case::GateDecision,
     config::Selection,
-    event::{CaseResult, Outcome, last_lines, shorten},
+    output::{CaseResult, Outcome, last_lines, shorten},
 };
 
 /// A trial blocks a thread until its case ends. With more cases, some results print a little late.
@@ -30,16 +30,20 @@ pub(super) fn list(plan: &Plan, selection: &Selection) {
 /// Starts printing. Each case of the plan is to get its result through its own sender.
 pub(super) fn start(
     plan: &Plan,
-    verdicts: &[Verdict],
+    decisions: &[GateDecision],
     selection: &Selection,
     artifacts: &Path,
 ) -> (Vec<Sender<CaseResult>>, JoinHandle<()>) {
     let (mut senders, mut trials) = (Vec::new(), Vec::new());
-    for (case, verdict) in plan.cases.iter().zip(verdicts) {
+    for (case, decision) in plan.cases.iter().zip(decisions) {
         let (sender, receiver) = mpsc::channel();
         let artifacts = artifacts.to_owned();
         let trial = Trial::ignorable_test(&case.name, move || completion(&receiver.recv()?, &artifacts));
-        trials.push(if matches!(verdict, Verdict::Audit(_)) { trial.with_kind("audit") } else { trial });
+        trials.push(if matches!(decision, GateDecision::Audit(_)) {
+            trial.with_kind("audit")
+        } else {
+            trial
+        });
         senders.push(sender);
     }
     // These never run. They are here to be counted as filtered out.

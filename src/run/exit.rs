@@ -1,6 +1,6 @@
 use std::process::ExitCode;
 
-use crate::{event::progress, report::Report};
+use crate::{output::progress, report::Report};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {

@@ -1,15 +1,16 @@
 //! A whole run: the plan, each version in turn, and the reports.
 
-mod advice;
 mod attempt;
 mod batch;
 mod body;
 mod console;
 mod describe;
 mod exit;
+mod hooks;
 mod on_cluster;
 mod plan;
-mod rounds;
+mod rerun;
+mod retries;
 mod schedule;
 mod signals;
 
@@ -17,20 +18,20 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 
-pub(crate) use advice::Caller;
 pub(crate) use exit::Exit;
+pub(crate) use rerun::Caller;
 
 use self::{plan::Plan, signals::Interrupt};
 use crate::{
-    case::Suite,
+    case::{FrontEnd, Suite},
     config::{RunArgs, Settings},
     deadline::Scale,
-    event::{RunResult, progress},
+    output::{RunResult, progress, secrets::Secrets},
     report::{self, Report, Workflow},
 };
 
-pub(crate) fn run(args: RunArgs, caller: Caller, suites: Vec<Suite>) -> Exit {
-    let (settings, plan) = match validate(args, suites) {
+pub(crate) fn run(args: RunArgs, caller: Caller, suites: Vec<Suite>, front_ends: &[FrontEnd]) -> Exit {
+    let (settings, plan) = match validate(args, suites, front_ends) {
         Ok(valid) => valid,
         Err(error) => return Exit::BadInput.because(&error),
     };
@@ -43,7 +44,7 @@ pub(crate) fn run(args: RunArgs, caller: Caller, suites: Vec<Suite>) -> Exit {
         return Exit::Success;
     }
     warn(&settings, &plan);
-    if !settings.project.has_settings() && plan.cases.iter().any(|case| !case.declared.is_lenient) {
+    if !settings.project.has_settings() && plan.cases.iter().any(|case| !case.policy.is_self_contained) {
         progress::note(format_args!(
             "There is no e2e.toml in {}, so cases that need an operator will skip.",
             settings.project.dir().display()
@@ -54,8 +55,8 @@ pub(crate) fn run(args: RunArgs, caller: Caller, suites: Vec<Suite>) -> Exit {
 }
 
 /// Validates all that a run would, renders charts and kustomizations too, and starts no cluster.
-pub(crate) fn check(args: RunArgs, suites: Vec<Suite>) -> Exit {
-    let (settings, plan) = match validate(args, suites) {
+pub(crate) fn check(args: RunArgs, suites: Vec<Suite>, front_ends: &[FrontEnd]) -> Exit {
+    let (settings, plan) = match validate(args, suites, front_ends) {
         Ok(valid) => valid,
         Err(error) => return Exit::BadInput.because(&error),
     };
@@ -79,7 +80,7 @@ fn warn(settings: &Settings, plan: &Plan) -> usize {
         .cases
         .iter()
         .flat_map(|case| case.warnings.iter().map(|warning| format!("{}: {warning}", case.name)));
-    let all: Vec<_> = settings.kuttl.warnings.iter().cloned().chain(of_cases).collect();
+    let all: Vec<_> = settings.warnings.iter().cloned().chain(of_cases).collect();
     all.iter().for_each(|warning| progress::note(format_args!("warning: {warning}")));
     all.len()
 }
@@ -88,7 +89,8 @@ fn warn(settings: &Settings, plan: &Plan) -> usize {
 pub(crate) fn block_on(work: impl Future<Output = Result<Exit>>) -> Exit {
     // Spare threads, so that one case that blocks its thread does not stop the deadlines.
     let threads = std::thread::available_parallelism().map_or(4, |cores| cores.get().clamp(4, 16));
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let (mut builder, secrets) = (tokio::runtime::Builder::new_multi_thread(), Secrets::current());
+    builder.on_thread_start(move || secrets.attach());
     // Test binaries are debug builds, where deeply nested futures outgrow the usual 2 MiB.
     let ended =
         builder.worker_threads(threads).thread_stack_size(64 << 20).enable_all().build().map(|runtime| {
@@ -99,14 +101,18 @@ pub(crate) fn block_on(work: impl Future<Output = Result<Exit>>) -> Exit {
     ended.map_err(Into::into).flatten().unwrap_or_else(|error| Exit::Environment.because(&error))
 }
 
-fn validate(args: RunArgs, mut suites: Vec<Suite>) -> Result<(Settings, Plan)> {
+fn validate(args: RunArgs, mut suites: Vec<Suite>, front_ends: &[FrontEnd]) -> Result<(Settings, Plan)> {
     ensure!(
         args.selection.list || std::env::var_os("NEXTEST_EXECUTION_MODE").is_none(),
         "cargo-nextest would start a cluster for each case and show skips as passes; run `cargo test --test e2e`"
     );
+    // Settings may name manifests with Secrets, so the run's list begins before they are read.
+    Secrets::default().attach();
     let settings = Settings::load(args)?;
     Scale::apply(settings.timeout_scale);
-    suites.extend(crate::kuttl::suite(&settings)?);
+    for front_end in front_ends {
+        suites.extend(front_end(&settings)?);
+    }
     let plan = Plan::new(suites, &settings.project, &settings.selection)?;
     Ok((settings, plan))
 }

@@ -6,43 +6,40 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Result, anyhow};
 use futures::FutureExt;
 use tokio::sync::oneshot;
 
 use super::{
-    advice::{Advice, Caller},
     batch::Batch,
-    body,
-    plan::{Fixture, Plan},
-    rounds::{FAILED_FAST, Rounds},
+    hooks::OpenSuites,
+    plan::Plan,
+    rerun::{Caller, RerunCommands},
+    retries::{FAILED_FAST, Retries},
     signals::Interrupt,
 };
 use crate::{
     api::within,
-    case::{Case, Context, Facts, Stage, Verdict},
-    cluster::{Afterwards, Lease},
-    config::{Image, Provider, Settings, Target},
+    case::{Case, ClusterFacts, Environment, GateDecision},
+    cluster::{ClusterGuard, Retention},
+    config::{Image, Settings, Target},
     deadline,
-    event::{CaseLog, CaseResult, Outcome, RunResult, explain, progress, secrets::scrub},
     operator::{Builder, Operator},
+    output::{CaseResult, Outcome, RunResult, explain, progress, secrets::scrub},
     report::{self, Bundles},
     tools::PINS,
 };
 
 /// The result of a run that has not ended, or never began.
 pub(super) fn unfinished(target: &Target, plan: &Plan) -> RunResult {
-    let has_version = match target {
-        Target::Kind { shape, .. } => !shape.has_images,
-        other => other.provider() == Provider::Bare,
-    };
     let not_run = |case: &Arc<Case>| {
         CaseResult::new(&case.name, Outcome::Failed, Some("not run: see the run's error".to_owned()))
     };
     RunResult {
-        provider: target.provider().name().to_owned(),
-        requested_version: has_version
-            .then(|| target.version().unwrap_or(PINS.default_kubernetes).to_string()),
+        provider: target.provider.name().to_owned(),
+        requested_version: target
+            .takes_a_version()
+            .then(|| target.version.unwrap_or(PINS.default_kubernetes).to_string()),
         error: Some("the run did not finish".to_owned()),
         cases: plan.cases.iter().map(not_run).collect(),
         ..RunResult::default()
@@ -66,20 +63,20 @@ pub(super) async fn run(
     let started = Instant::now();
     let result = RunResult { error: None, ..unfinished(target, plan) };
     let bundles = Arc::new(Bundles::new(&settings.artifacts, &result.title()));
-    let advice = Advice::new(caller, &settings.args, target.provider(), &result);
-    let mut run = Run { settings, plan, interrupt, bundles, advice, result };
-    let mut lease = Lease::new(settings.project.dir(), settings.probe_image.clone());
+    let commands = RerunCommands::new(caller, &settings.args, &result);
+    let mut run = Run { settings, plan, interrupt, bundles, commands, result };
+    let mut guard = ClusterGuard::new(settings.project.dir());
 
-    let ended = AssertUnwindSafe(run.provision_and_test(target, &mut lease)).catch_unwind().await;
-    run.record(ended.unwrap_or_else(|_| Err(anyhow!("the runner panicked; please report it"))));
+    let ended = AssertUnwindSafe(run.provision_and_test(target, &mut guard)).catch_unwind().await;
+    run.record(ended.unwrap_or_else(|_| Err(anyhow!("the runner panicked; pguard report it"))));
     run.record(run.bundles.finish());
-    run.record(lease.release(run.afterwards()).await);
+    run.record(guard.release(run.retention()).await);
     for case in &run.result.cases {
         case.warnings
             .iter()
             .for_each(|warning| progress::note(format_args!("warning: {}: {warning}", case.name)));
         if let Some(namespace) = &case.kept_namespace {
-            progress::note(format_args!("To look into {}: {}", case.name, run.advice.look_into(namespace)));
+            progress::note(format_args!("To look into {}: {}", case.name, run.commands.look_into(namespace)));
         }
     }
     if let Some(number) = interrupt.signal().filter(|_| run.result.error.is_none()) {
@@ -107,65 +104,73 @@ struct Run<'a> {
     plan: &'a Plan,
     interrupt: &'a Interrupt,
     bundles: Arc<Bundles>,
-    advice: Advice,
+    commands: RerunCommands,
     result: RunResult,
 }
 
 impl Run<'_> {
-    async fn provision_and_test(&mut self, target: &Target, lease: &mut Lease) -> Result<()> {
+    async fn provision_and_test(&mut self, target: &Target, guard: &mut ClusterGuard) -> Result<()> {
         let Self { settings, plan, interrupt, .. } = *self;
         // An empty shard, or slow cases alone, need no cluster.
-        if let Some(verdicts) =
-            plan.cases.iter().map(|case| self.slow_verdict(case)).collect::<Option<Vec<_>>>()
+        if let Some(decisions) =
+            plan.cases.iter().map(|case| self.skip_if_slow(case)).collect::<Option<Vec<_>>>()
         {
-            self.run_cases(None, &verdicts).await;
-            return Ok(());
+            return self.run_cases(None, &decisions).await;
         }
 
         let (booting, nodes) = oneshot::channel();
         let outputs = report::paths_in(&settings.artifacts);
         let builder = Builder::start(self.likely_images(), settings.project.dir(), outputs, nodes);
-        let started = interrupt.guard(lease.start(target, settings.targets.len() == 1, booting)).await;
+        let started = interrupt.guard(guard.start(target, settings.targets.len() == 1, booting)).await;
         if started.is_err() {
-            self.keep_logs(lease).await;
+            self.keep_logs(guard).await;
         }
         let cluster = started?;
         self.result.server_version = Some(cluster.server.version.to_string());
         let gates: Vec<_> = plan.cases.iter().map(|case| &case.gates).collect();
         let facts = interrupt
-            .guard(within(Duration::from_mins(1), Facts::gather(&cluster, settings, &gates)))
+            .guard(within(Duration::from_mins(1), ClusterFacts::gather(&cluster, settings, &gates)))
             .await?;
-        let verdict =
-            |case: &Arc<Case>| self.slow_verdict(case).unwrap_or_else(|| case.gates.verdict(&facts));
-        let verdicts: Vec<_> = plan.cases.iter().map(verdict).collect();
-        let will_run =
-            plan.cases.iter().zip(&verdicts).filter(|(_, verdict)| !matches!(verdict, Verdict::Skip { .. }));
+        let decision =
+            |case: &Arc<Case>| self.skip_if_slow(case).unwrap_or_else(|| case.gates.decide(&facts));
+        let decisions: Vec<_> = plan.cases.iter().map(decision).collect();
+        let will_run = plan
+            .cases
+            .iter()
+            .zip(&decisions)
+            .filter(|(_, decision)| !matches!(decision, GateDecision::Skip { .. }));
         let will_run: Vec<_> = will_run.map(|(case, _)| case).collect();
 
-        let stage = Arc::new(Stage::new(cluster, settings, will_run.iter().any(|case| case.gates.operator)));
-        let is_used = |fixture: &&Fixture| {
-            will_run.iter().any(|case| case.name.split("::").next() == Some(&fixture.suite))
+        let environment =
+            Arc::new(Environment::new(cluster, settings, will_run.iter().any(|case| case.gates.operator)));
+        let mut suites = OpenSuites::new(interrupt);
+        let tested = async {
+            match &environment.operator {
+                Some(operator) => {
+                    let needs_previous = will_run.iter().any(|case| case.gates.previous_operator);
+                    interrupt
+                        .guard(operator.deploy(environment.destination(), builder, needs_previous))
+                        .await?;
+                }
+                None => drop(builder),
+            }
+            for (suite, hooks) in &plan.hooks {
+                if will_run.iter().any(|case| case.name.split("::").next() == Some(suite)) {
+                    suites.set_up(&environment, suite, hooks).await?;
+                }
+            }
+            self.run_cases(Some(&environment), &decisions).await
         };
-        let mut opened = Vec::new();
-        let needs_previous = will_run.iter().any(|case| case.gates.previous_operator);
-        let prepared = self
-            .prepare(&stage, builder, needs_previous, plan.fixtures.iter().filter(is_used), &mut opened)
-            .await;
-        if prepared.is_ok() {
-            self.run_cases(Some(&stage), &verdicts).await;
-        }
-        self.record(prepared);
-        for (fixture, cx, log) in opened.into_iter().rev() {
-            self.tear_down(fixture, &cx, &log).await;
-        }
-        let Some(operator) = &stage.operator else { return Ok(()) };
+        let tested = tested.await;
+        self.record(tested);
+        suites.tear_down().await.into_iter().for_each(|error| self.record(Err(error)));
+        let Some(operator) = &environment.operator else { return Ok(()) };
         // If the server is gone, the cases have failed already.
-        let _ = interrupt.guard(operator.look()).await;
+        let _ = interrupt.guard(operator.refresh()).await;
         self.record(unexplained_crash(operator));
-        let is_borrowed = stage.cluster.provider == Provider::Existing;
-        interrupt
-            .bound(operator.remove(stage.site(), is_borrowed && self.afterwards() != Afterwards::Inspect))
-            .await?
+        let removes_objects =
+            !environment.cluster.can.is_ours && self.retention() != Retention::KeepForInspection;
+        interrupt.bound(operator.remove(environment.destination(), removes_objects)).await?
     }
 
     /// Those that will be needed, unless gates that only the server can settle skip their cases.
@@ -174,7 +179,7 @@ impl Run<'_> {
             .plan
             .cases
             .iter()
-            .filter(|case| case.gates.skips.is_empty() && self.slow_verdict(case).is_none());
+            .filter(|case| case.gates.skips.is_empty() && self.skip_if_slow(case).is_none());
         let some_case = |needs: fn(&Case) -> bool| may_run.clone().any(|case| needs(case));
         let Some(operator) =
             self.settings.operator.as_ref().filter(|_| some_case(|case| case.gates.operator))
@@ -186,21 +191,22 @@ impl Run<'_> {
         packages.flat_map(|package| package.images.clone()).collect()
     }
 
-    fn afterwards(&self) -> Afterwards {
+    fn retention(&self) -> Retention {
         let has_kept_case = self.result.cases.iter().any(|case| case.kept_namespace.is_some());
         let has_failed = self.interrupt.signal().is_none() && self.result.is_red();
-        let leaves_objects = self.settings.keep && self.settings.kuttl.suite.skip_delete;
+        let leaves_objects =
+            self.settings.keep && self.plan.cases.iter().any(|case| case.policy.leaves_objects);
         if has_kept_case || leaves_objects || (self.settings.keep_failed && has_failed) {
-            Afterwards::Inspect
+            Retention::KeepForInspection
         } else if self.settings.keep {
-            Afterwards::Reuse
+            Retention::KeepForReuse
         } else {
-            Afterwards::Remove
+            Retention::Remove
         }
     }
 
-    async fn keep_logs(&mut self, lease: &Lease) {
-        let mut logs = self.interrupt.guard(lease.logs().map(Ok)).await.unwrap_or_default();
+    async fn keep_logs(&mut self, guard: &ClusterGuard) {
+        let mut logs = self.interrupt.guard(guard.logs().map(Ok)).await.unwrap_or_default();
         logs.iter_mut().for_each(|(_, text)| *text = scrub(text));
         if let Some(bundle) = (!logs.is_empty()).then(|| self.bundles.write("provisioning", &logs)).flatten()
         {
@@ -212,73 +218,26 @@ impl Run<'_> {
         }
     }
 
-    fn slow_verdict(&self, case: &Case) -> Option<Verdict> {
+    fn skip_if_slow(&self, case: &Case) -> Option<GateDecision> {
         let selection = &self.settings.selection;
-        let skip = Verdict::Skip { reason: "slow; --include-ignored runs it".to_owned(), unaudited: false };
+        let skip =
+            GateDecision::Skip { reason: "slow; --include-ignored runs it".to_owned(), unaudited: false };
         (case.slow && !selection.ignored && !selection.include_ignored).then_some(skip)
     }
 
-    /// Deploys the operator and runs the set-ups. `opened` gets those that need a teardown.
-    async fn prepare<'f>(
-        &self,
-        stage: &Arc<Stage>,
-        builder: Builder,
-        needs_previous: bool,
-        fixtures: impl Iterator<Item = &'f Fixture>,
-        opened: &mut Vec<(&'f Fixture, Context, CaseLog)>,
+    /// With no environment, every case is one that is skipped.
+    async fn run_cases(
+        &mut self,
+        environment: Option<&Arc<Environment>>,
+        decisions: &[GateDecision],
     ) -> Result<()> {
-        match &stage.operator {
-            Some(operator) => {
-                self.interrupt.guard(operator.deploy(stage.site(), builder, needs_previous)).await?
-            }
-            None => drop(builder),
-        }
-        for fixture in fixtures {
-            let log = CaseLog::new(stage.echo.then_some(&fixture.suite));
-            let cx =
-                self.interrupt.bound(Context::open(stage, &fixture.suite, fixture.conduct, &log)).await??;
-            opened.push((fixture, cx.clone(), log.clone()));
-            if let Some(set_up) = &fixture.set_up {
-                let work = self.interrupt.guard(body::run(
-                    set_up,
-                    &cx,
-                    &log,
-                    fixture.timeout.unwrap_or(stage.case_timeout),
-                ));
-                let ended = progress::step(format!("Setting up {}", fixture.suite), work).await;
-                ended.map_err(|error| {
-                    let advice = deadline::advice(&error);
-                    anyhow!("the set-up of {} failed: {error:#}{advice}\n{}", fixture.suite, log.text())
-                })?;
-            }
-        }
-        Ok(())
-    }
-
-    async fn tear_down(&mut self, fixture: &Fixture, cx: &Context, log: &CaseLog) {
-        let failed = || format!("the teardown of {} failed", fixture.suite);
-        if let Some(teardown) = &fixture.teardown {
-            let ended =
-                self.interrupt.bound(body::run(teardown, cx, log, self.settings.case_timeout())).await;
-            self.record(ended.flatten().with_context(failed));
-        }
-        let began = Instant::now();
-        let mut cleaned = body::clean_up(cx.close(false), log, self.interrupt, began).await;
-        if cleaned.is_ok() {
-            cleaned = body::clean_up(cx.wait_for_the_rest(), log, self.interrupt, began).await;
-        }
-        self.record(cleaned.with_context(failed));
-    }
-
-    /// Without a stage, every verdict is a skip.
-    async fn run_cases(&mut self, stage: Option<&Arc<Stage>>, verdicts: &[Verdict]) {
-        if stage.is_some() {
+        if environment.is_some() {
             progress::note(format_args!("Testing on {}", self.result.title()));
         }
         let Self { settings, plan, interrupt, .. } = *self;
-        let rounds = Arc::new(Rounds::new(settings, self.bundles.clone(), self.advice.clone()));
-        let batch = Batch { settings, plan, verdicts, interrupt, rounds };
-        self.result.cases = batch.run(stage, self.result.cases.clone()).await;
+        let rounds = Arc::new(Retries::new(settings, self.bundles.clone(), self.commands.clone()));
+        let batch = Batch { settings, plan, decisions, interrupt, rounds };
+        batch.run(environment, &mut self.result.cases).await
     }
 
     fn record(&mut self, step: Result<()>) {
@@ -292,9 +251,9 @@ impl Run<'_> {
 
 /// A crash that no case has answered for must not end in a green run.
 fn unexplained_crash(operator: &Operator) -> Result<()> {
-    let Some(crash) = operator.monitor.unclaimed().into_iter().find(|incident| incident.is_crash) else {
+    let Some(crash) = operator.monitor.unclaimed().into_iter().find(|exit| exit.is_crash) else {
         return Ok(());
     };
-    let log = operator.monitor.last_words(crash.at);
+    let log = operator.monitor.last_lines_at(crash.at);
     anyhow::bail!("the operator crashed while no case was using it: {}. Its last log:{log}", crash.what)
 }

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::{
-    case::{Body, Case, Conduct, Suite},
+    case::{Case, Suite, SuiteHooks},
     config::{Project, Selection},
     manifest::nearest,
     report::ShardOf,
@@ -16,17 +16,9 @@ pub(super) struct Plan {
     /// The selection, in name order. Each case has its full name.
     pub cases: Vec<Arc<Case>>,
     pub filtered_out: Vec<String>,
-    pub fixtures: Vec<Fixture>,
+    /// The suites that have a set-up, fixtures or a teardown, each with its name.
+    pub hooks: Vec<(String, SuiteHooks)>,
     pub shard: Option<ShardOf>,
-}
-
-/// The set-up and the teardown of a suite that has one of them.
-pub(super) struct Fixture {
-    pub suite: String,
-    pub set_up: Option<Body>,
-    pub teardown: Option<Body>,
-    pub conduct: Conduct,
-    pub timeout: Option<std::time::Duration>,
 }
 
 impl Plan {
@@ -34,17 +26,11 @@ impl Plan {
         let readers = suites.iter().filter(|suite| !suite.sources.is_empty());
         project.check_suite_tables(&readers.map(|suite| suite.name.as_str()).collect::<Vec<_>>())?;
 
-        let (mut all, mut fixtures) = (Vec::new(), Vec::new());
+        let (mut all, mut hooks) = (Vec::new(), Vec::new());
         for mut suite in suites {
             all.extend(take_cases(&mut suite, project)?);
-            if suite.set_up.is_some() || suite.teardown.is_some() {
-                fixtures.push(Fixture {
-                    suite: suite.name,
-                    set_up: suite.set_up,
-                    teardown: suite.teardown,
-                    conduct: suite.conduct,
-                    timeout: suite.set_up_timeout,
-                });
+            if !suite.hooks.is_empty() {
+                hooks.push((suite.name, suite.hooks));
             }
         }
         all.sort_by(|a, b| a.name.cmp(&b.name));
@@ -68,7 +54,7 @@ impl Plan {
             "{refusals}\nTo run the other cases, add --skip with these names."
         );
         let filtered_out = others.into_iter().map(|case| case.name).collect();
-        Ok(Self { cases: cases.into_iter().map(Arc::new).collect(), filtered_out, fixtures, shard })
+        Ok(Self { cases: cases.into_iter().map(Arc::new).collect(), filtered_out, hooks, shard })
     }
 }
 
@@ -82,9 +68,8 @@ fn take_cases(suite: &mut Suite, project: &Project) -> Result<Vec<Case>> {
         for name in [&suite.name, &case.name] {
             let is_plain =
                 !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
-            // kuttl's cases are named after their folders.
             ensure!(
-                is_plain || suite.conduct.is_lenient,
+                is_plain || case.policy.allows_any_name,
                 "the name {name:?} must consist of letters, digits, `_`, `-` and `.`"
             );
         }

@@ -2,29 +2,33 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
+use anyhow::{Context, Result};
 use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::case::Case;
 
 /// A case's thread and locks. Dropping it frees them, which may be before the case's task ends.
-pub(super) struct Turn {
+pub(super) struct Permit {
     index: usize,
     freed: mpsc::UnboundedSender<usize>,
 }
 
-impl Drop for Turn {
+impl Drop for Permit {
     fn drop(&mut self) {
         let _ = self.freed.send(self.index);
     }
 }
 
 /// Calls `start` for each of the `chosen` cases when its turn comes, and waits for all of them.
+///
+/// If one of their tasks panics, the others still run, and the panic is the error.
 pub(super) async fn run<F>(
     cases: &[Arc<Case>],
     chosen: Vec<usize>,
     threads: usize,
-    mut start: impl FnMut(usize, Turn) -> F,
-) where
+    mut start: impl FnMut(usize, Permit) -> F,
+) -> Result<()>
+where
     F: Future<Output = ()> + Send + 'static,
 {
     let (freed, mut freeings) = mpsc::unbounded_channel();
@@ -35,12 +39,16 @@ pub(super) async fn run<F>(
         let next = (running.len() < threads).then(|| waiting.iter().position(can_start)).flatten();
         if let Some(index) = next.and_then(|position| waiting.remove(position)) {
             running.push(index);
-            tasks.spawn(start(index, Turn { index, freed: freed.clone() }));
+            tasks.spawn(start(index, Permit { index, freed: freed.clone() }));
         } else if let Some(index) = freeings.recv().await {
             running.retain(|other| *other != index);
         }
     }
-    while tasks.join_next().await.is_some() {}
+    let mut first_panic = Ok(());
+    while let Some(ended) = tasks.join_next().await {
+        first_panic = first_panic.and(ended);
+    }
+    first_panic.context("the runner panicked; please report it")
 }
 
 fn clash(a: &Case, b: &Case) -> bool {
@@ -57,17 +65,34 @@ mod tests {
     async fn company(cases: Vec<Case>, threads: usize) -> Vec<String> {
         let cases: Vec<_> = cases.into_iter().map(Arc::new).collect();
         let (running, mut seen) = (Arc::new(Mutex::new(String::new())), Vec::new());
-        run(&cases, (0..cases.len()).collect(), threads, |index, turn| {
+        run(&cases, (0..cases.len()).collect(), threads, |index, permit| {
             let (running, name) = (running.clone(), cases[index].name.clone());
             running.lock().unwrap().push_str(&name);
             seen.push(running.lock().unwrap().clone());
             async move {
                 running.lock().unwrap().retain(|other| !name.contains(other));
-                drop(turn);
+                drop(permit);
             }
         })
-        .await;
+        .await
+        .unwrap();
         seen
+    }
+
+    #[tokio::test]
+    async fn a_panic_is_an_error_and_stops_no_other_case() {
+        let (cases, ended) = ([case("a"), case("b")].map(Arc::new), Arc::new(Mutex::new(Vec::new())));
+        let start = |index, permit| {
+            let ended = ended.clone();
+            async move {
+                let _permit: Permit = permit;
+                assert!(index != 0, "on purpose");
+                ended.lock().unwrap().push(index);
+            }
+        };
+        let error = run(&cases, vec![0, 1], 1, start).await.unwrap_err();
+        assert!(format!("{error:#}").contains("on purpose"), "{error:#}");
+        assert_eq!(*ended.lock().unwrap(), [1]);
     }
 
     fn case(name: &str) -> Case {

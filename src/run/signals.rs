@@ -8,7 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::Exit;
-use crate::event::progress;
+use crate::output::progress;
 
 /// How long a clean-up may go on after a signal.
 const CLEAN_UP_GRACE: Duration = Duration::from_secs(45);

@@ -64,7 +64,7 @@ where
     if !path.exists() {
         let draft = path.with_file_name(format!("{name}.partial"));
         if draft.exists() {
-            fs::remove_dir_all(&draft)?;
+            super::blocking(|| fs::remove_dir_all(&draft))?;
         }
         fs::create_dir(&draft)?;
         fill(draft.clone()).await.inspect_err(|_| _ = fs::remove_dir(&draft))?;

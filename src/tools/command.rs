@@ -15,10 +15,10 @@ use std::{
 
 use anyhow::{Context, Error, Result};
 
-use super::{group::Group, proxy};
+use super::{blocking, group::Group, proxy};
 use crate::{
     deadline::{self, Expired},
-    event::{last_lines, shorten},
+    output::{last_lines, shorten},
 };
 
 /// Changes to the environment that a child inherits.
@@ -155,7 +155,7 @@ impl Cmd {
         // Files, because a pipe would stay open for as long as any grandchild lives.
         let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
         let Some(ending) = self.finish(stdout.try_clone()?, stderr.try_clone()?).await?.0 else {
-            return read_all(stdout);
+            return start_of(stdout, u64::MAX);
         };
         let output = [end_of(&stdout, 30), end_of(&stderr, 30)].join("\n");
         Err(ending.error(format!("`{self}` {ending}\n{}", output.trim())))
@@ -177,7 +177,7 @@ impl Cmd {
 
     /// Starts it in the background, where it runs as long as the group lives.
     pub fn spawn(&self, stdout: File, stderr: File) -> Result<(Group, Arc<duct::Handle>)> {
-        let mut group = Group::new()?;
+        let mut group = blocking(Group::new)?;
         let id = group.id();
         let join = move |command: &mut std::process::Command| _ = command.process_group(id);
         let handle = Arc::new(self.start(stdout, stderr, join)?);
@@ -207,7 +207,7 @@ impl Cmd {
             prepare(command);
             Ok(())
         });
-        prepared.start().with_context(|| self.start_failure())
+        blocking(|| prepared.start()).with_context(|| self.start_failure())
     }
 
     fn start_failure(&self) -> String {
@@ -258,16 +258,17 @@ pub(crate) fn end_of(file: &File, lines: usize) -> String {
     let length = file.metadata().map_or(0, |metadata| metadata.len());
     let start = length.saturating_sub(1 << 20);
     let mut bytes = vec![0; usize::try_from(length - start).unwrap_or_default()];
-    let _ = file.read_exact_at(&mut bytes, start);
+    let _ = blocking(|| file.read_exact_at(&mut bytes, start));
     let end = last_lines(&String::from_utf8_lossy(&bytes), lines);
     let mark = (start > 0).then(|| format!("[{start} earlier bytes cut]"));
     mark.into_iter().chain(end.lines().map(|line| shorten(line, 4096))).collect::<Vec<_>>().join("\n")
 }
 
-fn read_all(mut file: File) -> Result<String> {
+/// The text of a file from its start, cut at `max_bytes`.
+pub(crate) fn start_of(mut file: File, max_bytes: u64) -> Result<String> {
     let mut bytes = Vec::new();
     file.rewind()?;
-    file.read_to_end(&mut bytes)?;
+    blocking(|| file.take(max_bytes).read_to_end(&mut bytes))?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 

@@ -7,12 +7,12 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Error, Result, ensure};
 use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
 };
-use tokio::time::Instant;
+use procfs_core::{FromRead, process::Stat};
 
 use super::{Cmd, end_of};
 use crate::deadline::{self, Expired};
@@ -73,23 +73,16 @@ impl Daemon {
     /// Polls `probe` until it succeeds. Ends early if the process does.
     pub async fn wait_until<F: Future<Output = Result<()>>>(&self, probe: impl Fn() -> F) -> Result<()> {
         let limit = Duration::from_mins(2);
-        let deadline = deadline::after(limit);
-        loop {
+        let attempt = || async {
             self.ensure_running()?;
-            let attempt = deadline::timeout(Duration::from_secs(10), probe()).await;
-            match attempt.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-                Ok(()) => return Ok(()),
-                Err(error) if Instant::now() > deadline => {
-                    bail!(Expired(format!(
-                        "{} is not ready after {}: {error:#}\nIts last lines:\n{}",
-                        self.name,
-                        deadline::shown(limit),
-                        self.log_tail()
-                    )))
-                }
-                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
-            }
-        }
+            let probed = deadline::timeout(Duration::from_secs(10), probe()).await;
+            probed.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(|error| {
+                let (name, limit, log) = (&self.name, deadline::shown(limit), self.log_tail());
+                Expired(format!("{name} is not ready after {limit}: {error:#}\nIts last lines:\n{log}"))
+                    .into()
+            })
+        };
+        deadline::retry(limit, Duration::from_millis(100), Error::is::<Expired>, attempt).await
     }
 
     pub fn log_tail(&self) -> String {
@@ -102,16 +95,21 @@ impl Daemon {
 
     /// Sends TERM, then KILL after `grace`. With no grace it sends only KILL.
     pub async fn stop(&self, grace: Duration) -> Result<()> {
-        for (signal, patience) in [(Signal::SIGTERM, grace), (Signal::SIGKILL, Duration::from_secs(20))] {
-            let Some(pid) = self.pid().filter(|_| !patience.is_zero()) else { continue };
+        let has_ended = || async {
+            ensure!(
+                self.pid().is_none(),
+                "{} survived SIGKILL; see {}",
+                self.name,
+                self.file("pid").display()
+            );
+            Ok(())
+        };
+        for (signal, limit) in [(Signal::SIGTERM, grace), (Signal::SIGKILL, Duration::from_secs(20))] {
+            let Some(pid) = self.pid().filter(|_| !limit.is_zero()) else { continue };
             let _ = killpg(Pid::from_raw(pid.cast_signed()), signal);
-            let deadline = deadline::after(patience);
-            while self.pid().is_some() && Instant::now() < deadline {
-                tokio::time::sleep(Duration::from_millis(20)).await;
-            }
+            let _ = deadline::retry(limit, Duration::from_millis(20), |_| true, has_ended).await;
         }
-        ensure!(self.pid().is_none(), "{} survived SIGKILL; see {}", self.name, self.file("pid").display());
-        Ok(())
+        has_ended().await
     }
 
     fn file(&self, extension: &str) -> PathBuf {
@@ -125,9 +123,8 @@ fn boot() -> String {
 
 /// The id of a live process and the tick at which it started, from its `stat` file.
 fn identity(stat: &str) -> Option<(u32, u64)> {
-    let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
-    let (pid, start_tick) = (stat.split(' ').next()?.parse().ok()?, fields.get(19)?.parse().ok()?);
-    (fields[0] != "Z").then_some((pid, start_tick))
+    let stat = Stat::from_read(stat.as_bytes()).ok()?;
+    (stat.state != 'Z').then_some((stat.pid.cast_unsigned(), stat.starttime))
 }
 
 #[cfg(all(test, target_os = "linux"))]
@@ -139,7 +136,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let (live, stale) = (Daemon::named("live", dir.path()), Daemon::named("stale", dir.path()));
         live.start(&Cmd::new("sleep").arg("600")).unwrap();
-        let earlier = format!("{}{} (sleep) S{}", boot(), live.pid().unwrap(), " 1".repeat(30));
+        let earlier = format!("{}{} (sleep) S{}", boot(), live.pid().unwrap(), " 1".repeat(50));
         fs::write(stale.file("pid"), earlier).unwrap();
 
         stale.stop(Duration::ZERO).await.unwrap();

@@ -6,6 +6,7 @@ use nix::{
     unistd::Pid,
 };
 
+use super::blocking;
 use crate::deadline;
 
 const GRACE: Duration = Duration::from_secs(3);
@@ -49,7 +50,7 @@ impl Group {
         let group = Pid::from_raw(self.id());
         if let Some(child) = &self.child {
             let _ = killpg(group, Signal::SIGTERM);
-            let _ = child.wait_timeout(deadline::scaled(GRACE));
+            let _ = blocking(|| child.wait_timeout(deadline::scaled(GRACE)));
         }
         let _ = killpg(group, Signal::SIGKILL);
     }
@@ -58,6 +59,6 @@ impl Group {
 impl Drop for Group {
     fn drop(&mut self) {
         self.end();
-        let _ = self.watchdog.wait();
+        let _ = blocking(|| self.watchdog.wait());
     }
 }

@@ -1,16 +1,16 @@
 //! Finding a program on PATH or in the cache, or else fetching it.
 
 use std::{
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use semver::Version;
+use which::which;
 
 use super::{Cmd, Env, Program, cache};
-use crate::{event::progress, version::VersionRange};
+use crate::{output::progress, version::VersionRange};
 
 #[derive(Clone)]
 pub(crate) struct Located {
@@ -61,7 +61,7 @@ impl Program {
     }
 
     async fn fitting_on_path(&self) -> Option<Located> {
-        let (path, fits) = (on_path(self.name)?, self.fits.parse::<VersionRange>().ok()?);
+        let (path, fits) = (which(self.name).ok()?, self.fits.parse::<VersionRange>().ok()?);
         let ask = Cmd::new(&path).args(self.version_args).env(&self.env()).timeout(Duration::from_secs(10));
         let version = first_version(&ask.run().await.ok()?)?;
         fits.contains(&version).then_some(Located { path, version })
@@ -134,15 +134,7 @@ impl Program {
 }
 
 fn conda() -> Option<PathBuf> {
-    on_path("micromamba").or_else(|| on_path("conda"))
-}
-
-pub(crate) fn on_path(name: &str) -> Option<PathBuf> {
-    let runs = |path: &PathBuf| {
-        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    let found = std::env::split_paths(&std::env::var_os("PATH")?).map(|dir| dir.join(name)).find(runs)?;
-    std::path::absolute(found).ok()
+    which("micromamba").or_else(|_| which("conda")).ok()
 }
 
 fn first_version(text: &str) -> Option<Version> {

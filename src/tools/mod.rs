@@ -1,5 +1,6 @@
 //! Child processes, the cache, and finding or fetching pinned programs.
 
+mod blocking;
 pub(crate) mod cache;
 mod command;
 mod daemon;
@@ -11,11 +12,12 @@ mod programs;
 mod proxy;
 pub(crate) mod scripts;
 
-pub(crate) use command::{Cmd, Env, end_of};
+pub(crate) use blocking::blocking;
+pub(crate) use command::{Cmd, Ending, Env, end_of, start_of};
 pub(crate) use daemon::Daemon;
 pub(crate) use download::crypto_provider;
 pub(crate) use group::Group;
-pub(crate) use locate::{Located, on_path};
+pub(crate) use locate::Located;
 pub(crate) use pins::PINS;
 pub(crate) use programs::Program;
 pub(crate) use proxy::{PROXY_VARIABLES, is_loopback, tidy_no_proxy};

@@ -12,7 +12,7 @@ static SCRIPTS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/scripts");
 /// Where a script is on disk.
 pub(crate) async fn path(script: &str) -> Result<PathBuf> {
     let name = format!("scripts-{}", fingerprint(&[""]));
-    Ok(cache::entry(&name, |dir| async { Ok(SCRIPTS.extract(dir)?) }).await?.join(script))
+    Ok(cache::entry(&name, |dir| async { Ok(super::blocking(|| SCRIPTS.extract(dir))?) }).await?.join(script))
 }
 
 pub(crate) async fn command(script: &str) -> Result<Cmd> {

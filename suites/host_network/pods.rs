@@ -70,13 +70,12 @@ pub(super) async fn agrees_with_its_controller(cx: &Context, pod: &Pod) -> Resul
     // As JSON, because which fields are optional differs between k8s-openapi's version features.
     let (controller, revision) = match (owner.api_version.as_str(), owner.kind.as_str()) {
         ("apps/v1", "StatefulSet") => {
-            (json!(cx.api::<StatefulSet>().get(&owner.name).await?), Some(hash()?.clone()))
+            (json!(cx.get::<StatefulSet>(&owner.name).await?), Some(hash()?.clone()))
         }
-        ("apps/v1", "DaemonSet") => (
-            json!(cx.api::<DaemonSet>().get(&owner.name).await?),
-            Some(format!("{}-{}", owner.name, hash()?)),
-        ),
-        ("apps/v1", "ReplicaSet") => (json!(cx.api::<ReplicaSet>().get(&owner.name).await?), None),
+        ("apps/v1", "DaemonSet") => {
+            (json!(cx.get::<DaemonSet>(&owner.name).await?), Some(format!("{}-{}", owner.name, hash()?)))
+        }
+        ("apps/v1", "ReplicaSet") => (json!(cx.get::<ReplicaSet>(&owner.name).await?), None),
         (_, kind) => {
             cx.log(format_args!("{} belongs to a {kind}, whose template is not compared", pod.name_any()));
             return Ok(());
@@ -84,7 +83,7 @@ pub(super) async fn agrees_with_its_controller(cx: &Context, pod: &Pod) -> Resul
     };
     agrees(pod, &controller["spec"]["template"], &format!("the template of {} {}", owner.kind, owner.name))?;
     if let Some(name) = revision {
-        let revision = json!(cx.api::<ControllerRevision>().get(&name).await?);
+        let revision = json!(cx.get::<ControllerRevision>(&name).await?);
         symptom(agrees(
             pod,
             &revision["data"]["spec"]["template"],

@@ -68,7 +68,7 @@ pub(super) async fn lease_carries_the_heartbeat(cx: Context) -> Result<()> {
             Mismatch::unless(renewed(lease).as_ref() > Some(&before), "renewTime has not advanced")
         })
         .await?;
-    Ok(same_transition(&node)(&cx.api::<Node>().get(&node.name_any()).await?)?)
+    Ok(same_transition(&node)(&cx.get::<Node>(&node.name_any()).await?)?)
 }
 
 pub(super) async fn describes_the_machine(cx: Context) -> Result<()> {

@@ -16,6 +16,7 @@ mod flakes;
 mod helm;
 mod input;
 mod kuttl;
+mod layers;
 mod lifecycle;
 mod machines;
 mod matrix;
@@ -23,6 +24,8 @@ mod on_kind;
 mod operator;
 mod outages;
 mod ran;
+mod released;
+mod rust_api;
 mod sandbox;
 mod shipped;
 mod slow_machines;
@@ -65,7 +68,10 @@ fn main() -> ExitCode {
     .flatten()
     .map(|trial| trial.with_ignored_flag(true));
     let quick = [
+        layers::trials(),
         input::trials(),
+        released::trials(),
+        rust_api::trials(),
         cases::trials(),
         matrix::trials(),
         lifecycle::trials(),

@@ -18,13 +18,13 @@ fn a_scale_multiplies_deadlines_and_no_window() {
     sandbox.write("cases/assert/00-assert.yaml", &format!("{assert}\n---\n{never}"));
     sandbox.write("cases/command/00-step.yaml", step);
     sandbox
-        .run("run --keep --kuttl cases kuttl:: failing::wrong_value failing::hangs context::stays_for_a_second")
+        .run("run --keep --kuttl cases kuttl:: failing::wrong_value failing::hangs window::stays_for_a_second")
         .exits(101)
         .case("failing::wrong_value", "failed", &["timed out after 3s"])
         .case("failing::hangs", "failed", &["deadline of 7s 500ms"])
         .case("kuttl::assert", "failed", &["timed out after 3s"])
         .case("kuttl::command", "failed", &["3s"])
-        .case("context::stays_for_a_second", "passed", &[]);
+        .case("window::stays_for_a_second", "passed", &[]);
 
     let with_variable = |line| sandbox.finish(&sandbox.command(line).env("E2E_TIMEOUT_SCALE", "2"));
     with_variable("run --keep failing::wrong_value").says("timed out after 4s");

@@ -10,56 +10,91 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use async_trait::async_trait;
+use backon::Retryable;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::{Api, config::Kubeconfig};
 use semver::Version;
 
 use self::commands::{Ports, Programs};
-use super::{Cluster, slot::Slot};
+use super::{
+    Booting, Capabilities, Cluster, StateDir,
+    provider::{Prepared, Provider},
+};
 use crate::{
     api::client_for,
-    config::Provider,
-    event::progress,
-    tools::{Daemon, PINS, end_of},
-    version::WantedVersion,
+    config::Target,
+    output::progress,
+    tools::{Daemon, PINS, blocking, end_of},
 };
 
 const OLDEST: Version = Version::new(1, 9, 0);
 const COMPONENTS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+const CAN: Capabilities = Capabilities { runs_pods: false, controls_nodes: false, is_ours: true };
 
-pub(super) struct Recipe(Programs);
+pub(super) struct Bare;
 
-impl Recipe {
-    pub async fn prepare(wanted: WantedVersion) -> Result<Self> {
-        ensure!(cfg!(target_os = "linux"), "the provider `bare` needs Linux; use --provider kind");
-        let version = PINS.release(wanted, &OLDEST)?;
-        Programs::locate(version).await.with_context(|| PINS.no_release(wanted, &OLDEST)).map(Self)
+#[async_trait(?Send)]
+impl Provider for Bare {
+    fn capabilities(&self) -> Capabilities {
+        CAN
     }
 
-    pub fn fingerprint(&self) -> String {
+    async fn prepare(&self, target: &Target, _: &StateDir) -> Result<Box<dyn Prepared>> {
+        ensure!(cfg!(target_os = "linux"), "the provider `bare` needs Linux; use --provider kind");
+        let wanted = target.version.unwrap_or(PINS.default_kubernetes);
+        let programs = Programs::locate(PINS.release(wanted, &OLDEST)?).await;
+        Ok(Box::new(ControlPlane(programs.with_context(|| PINS.no_release(wanted, &OLDEST))?)))
+    }
+
+    async fn reopen(&self, state: &StateDir) -> Result<Cluster> {
+        COMPONENTS.iter().try_for_each(|name| Daemon::named(name, &state.dir).ensure_running())?;
+        Cluster::connect(CAN, &Kubeconfig::read_from(state.dir.join(pki::KUBECONFIG))?, state).await
+    }
+
+    async fn logs(&self, state: &StateDir) -> Result<Vec<(String, String)>> {
+        let open = |name| Some((name, Daemon::named(name, &state.dir).open_log().ok()?));
+        let started = COMPONENTS.into_iter().filter_map(open);
+        Ok(started.map(|(name, log)| (format!("{name}.log"), end_of(&log, 2000))).collect())
+    }
+
+    /// Kills every recorded process, a local operator too. They need no grace, because their data goes next.
+    async fn remove(&self, state: &StateDir) -> Result<()> {
+        for path in state.dir.read_dir()?.flatten().map(|entry| entry.path()) {
+            if let Some(name) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".pid")) {
+                Daemon::named(name, &state.dir).stop(Duration::ZERO).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+struct ControlPlane(Programs);
+
+#[async_trait(?Send)]
+impl Prepared for ControlPlane {
+    fn fingerprint(&self) -> String {
         self.0.version.to_string()
     }
 
-    pub async fn create(&self, slot: &Slot) -> Result<Cluster> {
-        let start = async {
-            // Another process can take a free port before the server binds it.
-            for _ in 0..3 {
-                match self.start(&slot.dir).await {
-                    Err(error) if format!("{error:#}").contains("address already in use") => {
-                        stop(&slot.dir).await?
-                    }
-                    started => return started,
-                }
-            }
-            self.start(&slot.dir).await
+    async fn create(&self, state: &StateDir, _: Booting) -> Result<Cluster> {
+        let start = || async {
+            Bare.remove(state).await?;
+            self.start(&state.dir).await?;
+            Bare.reopen(state).await
         };
+        // Another process can take a free port before the server binds it.
+        let lost_a_port = |error: &anyhow::Error| format!("{error:#}").contains("address already in use");
+        let start = start.retry([Duration::ZERO; 3].into_iter()).when(lost_a_port);
         progress::step(format!("Starting a bare Kubernetes {} control plane", self.0.version), start).await
     }
+}
 
-    async fn start(&self, dir: &Path) -> Result<Cluster> {
+impl ControlPlane {
+    async fn start(&self, dir: &Path) -> Result<()> {
         let [etcd, api_server, controllers, scheduler] = COMPONENTS.map(|name| Daemon::named(name, dir));
         let ports = free_ports()?;
-        pki::generate(dir, ports.api)?;
+        blocking(|| pki::generate(dir, ports.api))?;
         let client = client_for(&Kubeconfig::read_from(dir.join(pki::KUBECONFIG))?).await?;
 
         etcd.start(&self.0.etcd(dir, &ports))?;
@@ -77,30 +112,8 @@ impl Recipe {
         controllers.start(&self.0.controller_manager(dir))?;
         scheduler.start(&self.0.scheduler(dir))?;
         let accounts = Api::<ServiceAccount>::namespaced(client.clone(), "default");
-        controllers.wait_until(|| async { Ok(accounts.get("default").await.map(drop)?) }).await?;
-        connect(dir).await
+        controllers.wait_until(|| async { Ok(accounts.get("default").await.map(drop)?) }).await
     }
-}
-
-pub(super) async fn connect(dir: &Path) -> Result<Cluster> {
-    COMPONENTS.iter().try_for_each(|name| Daemon::named(name, dir).ensure_running())?;
-    Cluster::connect(Provider::Bare, &Kubeconfig::read_from(dir.join(pki::KUBECONFIG))?, dir).await
-}
-
-/// A file name and a text for each component that was started.
-pub(super) fn logs(dir: &Path) -> Vec<(String, String)> {
-    let log = |name| Some((format!("{name}.log"), end_of(&Daemon::named(name, dir).open_log().ok()?, 2000)));
-    COMPONENTS.into_iter().filter_map(log).collect()
-}
-
-/// Kills every process recorded in `dir`, a local operator too. Their data is about to go anyway.
-pub(super) async fn stop(dir: &Path) -> Result<()> {
-    for path in dir.read_dir()?.flatten().map(|entry| entry.path()) {
-        if let Some(name) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".pid")) {
-            Daemon::named(name, dir).stop(Duration::ZERO).await?;
-        }
-    }
-    Ok(())
 }
 
 fn free_ports() -> Result<Ports> {

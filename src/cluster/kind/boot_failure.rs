@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Error, Result};
 
 use super::Nodes;
-use crate::{deadline, event::shorten};
+use crate::{deadline, output::shorten};
 
 const DAEMONS: &str =
     "journalctl --no-pager --lines 3000 --output with-unit --unit kubelet --unit containerd";
@@ -71,7 +71,7 @@ impl Nodes {
     /// The error to show for a failed start: the cause, its fix if one is known, and then `symptom`.
     pub(super) async fn explain_failure(&self, symptom: &Error, warnings: &[String]) -> Error {
         let said =
-            format!("{}{}", without_stack_trace(&crate::event::explain(symptom)), deadline::advice(symptom));
+            format!("{}{}", without_stack_trace(&crate::output::explain(symptom)), deadline::advice(symptom));
         let cause = self.cause().await.ok().flatten();
         let fix = fix_for(cause.as_ref().unwrap_or(&said)).map(|fix| format!("To fix it, {fix}."));
         let lines = match cause {

@@ -1,7 +1,5 @@
 //! Breaking a node and mending it. Mending is safe to repeat, and safe after a break cut short.
 
-use std::path::Path;
-
 use anyhow::{Context, Result};
 use serde_json::Value;
 
@@ -9,7 +7,6 @@ use super::Nodes;
 use crate::manifest;
 
 const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
-const MARKER: &str = "fault-";
 
 #[derive(Clone)]
 pub(crate) enum Fault {
@@ -44,7 +41,7 @@ impl Nodes {
         Ok(Fault::KubeletSettings { before, after: settings.to_string() })
     }
 
-    pub async fn inflict(&self, node: &str, fault: &Fault) -> Result<()> {
+    pub async fn inject(&self, node: &str, fault: &Fault) -> Result<()> {
         match fault {
             Fault::KubeletStopped => self.shell(node, "systemctl stop kubelet").await,
             Fault::RuntimeStopped => self.shell(node, "systemctl stop containerd").await,
@@ -55,7 +52,7 @@ impl Nodes {
         }
     }
 
-    pub async fn mend(&self, node: &str, fault: &Fault) -> Result<()> {
+    pub async fn undo(&self, node: &str, fault: &Fault) -> Result<()> {
         match fault {
             Fault::KubeletStopped => self.shell(node, "systemctl start kubelet").await,
             Fault::RuntimeStopped => self.shell(node, "systemctl start containerd").await,
@@ -69,11 +66,6 @@ impl Nodes {
         }
     }
 
-    /// Notes on disk that a node is broken, until the returned marker is removed.
-    pub fn mark_broken(&self) -> Result<std::path::PathBuf> {
-        Ok(tempfile::NamedTempFile::with_prefix_in(MARKER, self.dir())?.into_temp_path().keep()?)
-    }
-
     async fn shell(&self, node: &str, script: &str) -> Result<()> {
         self.exec(node, &["sh", "-ec", script]).await.map(drop)
     }
@@ -82,12 +74,6 @@ impl Nodes {
         let script = r#"printf %s "$2" >"$1"; systemctl restart kubelet"#;
         self.exec(node, &["sh", "-ec", script, "sh", KUBELET_CONFIG, settings]).await.map(drop)
     }
-}
-
-/// How many faults in the cluster with this state folder have not been undone.
-pub(crate) fn open_faults(dir: &Path) -> usize {
-    let files = dir.read_dir().into_iter().flatten().flatten();
-    files.filter(|file| file.file_name().to_string_lossy().starts_with(MARKER)).count()
 }
 
 /// Packets are dropped and the link stays, so the node keeps its address and its routes.

@@ -1,13 +1,14 @@
 //! Getting images into the nodes.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 
 use super::Nodes;
 use crate::{
+    cluster::record::LoadedImage,
     engine::full_name,
-    event::progress,
+    output::progress,
     tools::{Cmd, cache},
 };
 
@@ -29,7 +30,9 @@ impl Nodes {
 
     /// Like `load_image`, from a file that `docker save` or the like has written.
     pub async fn load_archive(&self, image: &str, archive: &Path) -> Result<String> {
-        let id = cache::fingerprint_of_file(archive)
+        let path = archive.to_owned();
+        let id = tokio::task::spawn_blocking(move || cache::fingerprint_of_file(&path))
+            .await?
             .with_context(|| format!("cannot read {}", archive.display()))?;
         // The file may hold several images, so their own names count. But it cannot hold a name with a digest.
         self.load_once(image, &id, self.import(Cmd::new("cat").arg(archive), image, image.contains('@')))
@@ -40,7 +43,6 @@ impl Nodes {
     ///
     /// If that fails, the nodes may still be able to pull it themselves.
     pub async fn provide_probe_image(&self, image: &str) {
-        let is_provided = self.note("probe", image);
         let provide = async {
             let first = self.names().await?.into_iter().next().context("the cluster has no node")?;
             let built_in =
@@ -50,29 +52,26 @@ impl Nodes {
             }
             anyhow::Ok(())
         };
-        if !is_provided.exists() {
+        if self.state.record().probe_image.as_deref() != Some(image) {
             if let Err(error) = provide.await {
                 let cause = error.root_cause();
                 progress::note(format_args!("warning: each node must pull the probe image {image}: {cause}"));
             }
-            let _ = std::fs::write(is_provided, "");
+            let _ = self.state.update(|record| record.probe_image = Some(image.to_owned()));
         }
     }
 
-    /// The id of the build that the nodes have, if it came from sources with this stamp.
-    pub fn image_from(&self, image: &str, stamp: &str) -> Option<String> {
-        let [id, sources] =
-            ["image", "sources"].map(|topic| std::fs::read_to_string(self.note(topic, image)).ok());
-        id.filter(|_| sources.as_deref() == Some(stamp))
+    /// The id of the build that the nodes have, if it came from sources with this fingerprint.
+    pub fn image_from(&self, image: &str, sources: &str) -> Option<String> {
+        let loaded = self.state.record().images.remove(&key(image))?;
+        (loaded.sources.as_deref() == Some(sources)).then_some(loaded.id)
     }
 
-    /// Records what the build that was just loaded came from.
-    pub fn note_sources(&self, image: &str, stamp: &str) -> Result<()> {
-        Ok(std::fs::write(self.note("sources", image), stamp)?)
-    }
-
-    fn note(&self, topic: &str, image: &str) -> PathBuf {
-        self.dir().join(format!("{topic}-{}", cache::fingerprint([image])))
+    /// Records the fingerprint of the sources of the build that was just loaded.
+    pub fn note_sources(&self, image: &str, sources: Option<String>) -> Result<()> {
+        self.state.update(|record| {
+            _ = record.images.entry(key(image)).and_modify(|loaded| loaded.sources = sources)
+        })
     }
 
     async fn load_once(
@@ -81,13 +80,12 @@ impl Nodes {
         id: &str,
         load: impl Future<Output = Result<()>>,
     ) -> Result<String> {
-        let loaded = self.note("image", image);
-        if std::fs::read_to_string(&loaded).ok().as_deref() != Some(id) {
-            // Until all nodes have the new build, they have neither.
-            let _ = std::fs::remove_file(self.note("sources", image));
-            let _ = std::fs::remove_file(&loaded);
+        if self.state.record().images.get(&key(image)).is_none_or(|loaded| loaded.id != id) {
+            // If loading stops half way, the nodes have different builds, and neither may be trusted.
+            self.state.update(|record| _ = record.images.remove(&key(image)))?;
             progress::step(format!("Loading {image} into the nodes"), load).await?;
-            std::fs::write(loaded, id)?;
+            let loaded = LoadedImage { id: id.to_owned(), sources: None };
+            self.state.update(|record| _ = record.images.insert(key(image), loaded))?;
         }
         Ok(id.to_owned())
     }
@@ -104,6 +102,10 @@ impl Nodes {
         };
         futures::future::try_join_all(self.names().await?.into_iter().map(import)).await.map(drop)
     }
+}
+
+fn key(image: &str) -> String {
+    cache::fingerprint([image])
 }
 
 /// The node's snapshotter is overlayfs, unless kind has picked another for the engine's file system.

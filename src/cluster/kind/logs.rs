@@ -4,21 +4,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{CONFIG, Nodes, OUTPUT};
-use crate::{cluster::slot::Slot, engine::EngineKind, event::last_lines};
+use super::{Nodes, OUTPUT};
+use crate::{cluster::state::StateDir, engine::Engine, output::last_lines};
 
 const JOURNAL: &str = "journalctl --no-pager --lines 5000 | tail -c 1000000";
 const CONTAINERS: &str = "tail -v -n 200 /var/log/containers/*.log 2>&1 | tail -c 1000000";
 
-/// A file name and a text for each.
-pub(crate) async fn logs(engine: EngineKind, slot: &Slot) -> Result<Vec<(String, String)>> {
-    if !slot.dir.join(CONFIG).exists() {
-        return Ok(Vec::new());
-    }
+/// The logs of kind and of every node, each with a file name.
+pub(super) async fn read(engine: Engine, state: &StateDir) -> Result<Vec<(String, String)>> {
     let mut files =
-        vec![(OUTPUT.to_owned(), std::fs::read_to_string(slot.dir.join(OUTPUT)).unwrap_or_default())];
-    let engine = engine.open().await?;
-    for node in Nodes::new(slot, engine.clone()).names().await? {
+        vec![(OUTPUT.to_owned(), std::fs::read_to_string(state.dir.join(OUTPUT)).unwrap_or_default())];
+    for node in Nodes::new(state, engine.clone()).names().await? {
         let run = |script| engine.exec(&node, &["sh", "-c", script]).timeout(Duration::from_secs(20)).run();
         for (name, read) in [
             ("console", engine.console(&node).await),

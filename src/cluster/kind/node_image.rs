@@ -5,7 +5,7 @@ use semver::Version;
 
 use crate::{
     engine::Engine,
-    event::progress,
+    output::progress,
     tools::{PINS, Program, cache, scripts},
     version::WantedVersion,
 };

@@ -1,24 +1,21 @@
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+//! The containers that are a kind cluster's nodes.
+
+use std::time::Duration;
 
 use anyhow::Result;
 
 use super::program;
-use crate::{cluster::slot::Slot, engine::Engine, tools::Env};
+use crate::{cluster::state::StateDir, engine::Engine, tools::Env};
 
-/// The containers that are a kind cluster's nodes.
 #[derive(Clone)]
 pub(crate) struct Nodes {
-    cluster: String,
-    dir: PathBuf,
+    pub(super) state: StateDir,
     engine: Engine,
 }
 
 impl Nodes {
-    pub(in crate::cluster) fn new(slot: &Slot, engine: Engine) -> Self {
-        Self { cluster: slot.name.clone(), dir: slot.dir.clone(), engine }
+    pub(in crate::cluster) fn new(state: &StateDir, engine: Engine) -> Self {
+        Self { state: state.clone(), engine }
     }
 
     pub fn engine(&self) -> &Engine {
@@ -27,12 +24,12 @@ impl Nodes {
 
     /// The environment in which the engine's program and `kind` reach these nodes.
     pub fn env(&self) -> Env {
-        program::on_engine(self.engine.env(), &self.engine).set("KIND_CLUSTER_NAME", &self.cluster)
+        program::on_engine(self.engine.env(), &self.engine).set("KIND_CLUSTER_NAME", &self.state.name)
     }
 
     /// The names of the containers, which are those of their Nodes too.
     pub async fn names(&self) -> Result<Vec<String>> {
-        let mut names = self.engine.containers("io.x-k8s.kind.cluster", &self.cluster).await?;
+        let mut names = self.engine.containers("io.x-k8s.kind.cluster", &self.state.name).await?;
         // With several control planes, kind adds a container that is no node.
         names.retain(|name| !name.ends_with("external-load-balancer"));
         Ok(names)
@@ -41,9 +38,5 @@ impl Nodes {
     /// Runs a program on a node as root, and returns its standard output.
     pub async fn exec(&self, node: &str, command: &[&str]) -> Result<String> {
         self.engine.exec(node, command).timeout(Duration::from_mins(2)).run().await
-    }
-
-    pub(super) fn dir(&self) -> &Path {
-        &self.dir
     }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use semver::Version;
 
 use crate::{
-    cluster::slot::Slot,
+    cluster::state::StateDir,
     engine::{Engine, EngineKind},
     tools::{Cmd, Env, Located, Program},
 };
@@ -33,11 +33,11 @@ pub(super) fn on_engine(env: Env, engine: &Engine) -> Env {
     env.set("KIND_EXPERIMENTAL_PROVIDER", engine.program())
 }
 
-/// `kind VERB cluster`, for the cluster of this slot.
-pub(super) fn command(kind: &Located, verb: &str, engine: &Engine, slot: &Slot) -> Cmd {
+/// `kind VERB cluster`, for the cluster of this state.
+pub(super) fn command(kind: &Located, verb: &str, engine: &Engine, state: &StateDir) -> Cmd {
     let command =
         Cmd::new(&kind.path).args([verb, "cluster"]).env(&on_engine(engine.env_for_containers(), engine));
-    command.flag("name", &slot.name).flag("kubeconfig", slot.dir.join(KUBECONFIG))
+    command.flag("name", &state.name).flag("kubeconfig", state.dir.join(KUBECONFIG))
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::{
     api::{
-        Patience, Wait, WaitAll, api_for,
+        Timeout, Wait, WaitAll, api_for,
         conditions::{Check, each, exists, has, ready},
         probe_pod, within,
     },
@@ -19,7 +19,7 @@ use crate::{
 };
 
 const NAMESPACE: &str = "kube-system";
-const PATIENCE: Duration = Duration::from_mins(3);
+const TIMEOUT: Duration = Duration::from_mins(3);
 /// Simulated nodes have no operating system.
 const REAL_NODES: &str = "kubernetes.io/os";
 /// The first search domain of a pod is `NAMESPACE.svc.DOMAIN`, whatever the cluster's domain is.
@@ -28,17 +28,17 @@ until timeout "$0" nslookup "kube-dns.$domain"; do sleep 0.2; done"#;
 
 /// Waits until all nodes are ready, and a look-up works from each of `nodes`, or else from any.
 pub(crate) async fn wait_until_usable(cluster: &Cluster, nodes: &[String]) -> Result<()> {
-    let (client, patience) = (&cluster.server.client, Patience::unlogged(PATIENCE));
+    let (client, timeout) = (&cluster.server.client, Timeout::unlogged(TIMEOUT));
     let all_healthy =
-        || WaitAll::new(api_for(client, ""), "Node", REAL_NODES, patience.clone()).until(each(is_healthy));
+        || WaitAll::new(api_for(client, ""), "Node", REAL_NODES, timeout.clone()).until(each(is_healthy));
     all_healthy().await?;
     let accounts = api_for::<ServiceAccount>(client, NAMESPACE);
-    Wait::new(accounts, "ServiceAccount", "default", patience.clone()).until(exists()).await?;
+    Wait::new(accounts, "ServiceAccount", "default", timeout.clone()).until(exists()).await?;
     if nodes.is_empty() {
         return look_up(cluster, None).await;
     }
     for node in nodes {
-        Wait::new(api_for(client, ""), "Node", node, patience.clone()).until(is_healthy).await?;
+        Wait::new(api_for(client, ""), "Node", node, timeout.clone()).until(is_healthy).await?;
         look_up(cluster, Some(node)).await?;
     }
     // The first answer may have been from before the fault. After a pod has run, it is not.
@@ -82,7 +82,7 @@ async fn look_up(cluster: &Cluster, node: Option<&str>) -> Result<()> {
     let pods = api_for::<Pod>(&cluster.server.client, NAMESPACE);
     let name = pods.create(&Default::default(), &serde_json::from_value(pod)?).await?.name_any();
     let succeeded = json!({"status": {"containerStatuses": [{"state": {"terminated": {"exitCode": 0}}}]}});
-    Wait::new(pods.clone(), "Pod", &name, Patience::unlogged(PATIENCE)).until(has(succeeded)).await?;
+    Wait::new(pods.clone(), "Pod", &name, Timeout::unlogged(TIMEOUT)).until(has(succeeded)).await?;
     pods.delete(&name, &DeleteParams::default().grace_period(0)).await?;
     Ok(())
 }

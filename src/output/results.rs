@@ -47,7 +47,7 @@ pub(crate) struct CaseResult {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed_attempts: Vec<FailedAttempt>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub timeline: Vec<Moment>,
+    pub timeline: Vec<TimelineEntry>,
     /// What would have failed any case but kuttl's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
@@ -64,7 +64,7 @@ pub(crate) struct CaseResult {
 
 /// One entry of a case's timeline.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Moment {
+pub(crate) struct TimelineEntry {
     /// Since the case's start.
     pub seconds: f64,
     pub source: Source,

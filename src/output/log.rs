@@ -4,7 +4,7 @@ use std::{
     time::Instant,
 };
 
-use super::{Line, Tail, progress};
+use super::{Line, Tail, progress, secrets::Secrets};
 
 const MAX_BYTES: usize = 256 * 1024;
 
@@ -15,15 +15,18 @@ pub(crate) struct CaseLog {
     /// With `--nocapture`, the name that marks this case's lines on the console.
     echo_as: Option<Arc<str>>,
     kept: Arc<Mutex<Tail>>,
+    secrets: Secrets,
 }
 
 impl CaseLog {
     pub fn new(echo_as: Option<&str>) -> Self {
         let kept = Arc::new(Mutex::new(Tail::new(MAX_BYTES)));
-        Self { started: Instant::now(), echo_as: echo_as.map(Arc::from), kept }
+        Self { started: Instant::now(), echo_as: echo_as.map(Arc::from), kept, secrets: Secrets::current() }
     }
 
     pub fn write(&self, message: impl Display) {
+        // A case may log from a thread that it has started itself.
+        self.secrets.attach();
         let text = message.to_string();
         if let Some(name) = &self.echo_as {
             progress::note(format_args!("{name} {:>6.1}s {text}", self.started.elapsed().as_secs_f64()));

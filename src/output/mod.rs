@@ -9,5 +9,5 @@ mod tail;
 
 pub(crate) use explain::explain;
 pub(crate) use log::CaseLog;
-pub(crate) use results::{CaseResult, FailedAttempt, Moment, Outcome, RunResult, Source};
+pub(crate) use results::{CaseResult, FailedAttempt, Outcome, RunResult, Source, TimelineEntry};
 pub(crate) use tail::{Line, Tail, last_lines, shorten};

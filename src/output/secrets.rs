@@ -1,6 +1,7 @@
 //! Secret values, and keeping them out of everything that is printed or stored.
 
 use std::{
+    cell::RefCell,
     collections::BTreeSet,
     sync::{Arc, Mutex},
 };
@@ -17,12 +18,32 @@ const SHORTEST_LINE: usize = 8;
 /// A longer form is looked for in pieces.
 const LONGEST: usize = 4096;
 
-static KNOWN: Mutex<Known> = Mutex::new(Known { forms: BTreeSet::new(), finder: None });
+thread_local! {
+    /// The list of the run that this thread works for. Conditions and progress lines have no handle to carry it.
+    static CURRENT: RefCell<Secrets> = RefCell::default();
+}
 
+/// The Secret values that one run has seen. The run owns it, and attaches it to each of its threads.
+#[derive(Clone, Default)]
+pub(crate) struct Secrets(Arc<Mutex<Known>>);
+
+#[derive(Default)]
 struct Known {
     forms: BTreeSet<String>,
-    /// Made when it is next needed.
+    /// `None` after a new form was added. It is built again when it is next needed.
     finder: Option<Arc<AhoCorasick>>,
+}
+
+impl Secrets {
+    /// The list that is attached to this thread.
+    pub fn current() -> Self {
+        CURRENT.with_borrow(Self::clone)
+    }
+
+    /// Makes this the list that the functions of this module use on this thread.
+    pub fn attach(&self) {
+        CURRENT.set(self.clone());
+    }
 }
 
 /// Remembers the values of `object`, if it is a Secret.
@@ -58,7 +79,8 @@ fn remember(value: &[u8]) {
     let whole =
         [text.to_owned(), BASE64_STANDARD.encode(value), in_json, in_gos_json, unquoted(format!("{text:?}"))];
     let lines = text.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE).map(str::to_owned);
-    let mut known = KNOWN.lock().unwrap();
+    let secrets = Secrets::current();
+    let mut known = secrets.0.lock().unwrap();
     for form in whole.into_iter().chain(lines) {
         let mut rest = form.as_str();
         while !rest.is_empty() {
@@ -75,7 +97,8 @@ fn remember(value: &[u8]) {
 /// The text with every known value hidden.
 pub(crate) fn scrub(text: &str) -> String {
     let finder = {
-        let Known { forms, finder } = &mut *KNOWN.lock().unwrap();
+        let secrets = Secrets::current();
+        let Known { forms, finder } = &mut *secrets.0.lock().unwrap();
         let build = || Arc::new(AhoCorasick::new(forms.iter()).expect("no pattern is too long"));
         finder.get_or_insert_with(build).clone()
     };
@@ -142,7 +165,17 @@ mod tests {
     #[test]
     fn a_cut_leaves_no_half_of_a_value() {
         learn(&json!({"kind": "Secret", "stringData": {"a": "across-the-cut"}}));
-        assert_eq!(crate::event::shorten("12345 across-the-cut 12345", 12), "12345 *** 12 [cut]");
+        assert_eq!(crate::output::shorten("12345 across-the-cut 12345", 12), "12345 *** 12 [cut]");
+    }
+
+    #[test]
+    fn each_run_has_a_list_of_its_own() {
+        learn(&json!({"kind": "Secret", "stringData": {"a": "of-the-first"}}));
+        let first = Secrets::current();
+        Secrets::default().attach();
+        assert_eq!(scrub("of-the-first"), "of-the-first");
+        first.attach();
+        assert_eq!(scrub("of-the-first"), HIDDEN);
     }
 
     #[test]

@@ -4,11 +4,7 @@ use std::{ffi::OsStr, path::Path};
 
 use clap::ValueEnum;
 
-use crate::{
-    case::Case,
-    config::{Provider, RunArgs},
-    event::RunResult,
-};
+use crate::{case::Case, config::RunArgs, output::RunResult};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Caller {
@@ -17,18 +13,17 @@ pub(crate) enum Caller {
 }
 
 #[derive(Clone)]
-pub(super) struct Advice {
+pub(super) struct RerunCommands {
     /// Up to the case's name.
     start: Vec<String>,
     options: Vec<String>,
     kubectl: Vec<String>,
 }
 
-impl Advice {
-    pub fn new(caller: Caller, args: &RunArgs, provider: Provider, run: &RunResult) -> Self {
+impl RerunCommands {
+    pub fn new(caller: Caller, args: &RunArgs, run: &RunResult) -> Self {
         let path = |path: &Option<std::path::PathBuf>| path.as_ref().map(|path| path.display().to_string());
-        let config =
-            flags([("--config", path(&args.config)), ("--provider", Some(provider.name().to_owned()))]);
+        let config = flags([("--config", path(&args.config)), ("--provider", Some(run.provider.clone()))]);
         let cluster = flags([("--kubeconfig", path(&args.kubeconfig)), ("--context", args.context.clone())]);
         let engine = args.engine.and_then(|engine| engine.to_possible_value());
         let mut options = [config.clone(), cluster.clone()].concat();
@@ -39,14 +34,12 @@ impl Advice {
             ("--timeout", args.timeout.map(|time| humantime::format_duration(time).to_string())),
             ("--timeout-scale", args.timeout_scale.map(|scale| scale.to_string())),
         ]));
-        let kuttl = args.kuttl.iter().map(|path| ("--kuttl", path.display().to_string()));
-        let kuttl = kuttl.chain(args.kuttl_labels.iter().map(|label| ("--kuttl-labels", label.clone())));
-        options.extend(kuttl.flat_map(|(flag, value)| [flag.to_owned(), value]));
+        options.extend(args.case_sources().flat_map(|(flag, value)| [flag.to_owned(), value]));
         let switches = [("--allow-disruption", args.allow_disruption), ("--audit-gates", args.audit_gates)];
         options.extend(switches.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag.to_owned()));
-        let kubectl = match provider {
-            Provider::Existing => [words("kubectl"), cluster].concat(),
-            _ => [words("kind-e2e exec"), config, words("-- kubectl")].concat(),
+        let kubectl = match args.kubeconfig {
+            Some(_) => [words("kubectl"), cluster].concat(),
+            None => [words("kind-e2e exec"), config, words("-- kubectl")].concat(),
         };
         Self { start: start(caller), options, kubectl }
     }

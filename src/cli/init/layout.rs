@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::manifest;
 
 #[derive(Default, Serialize)]
-pub(super) struct Survey {
+pub(super) struct Layout {
     namespace: String,
     image: String,
     dockerfile: Option<String>,
@@ -20,14 +20,14 @@ pub(super) struct Survey {
     sample: Option<String>,
 }
 
-impl Survey {
+impl Layout {
     pub fn of(root: &Path) -> Self {
         let first = |patterns: &[&str]| find(root, patterns).map(|path| path.display().to_string());
         let folder_of = |patterns: &[&str], levels: usize| {
             let folder = find(root, patterns)?.ancestors().nth(levels)?.display().to_string();
             Some(if folder.is_empty() { ".".to_owned() } else { folder })
         };
-        let mut survey = Self {
+        let mut layout = Self {
             namespace: "operator".to_owned(),
             image: "my-operator:e2e".to_owned(),
             dockerfile: first(&["Dockerfile", "build/Dockerfile", "Containerfile"]),
@@ -38,16 +38,16 @@ impl Survey {
         };
         let overlay = read(&root.join("config/default/kustomization.yaml"));
         if overlay.is_object() {
-            survey.read_kubebuilder(root, &overlay);
+            layout.read_kubebuilder(root, &overlay);
         } else if let Some(chart) =
             folder_of(&["Chart.yaml", "*/Chart.yaml", "*/*/Chart.yaml", "deploy/*/*/Chart.yaml"], 1)
         {
             let version = read(&root.join(&chart).join("Chart.yaml"))["appVersion"].take();
-            survey.image =
-                image_in(&read(&root.join(&chart).join("values.yaml")), &version).unwrap_or(survey.image);
-            survey.chart = Some(chart);
+            layout.image =
+                image_in(&read(&root.join(&chart).join("values.yaml")), &version).unwrap_or(layout.image);
+            layout.chart = Some(chart);
         }
-        survey
+        layout
     }
 
     /// Completes the words "Wrote e2e.toml".

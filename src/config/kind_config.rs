@@ -10,7 +10,7 @@ const DEFAULT: &str = include_str!("../../kind-configs/three-workers.yaml");
 
 /// A kind configuration file. kind itself checks the keys that the runner does not read.
 #[derive(Clone)]
-pub(crate) struct Shape {
+pub(crate) struct KindConfig {
     pub config: Value,
     /// Every node names its own image, so the runner picks none.
     pub has_images: bool,
@@ -43,7 +43,7 @@ enum Role {
     Worker,
 }
 
-impl Shape {
+impl KindConfig {
     pub fn load(path: Option<&Path>) -> Result<Self> {
         let Some(path) = path else { return Self::parse(DEFAULT) };
         Self::parse(&manifest::read_text(path)?).with_context(|| format!("in {}", path.display()))

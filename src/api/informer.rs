@@ -17,7 +17,7 @@ use super::{Kind, Server, watch::relisting};
 
 /// Some objects of one kind.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Scope {
+pub(crate) struct Query {
     pub kind: Kind,
     /// Without one, all namespaces.
     pub namespace: Option<String>,
@@ -28,13 +28,13 @@ pub(crate) struct Scope {
 }
 
 /// Runs until it is dropped.
-pub(crate) struct Feed {
+pub(crate) struct Informer {
     _task: AbortOnDropHandle<()>,
     /// Its first list had succeeded by the time it was returned.
     pub has_listed: bool,
 }
 
-impl Scope {
+impl Query {
     pub fn new(kind: Kind, namespace: Option<&str>) -> Self {
         Self { kind, namespace: namespace.map(str::to_owned), name: None, labels: None, except: Vec::new() }
     }
@@ -50,13 +50,13 @@ impl Scope {
 
     /// Calls `see` with each version of each object, and whether that was its deletion.
     ///
-    /// It returns after the first list, or the first failure of one. A refused feed stays empty.
-    pub async fn feed(
+    /// It returns after the first list, or the first failure of one. A refused informer stays empty.
+    pub async fn informer(
         &self,
         server: &Server,
         start: ListSemantic,
         see: impl Fn(Value, bool) + Send + 'static,
-    ) -> Feed {
+    ) -> Informer {
         let config = watcher::Config {
             label_selector: self.labels.clone(),
             field_selector: self.fields(),
@@ -66,13 +66,13 @@ impl Scope {
             ..watcher::Config::default()
         };
         let mut events = relisting(self.api(server), config).default_backoff().boxed();
-        let (scope, (starting, started)) = (self.clone(), oneshot::channel::<()>());
+        let (query, (starting, started)) = (self.clone(), oneshot::channel::<()>());
         let task = AbortOnDropHandle::new(tokio::spawn(async move {
             let mut starting = Some(starting);
             let see = move |mut object: DynamicObject, is_deleted| {
                 // Often half of an object, and of use to no one here.
                 object.metadata.managed_fields = None;
-                see(scope.typed(object), is_deleted);
+                see(query.typed(object), is_deleted);
             };
             while let Some(event) = events.next().await {
                 match event {
@@ -90,7 +90,7 @@ impl Scope {
             }
         }));
         let started = crate::deadline::timeout(std::time::Duration::from_secs(5), started).await;
-        Feed { _task: task, has_listed: matches!(started, Ok(Ok(()))) }
+        Informer { _task: task, has_listed: matches!(started, Ok(Ok(()))) }
     }
 
     pub(super) fn fields(&self) -> Option<String> {

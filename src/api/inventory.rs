@@ -12,12 +12,12 @@ use anyhow::Result;
 use kube::{Api, api::DynamicObject};
 use serde_json::{Value, json};
 
-use super::{Created, Patience, Server};
+use super::{Created, Server, Timeout};
 
 /// A line of JSON for each object, oldest first.
-pub(crate) struct Ledger(PathBuf);
+pub(crate) struct Inventory(PathBuf);
 
-impl Ledger {
+impl Inventory {
     pub fn of_package(cluster_dir: &Path, key: &str) -> Self {
         Self(cluster_dir.join(format!("package-{key}.jsonl")))
     }
@@ -38,11 +38,14 @@ impl Ledger {
         let (types, of) = (object.types.clone().unwrap_or_default(), &object.metadata);
         let metadata = json!({"name": of.name, "namespace": of.namespace, "uid": of.uid});
         let entry = json!({"apiVersion": types.api_version, "kind": types.kind, "metadata": metadata});
-        Ok(File::options()
-            .create(true)
-            .append(true)
-            .open(&self.0)?
-            .write_all(format!("{entry}\n").as_bytes())?)
+        let append = || {
+            File::options()
+                .create(true)
+                .append(true)
+                .open(&self.0)?
+                .write_all(format!("{entry}\n").as_bytes())
+        };
+        Ok(crate::tools::blocking(append)?)
     }
 
     /// Whether any of the recorded objects is still there.
@@ -87,5 +90,5 @@ async fn remove(server: &Server, entry: &Value) -> Result<()> {
     let Some(api) = api_of(server, entry).await? else { return Ok(()) };
     let object = Created::new(api, &serde_json::from_value(entry.clone())?);
     object.delete().await?;
-    object.gone(&Patience::unlogged(Duration::from_mins(1))).await
+    object.gone(&Timeout::unlogged(Duration::from_mins(1))).await
 }

@@ -11,15 +11,15 @@ use std::{
 use tokio::sync::Semaphore;
 
 use super::{
-    advice::Advice,
     attempt::{Attempt, Ended},
-    schedule::Turn,
+    rerun::RerunCommands,
+    schedule::Permit,
     signals::Interrupt,
 };
 use crate::{
-    case::{Case, Stage},
+    case::{Case, Environment},
     config::Settings,
-    event::{CaseResult, FailedAttempt, Outcome},
+    output::{CaseResult, FailedAttempt, Outcome},
     report::Bundles,
 };
 
@@ -29,28 +29,28 @@ pub(super) const FAILED_FAST: &str = "not run: --fail-fast, and something has fa
 const MAX_NAMESPACES_GOING: usize = 128;
 
 /// Shared by all cases on one cluster.
-pub(super) struct Rounds {
+pub(super) struct Retries {
     retries: u32,
     repeat: u32,
     fail_fast: bool,
     keep_failed: bool,
     bundles: Arc<Bundles>,
-    advice: Advice,
+    commands: RerunCommands,
     has_failure: AtomicBool,
     namespaces_going: Semaphore,
     /// The locks whose pods `--keep-failed` has left running, each with its case.
     kept_locks: Mutex<BTreeMap<String, String>>,
 }
 
-impl Rounds {
-    pub fn new(settings: &Settings, bundles: Arc<Bundles>, advice: Advice) -> Self {
+impl Retries {
+    pub fn new(settings: &Settings, bundles: Arc<Bundles>, commands: RerunCommands) -> Self {
         Self {
             retries: settings.retries,
             repeat: settings.repeat,
             fail_fast: settings.fail_fast,
             keep_failed: settings.keep_failed,
             bundles,
-            advice,
+            commands,
             has_failure: AtomicBool::default(),
             namespaces_going: Semaphore::new(MAX_NAMESPACES_GOING),
             kept_locks: Mutex::default(),
@@ -59,39 +59,41 @@ impl Rounds {
 
     /// Runs a case as often as it is to run. It keeps its turn from one round to the next.
     ///
-    /// `foresee` may get the result early, when all that is left is to wait for the namespace.
+    /// `print_early` may get the result early, when all that is left is to wait for the namespace.
     pub async fn run(
         &self,
-        stage: &Arc<Stage>,
+        environment: &Arc<Environment>,
         case: &Case,
         audited_bug: Option<&str>,
-        turn: Turn,
+        permit: Permit,
         interrupt: &Interrupt,
-        foresee: Option<impl Fn(CaseResult)>,
+        print_early: Option<impl Fn(CaseResult)>,
     ) -> CaseResult {
         if let Some(reason) = self.why_not(case) {
             return CaseResult::new(&case.name, Outcome::Skipped, Some(reason));
         }
-        let (mut turn, mut past) = (Some(turn), Past::default());
+        let (mut permit, mut past) = (Some(permit), Past::default());
         loop {
             let round = past.rounds + 1;
             let (keeps_failure, bundles) = (self.keep_failed && round > self.retries, &self.bundles);
             let mut ended =
-                Attempt { stage, case, audited_bug, round, keeps_failure, bundles, interrupt }.run().await;
+                Attempt { environment, case, audited_bug, round, keeps_failure, bundles, interrupt }
+                    .run()
+                    .await;
 
             let is_last = self.is_last(case, &ended, round, interrupt);
             let _going = interrupt.guard(async { Ok(self.namespaces_going.acquire().await?) }).await;
             // The next case may share a namespace with this one, in which objects are still going.
-            if is_last && !case.declared.shares_a_namespace {
-                turn = None;
+            if is_last && !case.policy.shares_a_namespace {
+                permit = None;
             }
-            if let Some(foresee) = foresee.as_ref().filter(|_| turn.is_none())
+            if let Some(print_early) = print_early.as_ref().filter(|_| permit.is_none())
                 && ended.is_only_waiting().await
             {
-                foresee(self.conclude(case, ended.result(), &past));
+                print_early(self.conclude(case, ended.result(), &past));
             }
             ended.finish().await;
-            if self.is_last(case, &ended, round, interrupt) || turn.is_none() {
+            if self.is_last(case, &ended, round, interrupt) || permit.is_none() {
                 return self.conclude(case, ended.result(), &past);
             }
             past.add(ended.result());
@@ -123,7 +125,7 @@ impl Rounds {
         } else if last.outcome.fails_the_run() && self.repeat > 1 {
             last.reason = last.reason.map(|reason| format!("in round {round} of {}: {reason}", self.repeat));
         }
-        let rerun = last.outcome.fails_the_run().then(|| self.advice.rerun(case));
+        let rerun = last.outcome.fails_the_run().then(|| self.commands.rerun(case));
         CaseResult {
             seconds: past.seconds + last.seconds,
             failed_attempts: past.failures.clone(),

@@ -12,7 +12,7 @@ const NAME: &str = "kind-e2e.toml";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct SideFile {
+pub(super) struct CaseSettings {
     about: String,
     needs_version: Option<String>,
     needs_api: Vec<Api>,
@@ -41,7 +41,7 @@ struct Bug {
     step: u32,
 }
 
-impl SideFile {
+impl CaseSettings {
     pub fn read(dir: &Path, steps: &[Step]) -> Result<Self> {
         let path = dir.join(NAME);
         let file: Self = if path.exists() { read_toml(path)? } else { Self::default() };

@@ -6,16 +6,16 @@ use serde_json::Value;
 
 use super::changes;
 use crate::{
-    api::{Scope, pull_failure},
-    event::{Line, Tail, secrets},
+    api::{Query, pull_failure},
     manifest::describe,
+    output::{Line, Tail, secrets},
 };
 
 const MAX_LINES_BYTES: usize = 128 << 10;
 const MAX_OBJECTS_BYTES: usize = 4 << 20;
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-pub(super) struct Journal {
+pub(super) struct History {
     /// By uid.
     objects: HashMap<String, Known>,
     room: usize,
@@ -41,7 +41,7 @@ struct Known {
     pull_failure: Option<Line>,
 }
 
-impl Journal {
+impl History {
     pub fn new() -> Self {
         Self {
             objects: HashMap::new(),
@@ -76,12 +76,12 @@ impl Journal {
         }
     }
 
-    /// The uids of the objects that a list of `scope` should hold.
-    pub fn living_in(&self, scope: &Scope) -> Vec<String> {
+    /// The uids of the objects that a list of `query` should hold.
+    pub fn living_in(&self, query: &Query) -> Vec<String> {
         let is_inside = |[api_version, kind, namespace, name]: &[String; 4]| {
-            (api_version, kind) == (&scope.kind.resource.api_version, &scope.kind.resource.kind)
-                && scope.namespace.as_ref().is_none_or(|wanted| wanted == namespace)
-                && scope.name.as_ref().is_none_or(|wanted| wanted == name)
+            (api_version, kind) == (&query.kind.resource.api_version, &query.kind.resource.kind)
+                && query.namespace.as_ref().is_none_or(|wanted| wanted == namespace)
+                && query.name.as_ref().is_none_or(|wanted| wanted == name)
         };
         let living = self.objects.iter().filter(|(_, known)| !known.is_deleted && is_inside(&known.place));
         living.map(|(uid, _)| uid.clone()).collect()
@@ -223,13 +223,13 @@ mod tests {
 
     #[test]
     fn a_watch_that_lags_behind_a_list_adds_nothing() {
-        let (started, mut journal) = (Instant::now(), Journal::new());
+        let (started, mut history) = (Instant::now(), History::new());
         for (version, data) in [(9, "x"), (11, "z"), (10, "y"), (11, "z")] {
-            journal.see(map("m", version, data), false);
+            history.see(map("m", version, data), false);
         }
-        journal.note_deletion("m");
-        journal.see(map("m", 12, "z"), true);
-        let lines: Vec<_> = journal.changes.since(started).into_iter().map(|line| line.text).collect();
+        history.note_deletion("m");
+        history.see(map("m", 12, "z"), true);
+        let lines: Vec<_> = history.changes.since(started).into_iter().map(|line| line.text).collect();
         assert_eq!(
             lines,
             ["ConfigMap m: created", r#"ConfigMap m: data.a: "x" → "z""#, "ConfigMap m: deleted"]
@@ -238,9 +238,9 @@ mod tests {
 
     #[test]
     fn objects_past_the_cap_are_named_and_marked() {
-        let mut journal = Journal::new();
-        (0..6).for_each(|n| journal.see(map(&format!("m{n}"), 1, &"x".repeat(1_000_000)), false));
-        let yaml = journal.as_yaml();
+        let mut history = History::new();
+        (0..6).for_each(|n| history.see(map(&format!("m{n}"), 1, &"x".repeat(1_000_000)), false));
+        let yaml = history.as_yaml();
         assert!(yaml.len() < MAX_OBJECTS_BYTES + 10_000 && yaml.contains("# ConfigMap m5\n# [cut"));
     }
 }

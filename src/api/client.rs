@@ -1,0 +1,93 @@
+//! Making a kube client from a kubeconfig.
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::Result;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_util::{
+    client::legacy::connect::HttpConnector,
+    rt::{TokioExecutor, TokioTimer},
+};
+use kube::{
+    Client, Config,
+    client::{ConfigExt, retry::RetryPolicy},
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use serde_json::{Value, json};
+use tower::{BoxError, ServiceBuilder};
+
+use crate::tools::{blocking, crypto_provider, is_loopback};
+
+/// A client for this kubeconfig alone. No other file and no in-cluster variable is read.
+pub(crate) async fn client_for(kubeconfig: &Kubeconfig) -> Result<Client> {
+    let mut config =
+        Config::from_custom_kubeconfig(kubeconfig.clone(), &KubeConfigOptions::default()).await?;
+    if config.cluster_url.host().is_some_and(is_loopback) {
+        config.proxy_url = None;
+    }
+    let is_plain = config.proxy_url.is_none()
+        && config.auth_info.exec.is_none()
+        && config.auth_info.auth_provider.is_none()
+        && config.root_cert.is_some()
+        && !config.accept_invalid_certs;
+    blocking(|| {
+        if is_plain {
+            return with_own_tls(&config);
+        }
+        // kube keeps its code for the other kubeconfigs private, and that code needs a process-wide provider.
+        let _ = crypto_provider().install_default();
+        Ok(Client::try_from(config)?)
+    })
+}
+
+/// `Client::try_from` would install a process-wide rustls provider, and a suite could then not install its own.
+fn with_own_tls(config: &Config) -> Result<Client> {
+    let mut https = HttpsConnectorBuilder::new().with_tls_config(tls_config(config)?).https_or_http();
+    if let Some(name) = config.tls_server_name.clone() {
+        https = https.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
+    }
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_connect_timeout(config.connect_timeout.map(crate::deadline::scaled));
+    let connections = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .build(https.enable_http1().wrap_connector(tcp));
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .retry(RetryPolicy::server_retry())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(connections);
+    Ok(Client::new(service, &config.default_namespace))
+}
+
+fn tls_config(config: &Config) -> Result<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    config.root_cert.iter().flatten().try_for_each(|der| roots.add(der.clone().into()))?;
+    let builder = ClientConfig::builder_with_provider(Arc::new(crypto_provider()))
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots);
+    let user = json!(config.auth_info);
+    let Some((chain, key)) = pem(&user, "client-certificate")?.zip(pem(&user, "client-key")?) else {
+        return Ok(builder.with_no_client_auth());
+    };
+    let chain = CertificateDer::pem_slice_iter(&chain).collect::<Result<_, _>>()?;
+    Ok(builder.with_client_auth_cert(chain, PrivateKeyDer::from_pem_slice(&key)?)?)
+}
+
+/// A kubeconfig's user holds a certificate or a key under `KEY-data`, or names its file under `KEY`.
+fn pem(user: &Value, key: &str) -> Result<Option<Vec<u8>>> {
+    Ok(match (user[format!("{key}-data")].as_str(), user[key].as_str().map(PathBuf::from)) {
+        (Some(data), _) => Some(BASE64_STANDARD.decode(data.split_whitespace().collect::<String>())?),
+        (None, Some(path)) => Some(anyhow::Context::with_context(std::fs::read(&path), || {
+            format!("cannot read the kubeconfig's {key} {}", path.display())
+        })?),
+        (None, None) => None,
+    })
+}

@@ -1,0 +1,80 @@
+//! Programs that a case runs on this machine, against its cluster.
+
+use std::{ffi::OsStr, fs::File, os::unix::process::ExitStatusExt, sync::Arc, time::Duration};
+
+use anyhow::Result;
+
+use super::CaseScope;
+use crate::{
+    api::{ExecOutput, MAX_OUTPUT_BYTES},
+    cluster::ClusterHandle,
+    tools::{Cmd, Ending, Env, end_of, start_of},
+};
+
+/// A program that is set up for the case's cluster. Get it from [`Context::command`](crate::Context::command).
+///
+/// It runs in the project's folder with `KUBECONFIG`, `NAMESPACE` and a fitting `kubectl` on PATH. No shell
+/// reads its arguments. Its process group is ended when the case ends.
+#[must_use = "a command does nothing until `output` or `spawn` is awaited"]
+pub struct Command {
+    scope: Arc<CaseScope>,
+    cluster: ClusterHandle,
+    command: Cmd,
+    env: Env,
+}
+
+impl Command {
+    pub(super) fn new(scope: Arc<CaseScope>, cluster: ClusterHandle, program: &str) -> Self {
+        // The case's own deadline ends a command that hangs.
+        let command =
+            Cmd::of_user(&[program.to_owned()], scope.environment.project.dir()).timeout(Duration::MAX);
+        Self { scope, cluster, command, env: Env::default() }
+    }
+
+    /// Adds arguments.
+    pub fn args(self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        Self { command: self.command.args(args), ..self }
+    }
+
+    /// Sets a variable.
+    pub fn env(self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        Self { env: self.env.set(name, value), ..self }
+    }
+
+    /// Runs it to the end. An exit code other than 0 is not an error, and signal N gives the code 128+N.
+    pub async fn output(self) -> Result<ExecOutput> {
+        let (command, stdout, stderr) = (self.prepare().await, tempfile::tempfile()?, tempfile::tempfile()?);
+        let (ending, group) = command.finish(stdout.try_clone()?, stderr.try_clone()?).await?;
+        self.scope.cleanup.defer(async move {
+            drop(group);
+            Ok(())
+        });
+        let code = match ending {
+            Some(Ending::Failed(status)) => {
+                status.code().or(status.signal().map(|number| 128 + number)).unwrap_or(1)
+            }
+            Some(overdue) => return Err(overdue.error(format!("`{}` {overdue}", self.command))),
+            None => 0,
+        };
+        let read = |file: File| start_of(file, MAX_OUTPUT_BYTES.into());
+        Ok(ExecOutput::new(format!("`{}`", self.command), code, read(stdout)?, read(stderr)?))
+    }
+
+    /// Starts it in the background. When the case ends, the program does too, and its last lines are logged.
+    pub async fn spawn(self) -> Result<()> {
+        let output = tempfile::tempfile()?;
+        let (group, _) = self.prepare().await.spawn(output.try_clone()?, output.try_clone()?)?;
+        let (log, command) = (self.scope.log.clone(), self.command);
+        self.scope.cleanup.defer(async move {
+            drop(group);
+            log.write(format_args!("end `{command}`\n{}", end_of(&output, 200)));
+            Ok(())
+        });
+        Ok(())
+    }
+
+    async fn prepare(&self) -> Cmd {
+        self.scope.log.write(format_args!("run `{}`", self.command));
+        self.command.clone().env(&self.cluster.command_env().await).env(&self.env)
+    }
+}

@@ -1,0 +1,98 @@
+//! What all cases on one cluster share.
+
+use std::{
+    any::{Any, TypeId, type_name},
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use tokio::sync::OnceCell;
+
+use crate::{
+    cluster::Cluster,
+    config::{Project, Settings},
+    observe::Observer,
+    operator::{Destination, Operator},
+};
+
+pub(crate) struct Environment {
+    pub cluster: Arc<Cluster>,
+    /// Present if a case that will run needs it.
+    pub operator: Option<Arc<Operator>>,
+    pub project: Arc<Project>,
+    pub case_timeout: Duration,
+    pub wait_timeout: Duration,
+    /// Cases may change state outside their namespaces.
+    pub may_disrupt: bool,
+    /// What cases log is printed as it happens, as with `--nocapture`.
+    pub echo: bool,
+    /// The cluster is removed at the end of the run, whatever happens.
+    pub is_disposable: bool,
+    pub fixtures: Fixtures,
+    operator_namespaces: Vec<String>,
+    observer: OnceCell<Observer>,
+}
+
+impl Environment {
+    pub fn new(cluster: Cluster, settings: &Settings, with_operator: bool) -> Self {
+        let operator = settings.operator.as_ref().filter(|_| with_operator);
+        let may_disrupt = cluster.can.is_ours || settings.allow_disruption;
+        let destination =
+            Destination { cluster: &cluster, project: settings.project.dir(), may_replace: may_disrupt };
+        Self {
+            operator: operator.map(|operator| Arc::new(Operator::new(operator, destination))),
+            project: settings.project.clone(),
+            case_timeout: settings.case_timeout(),
+            wait_timeout: settings.wait_timeout,
+            may_disrupt,
+            echo: settings.selection.nocapture,
+            is_disposable: cluster.can.is_ours && !settings.keep && !settings.keep_failed,
+            fixtures: Fixtures::default(),
+            operator_namespaces: operator.iter().map(|operator| operator.current.namespace.clone()).collect(),
+            observer: OnceCell::new(),
+            cluster: Arc::new(cluster),
+        }
+    }
+
+    pub fn destination(&self) -> Destination<'_> {
+        Destination { cluster: &self.cluster, project: self.project.dir(), may_replace: self.may_disrupt }
+    }
+
+    /// The observer starts on first use, which is after the operator's CRDs have been installed.
+    pub async fn observer(&self) -> Result<&Observer> {
+        let start = || Observer::start(&self.cluster.server, self.may_disrupt, &self.operator_namespaces);
+        self.observer.get_or_try_init(start).await
+    }
+}
+
+type FixtureValue = Arc<dyn Any + Send + Sync>;
+
+/// The values that suites have set up on this cluster, by suite and type.
+#[derive(Default)]
+pub(crate) struct Fixtures(Mutex<HashMap<(String, TypeId), FixtureValue>>);
+
+impl Fixtures {
+    pub fn insert<T: Send + Sync + 'static>(&self, suite: &str, value: T) -> Result<()> {
+        let earlier = self.0.lock().unwrap().insert((suite.to_owned(), TypeId::of::<T>()), Arc::new(value));
+        ensure!(earlier.is_none(), "two fixtures give a {}; wrap one in a type of its own", type_name::<T>());
+        Ok(())
+    }
+
+    pub fn get<T: Send + Sync + 'static>(&self, suite: &str) -> Result<Arc<T>> {
+        let value = self.0.lock().unwrap().get(&(suite.to_owned(), TypeId::of::<T>())).cloned();
+        value.and_then(|value| value.downcast().ok()).with_context(|| {
+            format!(
+                "the suite {suite} has no fixture that gives a {}; add one with `Suite::fixture`",
+                type_name::<T>()
+            )
+        })
+    }
+
+    /// Drops a suite's values. One that holds a `Context` would otherwise keep this environment alive.
+    pub fn remove(&self, suite: &str) {
+        let removed: Vec<_> = self.0.lock().unwrap().extract_if(|(owner, _), _| owner == suite).collect();
+        drop(removed);
+    }
+}

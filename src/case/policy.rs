@@ -1,0 +1,44 @@
+//! The rules that differ from case to case. A front end sets them, and the core only reads them.
+
+use std::time::Duration;
+
+/// What breaking a rule does to a case.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Severity {
+    #[default]
+    Fail,
+    Warn,
+}
+
+/// The defaults are those of a case written in Rust.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CasePolicy {
+    /// The operator crashes, or its pod is deleted, while the case runs.
+    pub operator_exit: Severity,
+    /// The case writes outside its namespace on a cluster that it may not disrupt.
+    pub write_outside_namespace: Severity,
+    /// The case writes a field that the server does not know.
+    pub unknown_field: Severity,
+    /// An assertion holds only for a status that is behind the object's generation.
+    pub stale_status: Severity,
+    /// An object that clean-up has deleted is still there after its namespace has gone.
+    pub object_stays: Severity,
+    /// The operator's exits are the case's own doing.
+    pub restarts_operator: bool,
+    /// A pod that cannot get its image does not end the case.
+    pub allows_pull_errors: bool,
+    /// Clean-up leaves the case's objects and its namespace.
+    pub leaves_objects: bool,
+    /// Clean-up deletes all objects before it waits for any, and not one after another.
+    pub deletes_objects_at_once: bool,
+    /// A namespace that does not go fails the case, even on a cluster that is about to be removed.
+    pub always_waits_for_namespace: bool,
+    /// The next case may use the same namespace, so it cannot start until this one's objects are gone.
+    pub shares_a_namespace: bool,
+    /// Clean-up gets this long, if that is more than it gets by default.
+    pub clean_up_limit: Duration,
+    /// The case's name comes from elsewhere, such as a folder, and may have any characters.
+    pub allows_any_name: bool,
+    /// The case brings its own settings, so a missing e2e.toml is worth no remark.
+    pub is_self_contained: bool,
+}

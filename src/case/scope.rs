@@ -1,0 +1,155 @@
+//! One running case: its namespace, log, policy, recording and clean-up.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::{Context, Error, Result, anyhow};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{Api, ResourceExt};
+use serde_json::json;
+
+use super::{
+    CasePolicy, Environment, Severity,
+    cleanup::{CleanupStack, REQUEST_LIMIT},
+    gates::Gates,
+    node::OpenFaults,
+    watchdog::Watchdog,
+};
+use crate::{
+    api::{self, Timeout},
+    cluster::{ClusterHandle, RUN_LABEL},
+    deadline,
+    observe::Recording,
+    output::{CaseLog, secrets::scrub},
+};
+
+/// A suite's set-up and teardown share one of these too.
+pub(crate) struct CaseScope {
+    pub environment: Arc<Environment>,
+    pub suite: String,
+    /// The cluster, with the namespace that was made for the case as its default.
+    pub home: ClusterHandle,
+    pub log: CaseLog,
+    pub policy: CasePolicy,
+    pub recording: Recording,
+    pub cleanup: CleanupStack,
+    pub watchdog: Watchdog,
+    /// `None` unless the case has declared that it breaks nodes.
+    pub(super) faults: Option<OpenFaults>,
+    warnings: Mutex<Vec<String>>,
+}
+
+impl CaseScope {
+    /// Creates the namespace, and starts recording. `name` is `suite::case`, or `suite` for a set-up.
+    pub async fn open(
+        environment: &Arc<Environment>,
+        name: &str,
+        policy: CasePolicy,
+        gates: &Gates,
+    ) -> Result<Arc<Self>> {
+        let log = CaseLog::new(environment.echo.then_some(name));
+        let observer = api::within(REQUEST_LIMIT, environment.observer()).await?;
+        let created = api::within(REQUEST_LIMIT, create_namespace(environment, name)).await;
+        let namespace = created.context("cannot create the case's namespace")?;
+        log.write(format_args!("namespace {namespace}"));
+        let timeout = Timeout { limit: environment.wait_timeout, log: log.clone() };
+        let home = ClusterHandle::new(environment.cluster.clone(), &namespace, timeout);
+        Ok(Arc::new(Self {
+            environment: environment.clone(),
+            suite: name.split("::").next().unwrap_or(name).to_owned(),
+            recording: observer.record(&namespace).await,
+            cleanup: CleanupStack::new(home.clone(), policy, environment.is_disposable),
+            watchdog: Watchdog::new(environment.operator.clone(), log.started, gates.operator, policy),
+            faults: gates.node_faults.then(OpenFaults::default),
+            warnings: Mutex::default(),
+            home,
+            log,
+            policy,
+        }))
+    }
+
+    /// Waits until pods can be created in the case's namespace.
+    pub async fn wait_until_pods_are_admitted(&self) -> Result<()> {
+        let recorded = self.recording.has_account(|account| self.home.admits_pods(account));
+        // The recording costs no request. But the account may be older than it, or its watch may lag.
+        if deadline::timeout(Duration::from_millis(250), recorded).await.is_ok() {
+            return Ok(());
+        }
+        self.home.wait_until_pods_are_admitted().await
+    }
+
+    /// Returns when something outside the case's own code has failed it.
+    pub async fn outside_failure(&self) -> Error {
+        let operator_exit = async {
+            self.watchdog.unexpected_exit().await;
+            self.judge_operator_exits().err()
+        };
+        tokio::select! {
+            Some(error) = operator_exit => error,
+            cause = self.recording.stuck_on_an_image(), if !self.policy.allows_pull_errors => anyhow!(
+                "{cause}\nList the image in operator.images, or if this is meant, mark the case `allows_pull_errors()`."
+            ),
+            else => std::future::pending().await,
+        }
+    }
+
+    /// Asks the server about the operator, and applies the policy if that has exited.
+    pub async fn check_operator(&self) -> Result<()> {
+        self.watchdog.refresh().await?;
+        self.judge_operator_exits()
+    }
+
+    fn judge_operator_exits(&self) -> Result<()> {
+        self.watchdog.claim_exits().or_else(|exit| self.fail_or_warn(self.policy.operator_exit, exit))
+    }
+
+    /// Returns the error, or records it as a warning of the case. The same warning is recorded once.
+    pub fn fail_or_warn(&self, severity: Severity, error: Error) -> Result<()> {
+        if severity == Severity::Fail {
+            return Err(error);
+        }
+        let (text, mut warnings) = (format!("{error:#}"), self.warnings.lock().unwrap());
+        if warnings.iter().all(|earlier| earlier.lines().next() != text.lines().next()) {
+            self.log.write(format_args!("warning: {text}"));
+            warnings.push(text);
+        }
+        Ok(())
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings.lock().unwrap().iter().map(|warning| scrub(warning)).collect()
+    }
+
+    /// Cleans up until the case's pods are gone. It goes on after an error, and returns them all.
+    ///
+    /// If there was none, [`finish_closing`](Self::finish_closing) does the rest.
+    pub async fn close(&self, has_failed: bool) -> Vec<Error> {
+        self.log.write("clean up");
+        let mut errors = self.cleanup.run_deferred().await;
+        errors.extend(self.cleanup.delete_objects().await);
+        // This is the last check, because a later exit of the operator may be the next case's doing.
+        errors.extend(self.check_operator().await.err().filter(|_| !has_failed));
+        errors
+    }
+
+    /// Waits until the namespace and the remaining objects are gone.
+    pub async fn finish_closing(&self) -> Vec<Error> {
+        let (namespace, objects) = self.cleanup.wait_until_all_is_gone().await;
+        let judged = objects.into_iter().map(|error| self.fail_or_warn(self.policy.object_stays, error));
+        namespace.into_iter().chain(judged.filter_map(Result::err)).collect()
+    }
+}
+
+async fn create_namespace(environment: &Environment, case: &str) -> Result<String> {
+    let own_name = case.rsplit("::").next().unwrap_or(case).to_lowercase();
+    let slug: String = own_name.replace(|c: char| !c.is_ascii_alphanumeric(), "-").chars().take(24).collect();
+    let namespace: Namespace = serde_json::from_value(json!({"metadata": {
+        "generateName": format!("e2e-{}-", slug.trim_matches('-')),
+        "labels": {"app.kubernetes.io/managed-by": "kind-e2e", RUN_LABEL: environment.cluster.state.name},
+        "annotations": {"kind-e2e.local/case": case},
+    }}))?;
+    let api = Api::all(environment.cluster.server.client.clone());
+    Ok(api.create(&Default::default(), &namespace).await?.name_any())
+}

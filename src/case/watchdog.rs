@@ -1,0 +1,106 @@
+//! Tells the operator's exits that a case asked for from those that it did not.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail};
+
+use super::{CasePolicy, Severity};
+use crate::{
+    operator::{Operator, OperatorExit},
+    output::Line,
+};
+
+pub(crate) struct Watchdog {
+    operator: Option<Arc<Operator>>,
+    /// Exits before the case's start are not its concern.
+    started: Instant,
+    needs_operator: bool,
+    policy: CasePolicy,
+    expected: Mutex<Expected>,
+}
+
+#[derive(Default)]
+struct Expected {
+    /// The case has killed or replaced the operator. A crash is still unexpected.
+    restart: bool,
+    /// The case has broken these nodes, so any exit on one of them is expected.
+    nodes: BTreeSet<String>,
+}
+
+impl Watchdog {
+    pub(super) fn new(
+        operator: Option<Arc<Operator>>,
+        started: Instant,
+        needs_operator: bool,
+        policy: CasePolicy,
+    ) -> Self {
+        Self { operator, started, needs_operator, policy, expected: Mutex::default() }
+    }
+
+    /// The operator, if the case has declared that it needs it.
+    pub(super) fn watched(&self) -> Option<&Operator> {
+        self.operator.as_deref().filter(|_| self.needs_operator)
+    }
+
+    pub(super) fn expect_restart(&self) {
+        self.expected.lock().unwrap().restart = true;
+    }
+
+    pub(super) fn expect_exits_on(&self, node: &str) {
+        self.expected.lock().unwrap().nodes.insert(node.to_owned());
+    }
+
+    /// What the operator has logged since the case's start.
+    pub(super) fn operator_log(&self) -> Vec<Line> {
+        self.watched().map(|operator| operator.monitor.log_since(self.started)).unwrap_or_default()
+    }
+
+    /// Returns after the first exit that the case did not ask for, which may be never.
+    pub(super) async fn unexpected_exit(&self) {
+        let Some(operator) = self.watched() else { return std::future::pending().await };
+        operator.monitor.wait_for(|exit| self.is_unexpected(exit)).await;
+        // The operator's last lines may still be on their way.
+        tokio::time::sleep(Duration::from_millis(300)).await;
+    }
+
+    /// Lists the operator's pods, so that a lagging watch hides no exit.
+    pub(super) async fn refresh(&self) -> Result<()> {
+        let Some(operator) = self.watched() else { return Ok(()) };
+        operator.refresh().await
+    }
+
+    /// Takes responsibility for the exits that concern this case. The first unexpected one is the error.
+    pub(super) fn claim_exits(&self) -> Result<()> {
+        let Some(operator) = &self.operator else { return Ok(()) };
+        let claimed = operator.monitor.claim(|exit| self.is_unexpected(exit) || self.is_expected(exit));
+        let Some(exit) = claimed.iter().find(|exit| self.is_unexpected(exit)) else { return Ok(()) };
+        let (verb, advice) = match (exit.is_crash, self.policy.operator_exit) {
+            (true, _) => ("crashed", ""),
+            (false, Severity::Warn) => ("was restarted", ""),
+            (false, Severity::Fail) => {
+                ("was restarted", " If this case does that, mark it `restarts_operator()`.")
+            }
+        };
+        bail!(
+            "the operator {verb}: {}.{advice} Its last log:{}",
+            exit.what,
+            operator.monitor.last_lines_at(exit.at)
+        )
+    }
+
+    fn is_unexpected(&self, exit: &OperatorExit) -> bool {
+        self.needs_operator && exit.at >= self.started && !self.is_expected(exit)
+    }
+
+    fn is_expected(&self, exit: &OperatorExit) -> bool {
+        let expected = self.expected.lock().unwrap();
+        exit.at >= self.started
+            && (self.policy.restarts_operator
+                || (expected.restart && !exit.is_crash)
+                || exit.node.as_ref().is_some_and(|node| expected.nodes.contains(node)))
+    }
+}

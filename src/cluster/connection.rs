@@ -1,0 +1,92 @@
+//! A running cluster, and how child processes reach it.
+
+use std::{io::Write, os::unix::fs::symlink, path::Path};
+
+use anyhow::Result;
+use kube::config::Kubeconfig;
+use tempfile::{NamedTempFile, TempDir};
+use tokio::sync::OnceCell;
+
+use super::{Capabilities, Nodes, StateDir, kind};
+use crate::{
+    api::Server,
+    engine::Tunnel,
+    output::progress,
+    tools::{Env, PINS, Program},
+};
+
+/// A cluster whose API server answers.
+pub(crate) struct Cluster {
+    pub server: Server,
+    pub can: Capabilities,
+    pub state: StateDir,
+    pub probe_image: String,
+    /// Present if the cluster [controls its nodes](Capabilities::controls_nodes).
+    pub nodes: Option<Nodes>,
+    /// Set if the API server is reached through the engine. Dropping it closes the tunnel.
+    pub(super) tunnel: Option<Tunnel>,
+    kubeconfig: NamedTempFile,
+    /// A folder with links to a fitting kubectl and kind, which is made on first use.
+    programs: OnceCell<Option<TempDir>>,
+}
+
+impl Cluster {
+    pub(super) async fn connect(
+        can: Capabilities,
+        kubeconfig: &Kubeconfig,
+        state: &StateDir,
+    ) -> Result<Self> {
+        // A temporary file has mode 0600, and goes when this value does.
+        let mut file = NamedTempFile::with_prefix_in("kubeconfig-", &state.dir)?;
+        file.write_all(&serde_json::to_vec_pretty(kubeconfig)?)?;
+        Ok(Self {
+            server: Server::connect(kubeconfig).await?,
+            can,
+            state: state.clone(),
+            probe_image: PINS.probe_image.clone(),
+            nodes: None,
+            tunnel: None,
+            kubeconfig: file,
+            programs: OnceCell::new(),
+        })
+    }
+
+    /// Replaces the default probe image if the user has named one, and loads the image where that can be done.
+    pub(super) async fn use_probe_image(&mut self, image: Option<&str>) {
+        image.inspect(|image| self.probe_image = (*image).to_owned());
+        if let Some(nodes) = &self.nodes {
+            nodes.provide_probe_image(&self.probe_image).await;
+        }
+    }
+
+    pub fn kubeconfig(&self) -> &Path {
+        self.kubeconfig.path()
+    }
+
+    /// The variables with which a child process reaches this cluster and its engine.
+    pub fn env(&self) -> Env {
+        let engine = self.nodes.as_ref().map(Nodes::env).unwrap_or_default();
+        engine.set("KUBECONFIG", self.kubeconfig()).set("KUBECACHEDIR", self.state.dir.join("kubectl-cache"))
+    }
+
+    /// Like `env`, with a kubectl that fits the server first on PATH. A kind cluster adds `kind`.
+    pub async fn env_with_kubectl(&self) -> Env {
+        let warn = |error| progress::note(format_args!("warning: {error:#}"));
+        let provide = async || {
+            // The programs' own folders may hold others, which would shadow the user's.
+            let folder = tempfile::tempdir_in(&self.state.dir)?;
+            if let Some(nodes) = &self.nodes {
+                symlink(kind::find_program(nodes.engine(), None).await?.path, folder.path().join("kind"))?;
+            }
+            match Program::kubectl_for(self.server.version.number()).locate().await {
+                Ok(kubectl) => symlink(kubectl, folder.path().join("kubectl"))?,
+                Err(error) => warn(error),
+            }
+            anyhow::Ok(folder)
+        };
+        match self.programs.get_or_init(async || provide().await.map_err(warn).ok()).await {
+            Some(folder) => self.env().prepend_path(folder.path()),
+            None => self.env(),
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! A cluster that is somebody else's. What a run leaves there is removed only by a later run on the same cluster.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{
+    ResourceExt,
+    api::{DeleteParams, ListParams},
+    config::Kubeconfig,
+};
+
+use super::{
+    Booting, Capabilities, Cluster, StateDir,
+    provider::{Prepared, Provider},
+    record::Record,
+};
+use crate::{
+    api::{Inventory, Server, Timeout, WaitAll, api_for, within},
+    config::{ProviderName, Target},
+    output::progress,
+    tools::cache,
+};
+
+/// The label on each case's namespace. Its value is the name of the run's state folder.
+pub(crate) const RUN_LABEL: &str = "kind-e2e.local/run";
+const CAN: Capabilities = Capabilities { runs_pods: true, controls_nodes: false, is_ours: false };
+
+pub(super) struct Existing;
+
+#[async_trait(?Send)]
+impl Provider for Existing {
+    fn capabilities(&self) -> Capabilities {
+        CAN
+    }
+
+    async fn prepare(&self, target: &Target, _: &StateDir) -> Result<Box<dyn Prepared>> {
+        Ok(Box::new(target.kubeconfig.clone()))
+    }
+
+    async fn reopen(&self, _: &StateDir) -> Result<Cluster> {
+        bail!("the credentials of an existing cluster are not kept; pass --kubeconfig")
+    }
+
+    /// The cluster is not the runner's to remove.
+    async fn remove(&self, _: &StateDir) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[async_trait(?Send)]
+impl Prepared for Kubeconfig {
+    fn fingerprint(&self) -> String {
+        cache::fingerprint(self.clusters.iter().filter_map(|named| named.cluster.as_ref()?.server.as_ref()))
+    }
+
+    async fn create(&self, state: &StateDir, _: Booting) -> Result<Cluster> {
+        let cluster = Cluster::connect(CAN, self, state).await?;
+        remove_leftovers(&cluster.server, &self.fingerprint()).await?;
+        Ok(cluster)
+    }
+}
+
+/// Removes what ended runs have left on this cluster. A failure is only a warning, so that this run can go on.
+async fn remove_leftovers(server: &Server, fingerprint: &str) -> Result<()> {
+    let was_here =
+        |record: &Record| record.provider == ProviderName::Existing && record.fingerprint == fingerprint;
+    for state in StateDir::claim(was_here).await? {
+        let label = format!("Removing what the run {} left on this cluster", state.name);
+        match progress::step(label, within(Duration::from_mins(10), empty(server, &state))).await {
+            Ok(()) => state.delete().await?,
+            Err(error) => {
+                progress::note(format_args!("warning: {error:#}\n`kind-e2e down` stops these attempts."))
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Ends a run. Its folder stays while the cluster may hold something of it, so that the next run finds that.
+pub(super) async fn release(state: StateDir, server: Option<&Server>, is_for_inspection: bool) -> Result<()> {
+    match server {
+        Some(server) if is_for_inspection || has_leftovers(server, &state).await => {
+            progress::note("The next run on this cluster removes what this one has left there.");
+            Ok(())
+        }
+        _ => state.delete().await,
+    }
+}
+
+/// A cluster that does not answer counts as having some.
+async fn has_leftovers(server: &Server, state: &StateDir) -> bool {
+    let look = async {
+        for inventory in
+            [Inventory::of_cases(&state.dir)].into_iter().chain(Inventory::of_all_packages(&state.dir))
+        {
+            if inventory.has_living(server).await? {
+                return Ok(true);
+            }
+        }
+        Ok(!namespaces(server, state).await?.is_empty())
+    };
+    within(Duration::from_secs(20), look).await.unwrap_or(true)
+}
+
+/// Whether the folder is that of a run which got as far as changing an existing cluster.
+pub(super) fn may_have_objects(state: &StateDir) -> bool {
+    let record = state.record();
+    record.provider == ProviderName::Existing && record.has_started()
+}
+
+/// Removes a killed run's copy of the user's credentials.
+pub(super) fn remove_credentials(state: &StateDir) -> Result<()> {
+    let files = state.dir.read_dir()?.flatten();
+    let mut copies = files.filter(|file| file.file_name().to_string_lossy().starts_with("kubeconfig-"));
+    Ok(copies.try_for_each(|file| std::fs::remove_file(file.path()))?)
+}
+
+pub(super) fn selector(state: &StateDir) -> String {
+    format!("{RUN_LABEL}={}", state.name)
+}
+
+async fn namespaces(server: &Server, state: &StateDir) -> Result<Vec<Namespace>> {
+    let (api, selector) =
+        (api_for::<Namespace>(&server.client, ""), ListParams::default().labels(&selector(state)));
+    within(Duration::from_secs(10), async { Ok(api.list(&selector).await?.items) }).await
+}
+
+/// The operator goes last, since the cases' objects may need it for their finalizers.
+async fn empty(server: &Server, state: &StateDir) -> Result<()> {
+    let api = api_for::<Namespace>(&server.client, "");
+    for namespace in
+        namespaces(server, state).await?.iter().filter(|left| left.metadata.deletion_timestamp.is_none())
+    {
+        api.delete(&namespace.name_any(), &DeleteParams::default()).await?;
+    }
+    // Before the wait: a pod on a simulated node goes only after that node has.
+    let mut first_error = Inventory::of_cases(&state.dir).remove_unless(server, |_| false).await;
+    let namespaces =
+        WaitAll::new(api, "Namespace", &selector(state), Timeout::unlogged(Duration::from_mins(3)));
+    first_error = first_error.and(namespaces.gone().await);
+    for inventory in Inventory::of_all_packages(&state.dir) {
+        first_error = first_error.and(inventory.remove_unless(server, |_| false).await);
+    }
+    first_error
+}

@@ -1,0 +1,108 @@
+//! Choosing the node image, and running `kind create`.
+
+use std::{
+    fs::{self, File},
+    time::Duration,
+};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use serde_json::json;
+
+use super::{CONFIG, Nodes, OUTPUT, connect, node_image, patches, program, wait_until_usable};
+use crate::{
+    api::within,
+    cluster::{Booting, Cluster, StateDir, host, provider::Prepared},
+    config::{KindConfig, Target},
+    engine::Engine,
+    output::progress,
+    tools::{Located, PINS, cache, end_of},
+    version::WantedVersion,
+};
+
+pub(super) struct NewCluster {
+    engine: Engine,
+    kind: Located,
+    /// `None` if the kind configuration names the nodes' images.
+    image: Option<String>,
+    kind_config: KindConfig,
+    probe_image: Option<String>,
+}
+
+#[async_trait(?Send)]
+impl Prepared for NewCluster {
+    fn fingerprint(&self) -> String {
+        cache::fingerprint([self.image.clone().unwrap_or_default(), self.kind_config.config.to_string()])
+    }
+
+    async fn create(&self, state: &StateDir, booting: Booting) -> Result<Cluster> {
+        let nodes = Nodes::new(state, self.engine.clone());
+        let _ = booting.send(nodes.clone());
+        let info = self.engine.info().await?;
+        host::ensure_cgroups(self.engine.kind, info)?;
+        let warnings = host::warnings(self.engine.shares_our_kernel().await);
+        warnings.iter().for_each(|warning| progress::note(format_args!("warning: {warning}")));
+        // There is only one private engine in a cache, so it needs no id.
+        state.update(|record| record.engine_id = (!self.engine.is_isolated()).then(|| info.id.clone()))?;
+        let config = patches::for_this_machine(&self.kind_config.config, info.has_cgroup_v2);
+        fs::write(state.dir.join(CONFIG), config.to_string())?;
+
+        match self.boot(state, &nodes).await {
+            Ok(cluster) => Ok(cluster),
+            Err(error) => Err(nodes.explain_failure(&error, &warnings).await),
+        }
+    }
+}
+
+impl NewCluster {
+    pub async fn prepare(engine: Engine, target: &Target) -> Result<Self> {
+        let wanted = target.version.unwrap_or(PINS.default_kubernetes);
+        let mut kind_config = target.kind_config.clone();
+        let version = if kind_config.has_images { kind_config.version } else { Some(wanted) };
+        let kind = program::find(&engine, version.map(WantedVersion::minor)).await?;
+        let image = if kind_config.has_images {
+            None
+        } else if engine.is_isolated() {
+            let patches = &mut kind_config.config["kubeadmConfigPatches"];
+            let own = patches.as_array().cloned().unwrap_or_default();
+            *patches = own.into_iter().chain([json!(node_image::KUBEADM_PATCH)]).collect();
+            Some(node_image::ensure(&engine, wanted).await?)
+        } else {
+            Some(PINS.published_node_image(wanted, &kind.version)?)
+        };
+        Ok(Self { engine, kind, image, kind_config, probe_image: target.probe_image.clone() })
+    }
+
+    async fn boot(&self, state: &StateDir, nodes: &Nodes) -> Result<Cluster> {
+        let image =
+            self.image.as_ref().and_then(|image| image.split('@').next()).unwrap_or("the configured images");
+        let create = async {
+            tokio::select! {
+                created = self.run_kind(state) => created,
+                error = nodes.kubelet_crash_loop() => Err(error),
+            }
+        };
+        progress::step(format!("Creating the kind cluster {} from {image}", state.name), create).await?;
+
+        let mut cluster = connect(self.engine.clone(), state).await?;
+        cluster.use_probe_image(self.probe_image.as_deref()).await;
+        if self.kind_config.has_pod_network {
+            let usable = within(Duration::from_mins(10), wait_until_usable(&cluster, &[]));
+            progress::step("Waiting for the nodes and cluster DNS", usable).await?;
+        }
+        Ok(cluster)
+    }
+
+    async fn run_kind(&self, state: &StateDir) -> Result<()> {
+        let create = program::command(&self.kind, "create", &self.engine, state)
+            .arg("--retain")
+            .flag("config", state.dir.join(CONFIG))
+            .args(self.image.iter().map(|image| format!("--image={image}")))
+            .timeout(Duration::from_mins(15));
+        let output = File::options().create(true).read(true).append(true).open(state.dir.join(OUTPUT))?;
+        match create.finish(output.try_clone()?, output.try_clone()?).await?.0 {
+            Some(ending) => Err(ending.error(format!("`{create}` {ending}\n{}", end_of(&output, 5000)))),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Each cluster's folder in the cache. It holds the cluster's record, and is locked by the run that uses it.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
+
+use anyhow::Result;
+
+use super::record::{self, Record};
+use crate::tools::{blocking, cache};
+
+const LOCK: &str = "lock";
+
+/// Clones share the record and the lock.
+#[derive(Clone)]
+pub(crate) struct StateDir {
+    /// The name of the folder, which is also the name of a kind cluster.
+    pub name: String,
+    pub dir: PathBuf,
+    record: Arc<Mutex<Record>>,
+    /// `None` if this process has not claimed the folder.
+    lock: Option<Arc<File>>,
+}
+
+impl StateDir {
+    pub(super) async fn create(record: Record) -> Result<Self> {
+        let _registry = cache::lock("clusters").await?;
+        let seed = format!("{} {:?}", std::process::id(), std::time::SystemTime::now());
+        let dir = cache::folder(&format!("clusters/e2e-{}", &cache::fingerprint([seed])[..8]))?;
+        let state = Self { lock: cache::try_lock(&dir.join(LOCK))?.map(Arc::new), ..Self::new(dir, record) };
+        state.update(|_| ())?;
+        Ok(state)
+    }
+
+    /// Locks and returns the folders whose record is `wanted`, except those that a live run is using.
+    pub(super) async fn claim(wanted: impl Fn(&Record) -> bool) -> Result<Vec<Self>> {
+        let _registry = cache::lock("clusters").await?;
+        blocking(|| {
+            // A run that was killed while it made or removed its folder leaves one with no record.
+            for dir in folders()?.iter().filter(|dir| !dir.join(record::FILE).exists()) {
+                let _ = fs::remove_dir_all(dir);
+            }
+            let mut claimed = Vec::new();
+            for state in Self::read_all()?.into_iter().filter(|state| wanted(&state.record())) {
+                let Some(lock) = cache::try_lock(&state.dir.join(LOCK))? else { continue };
+                // The last owner may have changed the record between our reading and our locking.
+                let record = Record::read(&state.dir).filter(&wanted);
+                claimed.extend(
+                    record.map(|record| Self { lock: Some(lock.into()), ..Self::new(state.dir, record) }),
+                );
+            }
+            Ok(claimed)
+        })
+    }
+
+    /// Every cluster's folder, to look at. None is locked.
+    pub(super) fn read_all() -> Result<Vec<Self>> {
+        let read = |dir: PathBuf| Record::read(&dir).map(|record| Self::new(dir, record));
+        blocking(|| Ok(folders()?.into_iter().filter_map(read).collect()))
+    }
+
+    fn new(dir: PathBuf, record: Record) -> Self {
+        let name = dir.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Self { name, dir, record: Arc::new(Mutex::new(record)), lock: None }
+    }
+
+    pub fn record(&self) -> Record {
+        self.record.lock().unwrap().clone()
+    }
+
+    /// Changes the record and stores it, so that the next run knows of the change even if this one is killed.
+    pub fn update(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
+        blocking(|| {
+            let mut record = self.record.lock().unwrap();
+            change(&mut record);
+            record.write(&self.dir)
+        })
+    }
+
+    /// Whether a live run has locked the folder.
+    pub(super) fn is_in_use(&self) -> bool {
+        self.lock.is_some()
+            || File::open(self.dir.join(LOCK)).is_ok_and(|lock| lock.try_lock_shared().is_err())
+    }
+
+    /// Forgets a cluster that has been removed, and leaves the folder ready for a new one.
+    pub(super) fn clear(&self) -> Result<()> {
+        self.update(|record| *record = Record::new(&record.project, record.provider, record.engine))?;
+        let remove =
+            |path: &Path| if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+        blocking(|| {
+            let paths = self.dir.read_dir()?.flatten().map(|entry| entry.path());
+            paths
+                .filter(|path| !path.ends_with(LOCK) && !path.ends_with(record::FILE))
+                .try_for_each(|path| remove(&path))
+        })?;
+        Ok(())
+    }
+
+    /// Removes the folder of a cluster that has been removed, with its credentials.
+    pub(super) async fn delete(self) -> Result<()> {
+        self.clear()?;
+        let _registry = cache::lock("clusters").await?;
+        Ok(blocking(|| fs::remove_dir_all(&self.dir))?)
+    }
+}
+
+fn folders() -> Result<Vec<PathBuf>> {
+    match cache::root()?.join("clusters").read_dir() {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries?.map(|entry| Ok(entry?.path())).collect(),
+    }
+}

@@ -1,0 +1,71 @@
+//! The set-ups, fixtures and teardowns of suites on one cluster.
+
+use std::{sync::Arc, time::Instant};
+
+use anyhow::{Context, Error, Result, anyhow};
+
+use super::{body, signals::Interrupt};
+use crate::{
+    case::{CaseScope, Environment, Gates, SuiteHooks},
+    deadline,
+    output::progress,
+};
+
+/// The suites whose set-up has begun, oldest first. Each needs its teardown, even if its set-up failed.
+pub(super) struct OpenSuites<'a> {
+    interrupt: &'a Interrupt,
+    open: Vec<(&'a SuiteHooks, Arc<CaseScope>)>,
+}
+
+impl<'a> OpenSuites<'a> {
+    pub fn new(interrupt: &'a Interrupt) -> Self {
+        Self { interrupt, open: Vec::new() }
+    }
+
+    pub async fn set_up(
+        &mut self,
+        environment: &Arc<Environment>,
+        suite: &str,
+        hooks: &'a SuiteHooks,
+    ) -> Result<()> {
+        let scope = self
+            .interrupt
+            .bound(CaseScope::open(environment, suite, hooks.policy, &Gates::default()))
+            .await??;
+        self.open.push((hooks, scope.clone()));
+        for step in hooks.set_up.iter().chain(&hooks.fixtures) {
+            let work = body::run(step, &scope, hooks.timeout.unwrap_or(environment.case_timeout));
+            progress::step(format!("Setting up {suite}"), self.interrupt.guard(work)).await.map_err(
+                |error| {
+                    anyhow!(
+                        "the set-up of {suite} failed: {error:#}{}\n{}",
+                        deadline::advice(&error),
+                        scope.log.text()
+                    )
+                },
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Tears the suites down, newest first. It goes on after an error, and returns them all.
+    pub async fn tear_down(self) -> Vec<Error> {
+        let (interrupt, mut errors) = (self.interrupt, Vec::new());
+        for (hooks, scope) in self.open.into_iter().rev() {
+            let failed = || format!("the teardown of {} failed", scope.suite);
+            if let Some(teardown) = &hooks.teardown {
+                let ended =
+                    interrupt.bound(body::run(teardown, &scope, scope.environment.case_timeout)).await;
+                errors.extend(ended.flatten().with_context(failed).err());
+            }
+            scope.environment.fixtures.remove(&scope.suite);
+            let began = Instant::now();
+            let mut cleaned = body::clean_up(scope.close(false), &scope.log, interrupt, began).await;
+            if cleaned.is_ok() {
+                cleaned = body::clean_up(scope.finish_closing(), &scope.log, interrupt, began).await;
+            }
+            errors.extend(cleaned.with_context(failed).err());
+        }
+        errors
+    }
+}
