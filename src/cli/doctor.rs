@@ -1,3 +1,5 @@
+//! `kind-e2e doctor`: prints the checks of this machine.
+
 use std::io::Write;
 
 use crate::{cluster, config::EngineChoice, run::Exit};

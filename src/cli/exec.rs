@@ -1,3 +1,5 @@
+//! `kind-e2e exec`: runs a command against the kept cluster.
+
 use std::{ffi::OsString, os::unix::process::ExitStatusExt, path::Path};
 
 use anyhow::Result;
@@ -5,7 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{cluster, config::ProviderName, run::Exit, tools::Cmd};
 
-/// Runs `command` with KUBECONFIG set to the kept cluster, and the programs that fit it on PATH.
+/// Runs `command` with KUBECONFIG set to the kept cluster, and a matching kubectl on PATH.
 pub(super) async fn exec(
     project: &Path,
     provider: Option<ProviderName>,
@@ -14,7 +16,7 @@ pub(super) async fn exec(
     let cluster = cluster::open_kept(project, provider).await?;
     let env = cluster.env_with_kubectl().await;
 
-    // Ctrl-C is for the child, which may need this process to reach the cluster.
+    // This process must survive Ctrl-C, because the child may reach the cluster through its tunnel or relay.
     let _ignored = signal(SignalKind::interrupt())?;
     let child = Cmd::new(&command[0]).args(&command[1..]).env(&env);
     let status = tokio::task::spawn_blocking(|| child.attach()).await??;

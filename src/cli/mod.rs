@@ -18,7 +18,7 @@ use crate::{
     run::{self, Caller, Exit},
 };
 
-/// A new kind of test is a folder in `src`, and an entry here.
+/// The sources of cases other than Rust code. To add a test format, add its module and an entry here.
 const FRONT_ENDS: &[FrontEnd] = &[crate::kuttl::suites];
 
 /// End-to-end tests for a Kubernetes operator
@@ -135,7 +135,7 @@ pub fn command(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
             // clap_complete panics if it cannot write, as into a closed pipe.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut CommandLine::command(), "kind-e2e", &mut script);
-            // In its script for bash, the hyphen of a command's name is spelt in two ways, so no flag completes.
+            // clap_complete's bash script escapes the hyphen in `kind-e2e` in two ways, breaking completion.
             let script = String::from_utf8_lossy(&script).replace("kind__subcmd__e2e", "kind__e2e");
             let _ = std::io::stdout().write_all(script.as_bytes());
             Exit::Success

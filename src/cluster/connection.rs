@@ -26,7 +26,7 @@ pub(crate) struct Cluster {
     /// Set if the API server is reached through the engine. Dropping it closes the tunnel.
     pub(super) tunnel: Option<Tunnel>,
     kubeconfig: NamedTempFile,
-    /// A folder with links to a fitting kubectl and kind, which is made on first use.
+    /// A folder with links to a matching kubectl and kind. It is made on first use.
     programs: OnceCell<Option<TempDir>>,
 }
 
@@ -36,7 +36,7 @@ impl Cluster {
         kubeconfig: &Kubeconfig,
         state: &StateDir,
     ) -> Result<Self> {
-        // A temporary file has mode 0600, and goes when this value does.
+        // The kubeconfig holds credentials. A temporary file has mode 0600 and is deleted on drop.
         let mut file = NamedTempFile::with_prefix_in("kubeconfig-", &state.dir)?;
         file.write_all(&serde_json::to_vec_pretty(kubeconfig)?)?;
         Ok(Self {
@@ -51,7 +51,7 @@ impl Cluster {
         })
     }
 
-    /// Replaces the default probe image if the user has named one, and loads the image where that can be done.
+    /// Uses the user's probe image, if any, instead of the default. On kind, loads the image into the nodes.
     pub(super) async fn use_probe_image(&mut self, image: Option<&str>) {
         image.inspect(|image| self.probe_image = (*image).to_owned());
         if let Some(nodes) = &self.nodes {
@@ -73,7 +73,7 @@ impl Cluster {
     pub async fn env_with_kubectl(&self) -> Env {
         let warn = |error| progress::note(format_args!("warning: {error:#}"));
         let provide = async || {
-            // The programs' own folders may hold others, which would shadow the user's.
+            // Links are used because the programs' own folders may hold others that would shadow the user's.
             let folder = tempfile::tempdir_in(&self.state.dir)?;
             if let Some(nodes) = &self.nodes {
                 symlink(kind::find_program(nodes.engine(), None).await?.path, folder.path().join("kind"))?;

@@ -1,4 +1,4 @@
-//! A cluster that is somebody else's. What a run leaves there is removed only by a later run on the same cluster.
+//! The provider for a user's own cluster. What a run leaves there is removed by the next run on that cluster.
 
 use std::time::Duration;
 
@@ -62,7 +62,7 @@ impl Prepared for Kubeconfig {
     }
 }
 
-/// Removes what ended runs have left on this cluster. A failure is only a warning, so that this run can go on.
+/// Removes what earlier runs left on this cluster. A failure is only a warning, so that this run can go on.
 async fn remove_leftovers(server: &Server, fingerprint: &str) -> Result<()> {
     let was_here =
         |record: &Record| record.provider == ProviderName::Existing && record.fingerprint == fingerprint;
@@ -78,7 +78,7 @@ async fn remove_leftovers(server: &Server, fingerprint: &str) -> Result<()> {
     Ok(())
 }
 
-/// Ends a run. Its folder stays while the cluster may hold something of it, so that the next run finds that.
+/// Ends a run. The state folder stays if objects may remain, so that the next run can find and remove them.
 pub(super) async fn release(state: StateDir, server: Option<&Server>, is_for_inspection: bool) -> Result<()> {
     match server {
         Some(server) if is_for_inspection || has_leftovers(server, &state).await => {
@@ -89,7 +89,7 @@ pub(super) async fn release(state: StateDir, server: Option<&Server>, is_for_ins
     }
 }
 
-/// A cluster that does not answer counts as having some.
+/// Whether objects of this run remain. If the cluster does not answer, they are assumed to.
 async fn has_leftovers(server: &Server, state: &StateDir) -> bool {
     let look = async {
         for inventory in
@@ -127,7 +127,7 @@ async fn namespaces(server: &Server, state: &StateDir) -> Result<Vec<Namespace>>
     within(Duration::from_secs(10), async { Ok(api.list(&selector).await?.items) }).await
 }
 
-/// The operator goes last, since the cases' objects may need it for their finalizers.
+/// Deletes what a run left. The operator goes last, because it may have to remove the objects' finalizers.
 async fn empty(server: &Server, state: &StateDir) -> Result<()> {
     let api = api_for::<Namespace>(&server.client, "");
     for namespace in
@@ -135,7 +135,7 @@ async fn empty(server: &Server, state: &StateDir) -> Result<()> {
     {
         api.delete(&namespace.name_any(), &DeleteParams::default()).await?;
     }
-    // Before the wait: a pod on a simulated node goes only after that node has.
+    // This precedes the wait, because a pod on a simulated node disappears only once its Node is deleted.
     let mut first_error = Inventory::of_cases(&state.dir).remove_unless(server, |_| false).await;
     let namespaces =
         WaitAll::new(api, "Namespace", &selector(state), Timeout::unlogged(Duration::from_mins(3)));

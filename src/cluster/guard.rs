@@ -1,4 +1,4 @@
-//! One run's hold on one cluster, from before it is created until it is kept or removed.
+//! Owns a run's cluster, from before it is created until it is kept or removed.
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,7 @@ use crate::{api::Server, config::Target, output::progress};
 pub(crate) enum Retention {
     Remove,
     KeepForReuse,
-    /// Cases have left their objects in it, so it can be looked at and not reused.
+    /// The cluster still holds the objects of cases, so it can be inspected but not reused.
     KeepForInspection,
 }
 
@@ -33,7 +33,7 @@ impl ClusterGuard {
         kept::remove_leftovers().await;
         let provider = provider_of(target.provider);
         let record = Record::new(&self.project, target.provider, provider.choose_engine(target).await?);
-        // The folder comes first, because a private engine is stopped when no folder names it.
+        // The state folder is made first, because other runs stop a private engine that no record names.
         let state = self.state.insert(kept_or_new(record, may_reuse).await?);
         let prepared = provider.prepare(target, state).await?;
         let fingerprint = prepared.fingerprint();
@@ -63,7 +63,7 @@ impl ClusterGuard {
         if !provider_of(record.provider).capabilities().is_ours {
             return existing::release(state, self.server.as_ref(), is_for_inspection).await;
         }
-        // A record that still says `kept` is of a cluster that this run did not get as far as using.
+        // If `kept` is still set, this run ended before it touched the kept cluster, so the cluster stays.
         if record.kept || (retention != Retention::Remove && record.has_started()) {
             progress::note(
                 "The cluster stays. Reach it with `kind-e2e exec -- kubectl …`; remove it with `kind-e2e down`.",
@@ -93,7 +93,7 @@ async fn kept_or_new(new: Record, may_reuse: bool) -> Result<StateDir> {
     }
 }
 
-/// Reopens the folder's kept cluster, if it has one. One that does not fit is removed, with the reason.
+/// Reopens the folder's kept cluster, if any. One that cannot be reused is removed, and the user is told why.
 async fn reuse(state: &StateDir, fingerprint: &str) -> Result<Option<Cluster>> {
     let record = state.record();
     if !record.kept {

@@ -14,7 +14,7 @@ use crate::{
     tools::Env,
 };
 
-/// It is cheap to clone, and knows nothing of cases.
+/// A cluster with a default namespace and timeout. It is cheap to clone, and independent of any case.
 #[derive(Clone)]
 pub(crate) struct ClusterHandle {
     cluster: Arc<Cluster>,
@@ -88,7 +88,7 @@ impl ClusterHandle {
         Wait::new(self.api(), "ServiceAccount", "default", timeout).until(is_usable).await.map(drop)
     }
 
-    /// The variables of a user's command: the cluster's, a fitting kubectl on PATH, and `NAMESPACE`.
+    /// The environment of a user's command: the cluster's variables, a matching kubectl, and `NAMESPACE`.
     pub async fn command_env(&self) -> Env {
         self.env_with_kubectl().await.set("NAMESPACE", &*self.namespace)
     }

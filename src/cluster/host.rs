@@ -1,4 +1,4 @@
-//! What on this machine keeps a cluster from working. Nothing here changes anything.
+//! Read-only checks for problems on this machine that would keep a cluster from working.
 
 use std::{fs, path::Path};
 
@@ -15,7 +15,7 @@ const GIB: u64 = 1 << 30;
 const NEEDED_DISK: u64 = 10 * GIB;
 /// The values that kind's documentation recommends.
 const INOTIFY: [(&str, u64); 2] = [("max_user_instances", 512), ("max_user_watches", 524_288)];
-/// The default four nodes have run with under 210,000 watches, so only far less is worth a warning.
+/// The default cluster has run with under 210,000 inotify watches, so only a far lower limit gets a warning.
 const FEW_WATCHES: u64 = 65_536;
 
 const DELEGATE: &str = "start the command with `systemd-run --user --scope --property=Delegate=yes`. If that is not \
@@ -24,7 +24,7 @@ const DELEGATE: &str = "start the command with `systemd-run --user --scope --pro
 pub(crate) struct Finding {
     pub topic: &'static str,
     pub state: String,
-    /// Present if something is wrong.
+    /// How to fix the problem. `None` if the check passed.
     pub fix: Option<String>,
 }
 
@@ -54,7 +54,7 @@ pub(crate) async fn examine(engine: EngineChoice) -> Vec<Finding> {
 async fn of_engine(choice: EngineChoice) -> Result<(Vec<Finding>, bool)> {
     let kind = EngineKind::choose(choice).await?;
     if kind == EngineKind::Private {
-        // Asking the engine would start it. It runs as root on this machine.
+        // Querying the private engine would start it. It runs as root here, so the host's cgroups apply.
         let info = Info {
             has_cgroup_v2: Path::new("/sys/fs/cgroup/cgroup.controllers").exists(),
             ..Info::default()
@@ -152,7 +152,7 @@ fn free_bytes(folder: &Path) -> Option<u64> {
     Some(u64::from(usage.blocks_available()) * u64::from(usage.fragment_size()))
 }
 
-/// It names variables and never shows their values, which may hold a password.
+/// Checks for a proxy on loopback. The finding omits the variable's value, which may hold a password.
 fn proxy(variables: &[(&str, String)]) -> Finding {
     let is_loopback = |url: &str| {
         let address = url.rsplit(['@', '/']).find(|part| !part.is_empty()).unwrap_or_default();
@@ -165,7 +165,7 @@ fn proxy(variables: &[(&str, String)]) -> Finding {
             topic: "proxy",
             state: format!("{name} points at loopback"),
             fix: Some(format!(
-                "inside a kind node that is the node itself, so pulls fail; unset {name}, or use an address that containers reach"
+                "inside a kind node, loopback is the node itself, so pulls fail; unset {name}, or use an address that containers reach"
             )),
         },
         None => fine("proxy", "none points at loopback"),

@@ -7,18 +7,18 @@ use tokio::sync::oneshot;
 use super::{Cluster, Nodes, StateDir};
 use crate::{config::Target, engine::EngineKind};
 
-/// What a cluster can do. Code outside this folder asks for these, and never which provider it is.
+/// What a cluster can do. Code outside this folder checks these flags, never the provider's name.
 #[derive(Clone, Copy)]
 pub(crate) struct Capabilities {
-    /// It has kubelets, so pods start and Services lead to them.
+    /// The cluster has kubelets, so pods start and Services route to them.
     pub runs_pods: bool,
-    /// Its nodes are containers on an engine. The runner can load images into them, and break them.
+    /// The nodes are containers, so the runner can load images into them and inject faults.
     pub controls_nodes: bool,
-    /// The runner made it, so cases may change anything, and all of it goes with the cluster.
+    /// The runner created the cluster and will delete it, so cases may change anything in it.
     pub is_ours: bool,
 }
 
-/// Gets the nodes of a new cluster as they start to boot, so that their engine can build images meanwhile.
+/// Hands over a new cluster's nodes as they start to boot, so that images can be built meanwhile.
 pub(crate) type Booting = oneshot::Sender<Nodes>;
 
 /// Starts, reopens and removes one sort of cluster.
@@ -42,14 +42,14 @@ pub(super) trait Provider {
         Ok(Vec::new())
     }
 
-    /// Removes the cluster, however far its start has got. The caller removes its folder.
+    /// Removes the cluster, even one that only half started. The caller removes the state folder.
     async fn remove(&self, state: &StateDir) -> Result<()>;
 }
 
 /// A cluster that is ready to be created.
 #[async_trait(?Send)]
 pub(super) trait Prepared {
-    /// A kept cluster with the same fingerprint can be used in its place.
+    /// Identifies the version and configuration. A kept cluster is reused only if its fingerprint matches.
     fn fingerprint(&self) -> String;
 
     async fn create(&self, state: &StateDir, booting: Booting) -> Result<Cluster>;

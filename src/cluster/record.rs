@@ -14,7 +14,7 @@ use crate::{config::ProviderName, engine::EngineKind};
 pub(super) const FILE: &str = "record.json";
 const FORMAT: u32 = 1;
 
-/// A new field needs a default. Any other change needs a new format and a migration.
+/// The contents of record.json. A new field needs a default; any other change needs a new `FORMAT`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Record {
     /// The first release wrote no format, and kept the fields after `kept` in marker files.
@@ -26,7 +26,7 @@ pub(crate) struct Record {
     /// A hash of the version and the kind configuration, or of an existing cluster's address.
     /// It is empty until the cluster has started.
     pub fingerprint: String,
-    /// A run left the cluster on purpose. Any other cluster that is not locked was left by a killed run.
+    /// Set when a run left the cluster on purpose. If unset and unlocked, a killed run left the cluster.
     pub kept: bool,
     /// The id of the daemon that has the nodes. Another daemon would find nothing to delete.
     #[serde(default)]

@@ -1,4 +1,4 @@
-//! Each cluster's folder in the cache. It holds the cluster's record, and is locked by the run that uses it.
+//! Each cluster's state folder in the cache. It holds record.json, and the run that uses it locks it.
 
 use std::{
     fs::{self, File},
@@ -13,7 +13,7 @@ use crate::tools::{blocking, cache};
 
 const LOCK: &str = "lock";
 
-/// Clones share the record and the lock.
+/// One cluster's state folder. Clones share the record and the lock.
 #[derive(Clone)]
 pub(crate) struct StateDir {
     /// The name of the folder, which is also the name of a kind cluster.
@@ -55,7 +55,7 @@ impl StateDir {
         })
     }
 
-    /// Every cluster's folder, to look at. None is locked.
+    /// Reads every cluster's state folder without locking it, so callers must not change them.
     pub(super) fn read_all() -> Result<Vec<Self>> {
         let read = |dir: PathBuf| Record::read(&dir).map(|record| Self::new(dir, record));
         blocking(|| Ok(folders()?.into_iter().filter_map(read).collect()))

@@ -1,3 +1,5 @@
+//! The flags of `kind-e2e run` and of a test binary.
+
 use std::{
     num::{NonZeroU32, NonZeroUsize},
     path::PathBuf,
@@ -101,7 +103,7 @@ pub(crate) struct RunArgs {
     /// The Kubernetes versions to run on, one after another
     #[arg(long, env = "E2E_K8S", value_name = "VERSION[,VERSION…]", value_delimiter = ',')]
     pub k8s: Vec<WantedVersion>,
-    /// The shape of the kind cluster [default: one control plane, three workers]
+    /// The kind configuration file [default: one control plane, three workers]
     #[arg(long, env = "E2E_KIND_CONFIG", value_name = "FILE")]
     pub kind_config: Option<PathBuf>,
     /// The container engine for kind [default: auto]

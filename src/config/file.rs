@@ -68,7 +68,7 @@ impl<'de> Deserialize<'de> for Versions {
     }
 }
 
-/// Reads any other TOML file, with the same errors.
+/// Reads a TOML file other than e2e.toml. Its errors also show the line and suggest a fix.
 pub(crate) fn read_toml<T: DeserializeOwned>(path: PathBuf) -> Result<T> {
     let file = ConfigFile::read(path)?;
     toml::from_str(&file.text).map_err(|error| file.explain(&error))
@@ -90,7 +90,7 @@ impl ConfigFile {
     }
 
     pub fn root(&self) -> Result<Root> {
-        // Checked first, since a later format may have keys that this release would call misspelt.
+        // The format is checked first, because a later one may have keys that would be reported as typos.
         let format = self.value::<u32>(&["format"])?.unwrap_or(FORMAT);
         ensure!(
             format == FORMAT,
@@ -117,7 +117,7 @@ impl ConfigFile {
 
     fn explain(&self, error: &toml::de::Error) -> Error {
         let mut message = error.message().trim().to_owned();
-        // serde's wording: unknown field `typed`, expected one of `a`, `b`
+        // This parses serde's message, which reads: unknown field `typed`, expected one of `a`, `b`
         let mut quoted = error.message().split('`').skip(1).step_by(2);
         if message.starts_with("unknown ")
             && let Some(typed) = quoted.next()

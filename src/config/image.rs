@@ -12,13 +12,13 @@ use super::{CommandLine, Overridable};
 #[serde(deny_unknown_fields)]
 pub(crate) struct Image {
     pub name: Overridable,
-    /// Runs first.
+    /// A command that builds the image or its inputs. It runs before the `dockerfile` is built.
     pub build: Option<CommandLine>,
     pub dockerfile: Option<PathBuf>,
     pub context: Option<PathBuf>,
-    /// Where the image is, if not in the engine.
+    /// An image archive to load, instead of taking the image from the engine.
     pub archive: Option<Overridable>,
-    /// All that the build reads, so that a kept cluster can tell when it is not needed.
+    /// Every path that the build reads. On a kept cluster, the build is skipped if none has changed.
     #[serde(default)]
     pub sources: Vec<PathBuf>,
 }
@@ -56,7 +56,7 @@ impl Image {
             anyhow::bail!("{} does not exist; correct the `sources` of {name}", missing.display());
         }
         let archive = self.archive.as_ref().map(|archive| PathBuf::from(&archive.0));
-        // `build` may be what makes them.
+        // With a `build` command these paths need not exist yet, because it may create them.
         for path in
             [&self.dockerfile, &self.context, &archive].into_iter().flatten().filter(|_| self.build.is_none())
         {
@@ -70,7 +70,7 @@ impl Image {
     }
 }
 
-/// Otherwise a released image could be pulled and pass, with the new build never run.
+/// Fails if no container uses one of `images`, because the cases would then test a released image instead.
 pub(crate) fn check_images_are_used(images: &[Image], objects: &[Value]) -> Result<()> {
     let containers =
         objects.iter().filter_map(|object| object["spec"]["template"]["spec"]["containers"].as_array());

@@ -1,3 +1,5 @@
+//! Reading and validating a kind configuration file.
+
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};

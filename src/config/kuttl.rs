@@ -1,4 +1,4 @@
-//! Where the kuttl folders are, and kuttl-test.yaml.
+//! Finding the folders of kuttl cases, and reading kuttl-test.yaml.
 
 use std::{
     collections::BTreeMap,
@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{Project, RunArgs};
 use crate::manifest;
 
-/// They shape kuttl's own cluster, log or report, and no verdict.
+/// Keys that get a warning and are ignored. They affect only kuttl's own cluster, log or report.
 const WITHOUT_EFFECT: [&str; 8] = [
     "attachControlPlaneOutput",
     "controlPlaneArgs",
@@ -23,7 +23,7 @@ const WITHOUT_EFFECT: [&str; 8] = [
     "reportName",
     "suppress",
 ];
-/// For suggestions alone.
+/// kuttl's keys, used only to suggest the nearest one for a typo.
 const KEYS: &str = "apply assert assertAll assertAny background celExpr collectors command commands crdDir delete error \
     ignoreFailure kindConfig kindContainers labels manifestDirs namespace namespaced parallel resourceRefs script \
     selector skipDelete skipLogOutput startKIND testDirs testRunSelector timeout";
@@ -75,13 +75,13 @@ pub(crate) struct KuttlCommand {
     pub namespaced: bool,
     pub ignore_failure: bool,
     pub background: bool,
-    /// In seconds. 0 is the suite's, and less is none.
+    /// The timeout in seconds. 0 means the suite's timeout, and a negative value means none.
     pub timeout: i64,
     pub skip_log_output: bool,
 }
 
 impl KuttlSettings {
-    /// As in kuttl, folders that are named replace the `testDirs` of kuttl-test.yaml, and its other keys still count.
+    /// As in kuttl, folders that the user names replace `testDirs`. The rest of kuttl-test.yaml applies.
     pub(super) fn load(args: &RunArgs, table: KuttlTable, project: &Project) -> Result<Self> {
         let named: Vec<_> = args.kuttl.iter().map(std::path::absolute).collect::<Result<_, _>>()?;
         let (files, dirs): (Vec<_>, Vec<_>) = named.into_iter().partition(|path| path.is_file());
@@ -179,7 +179,7 @@ pub(crate) fn read_kuttl_object<T: DeserializeOwned>(
         .with_context(|| format!("in the {kind}"))
 }
 
-/// Go reads `null` as a field that is not there.
+/// Removes null fields, because kuttl, like other Go programs, treats them as absent.
 fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Image, Overridable, Project, check_images_are_used};
 
-/// Also the form of a dependency, and of the previous build.
+/// `[operator]` as written. A dependency and `[operator.previous]` take the same keys.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct OperatorTable {
@@ -70,7 +70,7 @@ pub(crate) struct OperatorSettings {
 /// Something to deploy: the operator, its previous build, or a dependency.
 #[derive(Clone, Default)]
 pub(crate) struct Package {
-    /// `operator` for both of its builds, or else `dependency-NN`.
+    /// The package's name: `operator` for the current and the previous build, or else `dependency-NN`.
     pub key: String,
     pub namespace: String,
     pub objects: Vec<Value>,
@@ -78,7 +78,7 @@ pub(crate) struct Package {
     pub helm: Option<Helm>,
     pub command: Option<CommandLine>,
     pub images: Vec<Image>,
-    /// Each of these is replaced by the one of `images` at its position.
+    /// Images in the manifests to swap for the entry of `images` at the same index, for a previous build.
     pub replaced_images: Vec<Image>,
     pub env: BTreeMap<String, String>,
 }
@@ -146,7 +146,7 @@ impl OperatorTable {
         })
     }
 
-    /// The previous build. What its table leaves out is as in `current`.
+    /// Makes the package of the previous build. What its table leaves out is taken from `current`.
     fn before(mut self, current: &Package, project: &Project) -> Result<Package> {
         ensure!(self.namespace.is_none(), "an upgrade stays in its namespace; remove `namespace`");
         if let Some(same) =
@@ -184,7 +184,7 @@ impl OperatorTable {
 }
 
 impl Helm {
-    /// A chart that exists as a path is local, and its `repo` and `version` do not count.
+    /// Validates the table. A chart that exists as a path is local, so its `repo` and `version` are dropped.
     fn check(mut self, project: &Project) -> Result<Self> {
         let local = project.dir().join(&self.chart.0);
         if local.exists() && (self.repo.0.is_empty() || self.chart.0.contains('/')) {

@@ -1,3 +1,5 @@
+//! Settings in e2e.toml that an environment variable can override.
+
 use serde::Deserialize;
 
 /// A text in which `${NAME:-default}` stands for that variable, or if it is unset or empty, the default.

@@ -1,3 +1,5 @@
+//! The project: its folder and its e2e.toml.
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -32,7 +34,7 @@ impl Project {
         manifest::read_objects(&self.dir.join(path))
     }
 
-    /// For commands that must work even when the rest of the file is wrong.
+    /// Reads only `timeout_scale`, so that `down` and `exec` work even when the rest of the file is wrong.
     pub(crate) fn timeout_scale(&self) -> Option<Scale> {
         self.file.value(&["timeout_scale"]).ok().flatten()
     }

@@ -1,3 +1,5 @@
+//! Merging flags, e2e.toml and kuttl-test.yaml into the settings of a run.
+
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -22,7 +24,7 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    /// Whether `version` decides what runs. An existing cluster and named node images bring their own.
+    /// Whether `version` applies. An existing cluster, or node images in the kind configuration, fix it.
     pub fn takes_a_version(&self) -> bool {
         self.provider != ProviderName::Existing && !self.kind_config.has_images
     }
@@ -30,7 +32,7 @@ impl Target {
 
 pub(crate) struct Settings {
     pub project: Arc<Project>,
-    /// As they were given, for the commands that a failure prints.
+    /// The flags as the user gave them, for the rerun command that a failure prints.
     pub args: RunArgs,
     pub selection: Selection,
     pub targets: Vec<Target>,
@@ -40,7 +42,7 @@ pub(crate) struct Settings {
     pub given_timeout: Option<Duration>,
     pub wait_timeout: Duration,
     pub timeout_scale: Option<Scale>,
-    /// What is suspect in the settings, and does not stop a run.
+    /// Problems in the settings that are reported but do not stop a run.
     pub warnings: Vec<String>,
     pub allow_disruption: bool,
     pub keep: bool,
@@ -146,7 +148,7 @@ fn targets(args: &RunArgs, root: &Root, project: &Project) -> Result<Vec<Target>
     Ok(listed.iter().map(|version| Target { version: Some(*version), ..target.clone() }).collect())
 }
 
-/// The user's kubeconfig, cut down to one context so that no child can reach another cluster.
+/// The user's kubeconfig, cut down to one context so that no child process can reach another cluster.
 fn named_cluster(args: &RunArgs) -> Result<Kubeconfig> {
     let path = args.kubeconfig.as_ref().context(
         "the provider `existing` needs --kubeconfig FILE; KUBECONFIG and ~/.kube/config are never used",

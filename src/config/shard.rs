@@ -1,3 +1,5 @@
+//! `--shard I/N`, which splits the cases among several runs.
+
 use std::{fmt, str::FromStr};
 
 use anyhow::{Context, Error, Result};
@@ -12,7 +14,7 @@ pub(crate) struct Shard {
 }
 
 impl Shard {
-    /// Depends on the name alone, so adding a case moves no other.
+    /// Whether a case is in this shard. Only its name is hashed, so adding a case moves no other.
     pub fn holds(self, case: &str) -> bool {
         let hash = Sha256::digest(case);
         u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]]) % self.total == self.index - 1

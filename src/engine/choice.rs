@@ -41,7 +41,7 @@ impl EngineKind {
             .ok()
             .with_context(|| format!("there is no `{}` on PATH", engine.program()))?;
         let versions = engine.command().arg("version").timeout(Duration::from_secs(20)).run().await?;
-        // kind's provider for Docker misreads Podman's replies.
+        // `docker` may be Podman in disguise, and kind's Docker provider misreads Podman's output.
         ensure!(
             self == Self::Podman || !versions.contains("Podman"),
             "`docker` leads to Podman; use --engine podman"

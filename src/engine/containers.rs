@@ -17,7 +17,7 @@ impl Engine {
         Ok(names)
     }
 
-    /// The command that runs a program in a container, as root and with the command's input.
+    /// The command that runs a program in a container as root, with stdin passed through.
     pub fn exec(&self, container: &str, program: &[&str]) -> Cmd {
         self.command().args(["exec", "--interactive", container]).args(program)
     }
@@ -35,7 +35,7 @@ impl Engine {
         self.control(&["pause"], container).await.map(drop)
     }
 
-    /// It does nothing to a container that is not paused.
+    /// Unpauses a container. One that is not paused is left alone, so this is safe to repeat.
     pub async fn unpause(&self, container: &str) -> Result<()> {
         if self.state_is("Paused", container).await? {
             self.control(&["unpause"], container).await?;
@@ -48,7 +48,7 @@ impl Engine {
         self.control(&["restart", "-t", "0"], container).await.map(drop)
     }
 
-    /// It does nothing to a container that is running.
+    /// Starts a container. One that is running is left alone, so this is safe to repeat.
     pub async fn start(&self, container: &str) -> Result<()> {
         self.control(&["start"], container).await.map(drop)
     }

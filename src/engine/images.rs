@@ -35,7 +35,7 @@ impl Engine {
         Ok(id.trim().to_owned())
     }
 
-    /// The name and the id of every image, with names as short as they can be written.
+    /// The name and id of every image. Names lose their `docker.io/` or `localhost/` prefix.
     pub async fn images(&self) -> Result<Vec<(String, String)>> {
         let list = self.command().args(["images", "--no-trunc", "--format={{.Repository}}:{{.Tag}} {{.ID}}"]);
         let listed = list.run().await?;
@@ -47,7 +47,7 @@ impl Engine {
         self.command().args(["rmi", "--", image]).run().await.map(drop)
     }
 
-    /// The command that prints an image as an archive. Docker from a snap cannot write into the cache.
+    /// The command that prints an image archive to stdout, as Docker from a snap cannot write to the cache.
     pub fn save(&self, image: &str) -> Cmd {
         self.command().args(["save", "--", image])
     }

@@ -1,4 +1,4 @@
-//! What an engine says of itself and of the machine that runs its containers.
+//! What `docker info` or `podman info` reports about the engine and the machine that it runs on.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Info {
-    /// Tells this daemon, or this store of Podman's, from any other.
+    /// Identifies the Docker daemon or the Podman store, so that a cluster is deleted on the right one.
     pub id: String,
     pub version: String,
     pub has_cgroup_v2: bool,
@@ -44,7 +44,7 @@ impl Engine {
         let endpoint = match self.kind {
             EngineKind::Private => return None,
             EngineKind::Podman => self.env.get("CONTAINER_HOST")?,
-            // This reads no more than DOCKER_HOST and the client's own files.
+            // `context inspect` reads only DOCKER_HOST and the client's files, so it needs no daemon.
             EngineKind::Docker => {
                 let inspect = ["context", "inspect", "--format={{.Endpoints.docker.Host}}"];
                 self.command().args(inspect).timeout(Duration::from_secs(20)).run().await.ok()?
@@ -78,7 +78,7 @@ impl Info {
 
     fn of_podman(info: &Value) -> Self {
         let host = &info["host"];
-        // A laptop's name changes with its network, so only a remote Podman is known by it.
+        // A laptop's hostname changes with its network, so only a remote Podman has it in its id.
         let machine = if host["serviceIsRemote"] == true { text(&host["hostname"]) } else { String::new() };
         // Before 4.0, Podman does not list the controllers.
         let is_missing =
@@ -102,7 +102,7 @@ fn lists(list: &Value, item: &str) -> bool {
     list.as_array().is_some_and(|items| items.contains(&item.into()))
 }
 
-/// `None` for a socket, and for an address on this machine's loopback.
+/// The host of a remote endpoint. `None` for a Unix socket or a loopback address.
 fn host_of(endpoint: &str) -> Option<String> {
     let uri: http::Uri = endpoint.parse().ok()?;
     let is_networked = matches!(uri.scheme_str(), Some("tcp" | "ssh"));

@@ -37,7 +37,7 @@ pub(crate) enum EngineKind {
 }
 
 impl EngineKind {
-    /// Starts the private engine if it is not running. The others are the user's to start.
+    /// Returns a handle on the engine. It starts the private one if needed, but never Docker or Podman.
     pub async fn open(self) -> Result<Engine> {
         Ok(Engine::new(
             self,
@@ -87,7 +87,7 @@ impl Engine {
         if self.is_isolated() { private::without_proxies(&self.env) } else { self.env() }
     }
 
-    /// Whether it and its containers have no route out, and so reach no registry or proxy.
+    /// Whether the engine and its containers have no route out, and so reach no registry or proxy.
     pub fn is_isolated(&self) -> bool {
         self.kind == EngineKind::Private
     }

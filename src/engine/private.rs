@@ -60,7 +60,7 @@ pub(super) async fn start() -> Result<Env> {
     Ok(env)
 }
 
-/// Stops the engine unless it `is_used`, which is asked while nobody can start it. Returns whether it did.
+/// Stops the engine unless `is_used`, which runs under the engine's lock. Returns whether it was stopped.
 pub(crate) async fn stop_unless(is_used: impl FnOnce() -> Result<bool>) -> Result<bool> {
     let _stopping = cache::lock("engine").await?;
     let daemon = Daemon::named("dockerd", &cache::folder("engine")?);
@@ -70,7 +70,7 @@ pub(crate) async fn stop_unless(is_used: impl FnOnce() -> Result<bool>) -> Resul
     daemon.stop(Duration::from_secs(30)).await.map(|()| true)
 }
 
-/// Brings a port from the engine's loopback to the host's, for the life of this process.
+/// Forwards a loopback port on the host to `port` in the engine's network namespace, until this process ends.
 pub(super) fn relay(port: u16) -> Result<SocketAddr> {
     let pid = Daemon::named("dockerd", &cache::folder("engine")?)
         .pid()

@@ -1,4 +1,4 @@
-//! Image names.
+//! Converting image names between their short and fully qualified forms.
 
 /// The name under which containerd looks an image up: with its registry, and a digest or else a tag.
 pub(crate) fn full_name(image: &str) -> String {

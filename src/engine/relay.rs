@@ -1,3 +1,5 @@
+//! A TCP relay from the host into the private engine's network namespace.
+
 use std::{
     fs::File,
     net::{Ipv4Addr, SocketAddr},

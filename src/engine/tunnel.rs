@@ -21,7 +21,7 @@ use crate::{
     tools::{Cmd, is_loopback},
 };
 
-/// Joins its input and output to the port in `$0`, until either side closes.
+/// A bash script that connects stdin and stdout to the loopback port in `$0`, until either side closes.
 const JOIN: &str = r#"exec 3<>"/dev/tcp/127.0.0.1/$0" || exit
 cat <&3 & down=$!
 cat <&0 >&3 & up=$!
@@ -32,13 +32,13 @@ true"#;
 pub(crate) enum Route {
     /// The published address works from here.
     Direct,
-    /// This host and port lead to it. For TLS it is not the name that the server knows itself by.
+    /// The port is reached at this other address, which the server's TLS certificate may not name.
     Via(String),
-    /// It is on a loopback that is not this machine's, so it takes [`Engine::tunnel`].
+    /// The port is on another machine's or namespace's loopback, so it needs [`Engine::tunnel`].
     Unreachable,
 }
 
-/// Accepts connections until it is dropped.
+/// A local listener that forwards connections into a container until it is dropped.
 pub(crate) struct Tunnel {
     _listener: AbortOnDropHandle<()>,
 }
@@ -56,7 +56,7 @@ impl Engine {
         Ok(match self.remote_host().await {
             Some(daemon) if is_everywhere => Route::Via(format!("{daemon}:{port}")),
             Some(_) => Route::Unreachable,
-            // A socket may lead to another network too, as it does when mounted into a CI container.
+            // Even a local socket may belong to an engine on another network, as when mounted into a CI job.
             None => {
                 let connect = TcpStream::connect(format!("{host}:{port}"));
                 let answers = matches!(deadline::timeout(Duration::from_secs(5), connect).await, Ok(Ok(_)));
@@ -65,7 +65,7 @@ impl Engine {
         })
     }
 
-    /// Leads a free loopback port to a port inside a container that has bash. It opens no port there.
+    /// Forwards a free loopback port to a port in a container that has bash. Nothing has to be published.
     ///
     /// Each connection is one `exec`, whose input and output are the connection itself.
     pub async fn tunnel(&self, container: &str, port: u16) -> Result<(SocketAddr, Tunnel)> {
@@ -88,7 +88,7 @@ impl Engine {
     }
 }
 
-/// A connection that fails is the client's to notice and to retry, as on a real network.
+/// Forwards one connection. If it breaks, the client notices and retries, as on a real network.
 async fn carry(client: TcpStream, join: Cmd) -> Result<()> {
     client.set_nodelay(true)?;
     let client = client.into_std()?;

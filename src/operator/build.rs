@@ -1,4 +1,4 @@
-//! Building images no more often than needed, and as early as can be.
+//! Building images while the cluster boots, and skipping the builds whose sources are unchanged.
 
 use std::{
     collections::HashMap,
@@ -17,25 +17,25 @@ use crate::{
     tools::Cmd,
 };
 
-/// By name.
+/// The images that were built while the cluster booted, by name.
 type Built = HashMap<String, Build>;
 
 struct Build {
-    /// Of its sources, when it began.
+    /// The fingerprint of the image's sources when the build began.
     stamp: Option<String>,
-    /// Until it is loaded, another project on the engine can take its name.
+    /// The image's id, checked before loading because another project on the engine may reuse the tag.
     id: Option<String>,
 }
 
 pub(crate) struct Builder {
-    /// The runner's own files, which are no sources.
+    /// Files that the runner writes, which must not count as changed sources.
     outputs: Vec<PathBuf>,
     ahead: Option<AbortOnDropHandle<Result<Built>>>,
     built: Built,
 }
 
 impl Builder {
-    /// Builds `images` while a cluster boots, if its `nodes` come. Dropping it ends the build.
+    /// Builds `images` in the background once a new cluster sends its `nodes`. Dropping `Self` cancels that.
     pub fn start(
         images: Vec<Image>,
         project: &Path,
@@ -60,7 +60,7 @@ impl Builder {
         Self { outputs, ahead: Some(AbortOnDropHandle::new(tokio::spawn(ahead))), built: Built::new() }
     }
 
-    /// Builds and loads a package's images where the provider runs them, and returns their ids.
+    /// Builds a package's images, loads them into the nodes and returns their ids. Only kind needs this.
     pub(super) async fn images(
         &mut self,
         package: &Package,
@@ -76,7 +76,7 @@ impl Builder {
             return Ok(ids);
         };
         if let Some(ahead) = self.ahead.take() {
-            // One that has failed by now may have missed the cluster, and gets another attempt.
+            // A build that has already failed may have needed the running cluster, so it is tried again.
             let was_early = ahead.is_finished();
             self.built =
                 ahead.await?.or_else(|error| if was_early { Ok(Built::new()) } else { Err(error) })?;

@@ -1,4 +1,4 @@
-//! Charts, installed by Helm itself, so that hooks and look-ups work as they do for users.
+//! Installing charts with Helm itself, so that hooks and `lookup` work as they do for users.
 
 use std::{fs, os::unix::fs::symlink, path::Path, time::Duration};
 
@@ -25,7 +25,7 @@ impl<'a> Chart<'a> {
         Ok(Some(Self { helm, package, program: Program::helm().find().await? }))
     }
 
-    /// Its objects for a version of Kubernetes, with no cluster asked.
+    /// Renders the chart for a version of Kubernetes, without contacting a cluster.
     pub async fn render(&self, version: &Version, with_crds: bool) -> Result<Vec<Value>> {
         let command = self.with_chart(&["template"]).flag("kube-version", version.to_string());
         let printed = command.args(with_crds.then_some("--include-crds")).run().await?;
@@ -34,7 +34,7 @@ impl<'a> Chart<'a> {
         Ok(manifest::loose_objects(&documents.collect::<String>())?.0)
     }
 
-    /// Those in `crds/`, which Helm installs once and never updates.
+    /// The CRDs in the chart's `crds/`. Helm never updates them, so the runner applies them itself.
     pub async fn crds(&self, version: &Version) -> Result<Vec<Value>> {
         let (mut all, templated) = tokio::try_join!(self.render(version, true), self.render(version, false))?;
         let is_templated =
@@ -58,7 +58,7 @@ impl<'a> Chart<'a> {
             .arg(timeout())
             .flag("post-renderer-args", scripts::path("helm-post-renderer.sh").await?)
             .flag("post-renderer-args", exchange.path())
-            // A hook is a pod, and none runs there.
+            // Hooks usually run pods, which would never finish on a cluster with no kubelet.
             .args((!destination.cluster.can.runs_pods).then_some("--no-hooks"));
         let file = |name: &str| exchange.path().join(name);
         let answer = async {
@@ -69,10 +69,10 @@ impl<'a> Chart<'a> {
                 .context("in what Helm rendered")?;
             let mut objects = adapt(rendered);
             let documents: String = objects.iter().map(|object| format!("{object}\n---\n")).collect();
-            // Helm 4 takes an empty answer for a failure, and on `bare` no object may be left.
+            // Helm 4 treats empty post-renderer output as a failure, and on `bare` no object may be left.
             fs::write(file("adapting"), format!("---\n{documents}"))?;
             fs::rename(file("adapting"), file("adapted"))?;
-            // Helm 4 sends hooks here too. They are not part of the release, and may never run.
+            // Helm 4 post-renders hooks too. They are not part of the release, and may never run.
             objects.retain(|object| object["metadata"]["annotations"]["helm.sh/hook"].is_null());
             Ok(objects)
         };
@@ -80,7 +80,7 @@ impl<'a> Chart<'a> {
     }
 
     pub async fn is_installed(&self, destination: Destination<'_>) -> Result<bool> {
-        // Helm 4 lists releases in every state, and has no flag for it.
+        // Helm 4 lists releases in every state by default, and has no `--all`.
         let list = self.command(&["list", "--short"]).args((!self.is_helm_4()).then_some("--all"));
         let names = list.env(&destination.cluster.env()).run().await?;
         Ok(names.lines().any(|name| name == self.release()))
@@ -103,7 +103,7 @@ impl<'a> Chart<'a> {
         Cmd::new(&self.program.path).args(verb).flag("namespace", &self.package.namespace)
     }
 
-    /// Makes bash the post-renderer, which for Helm 4 takes a plugin beside the user's own.
+    /// Makes bash the post-renderer. Helm 4 accepts only a plugin, so one is added to the user's plugins.
     async fn with_post_renderer(&self, command: Cmd, scratch: &Path) -> Result<Cmd> {
         if !self.is_helm_4() {
             return Ok(command.arg("--post-renderer=bash"));
@@ -133,7 +133,7 @@ impl<'a> Chart<'a> {
     }
 }
 
-/// Helm's own limit for a hook or a wait, scaled like every other.
+/// Helm's default timeout for a hook or a wait, multiplied by --timeout-scale.
 fn timeout() -> String {
     format!("--timeout={}s", deadline::seconds(Duration::from_mins(5)))
 }

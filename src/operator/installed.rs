@@ -1,4 +1,4 @@
-//! A package's plain objects in a cluster, and a record of those that the runner created.
+//! Applying a package's manifests, and recording which objects the runner created.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use crate::{
 pub(super) struct Installed {
     server: Server,
     namespace: String,
-    /// On disk, so that the next run on a kept cluster knows them too.
+    /// The objects that the runner created. The list is on disk, so the next run on a kept cluster has it.
     inventory: Inventory,
 }
 
@@ -29,7 +29,7 @@ impl Installed {
         }
     }
 
-    /// Makes the cluster hold these objects, and none that an earlier run created beyond them.
+    /// Applies these objects, and prunes those that the runner created earlier and that are not among them.
     pub async fn apply(&self, objects: &[Value], may_replace: bool, spares_crds: bool) -> Result<()> {
         let namespace =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}});
@@ -69,7 +69,7 @@ impl Installed {
         self.inventory.remove_unless(&self.server, |_| false).await
     }
 
-    /// Whether an object of the manifests is the one that was created. A new API version is the same one.
+    /// Whether a manifest describes an object that was created earlier. The API version may differ.
     fn is_same(&self, object: &Value, created: &Value) -> bool {
         let group = |object: &Value| Some(object["apiVersion"].as_str()?.split_once('/')?.0.to_owned());
         let namespace = object["metadata"]["namespace"].as_str().unwrap_or(&self.namespace);

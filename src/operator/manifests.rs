@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::workload::is_workload;
 use crate::config::Package;
 
-/// Pods cannot run on a bare cluster, and nothing would answer behind a Service.
+/// Whether to apply an object on a bare cluster, where no pod runs and nothing answers behind a Service.
 pub(super) fn works_without_pods(object: &Value) -> bool {
     let kind = object["kind"].as_str().unwrap_or_default();
     let calls_a_service = object["webhooks"]
@@ -29,7 +29,7 @@ pub(super) fn sort(objects: &mut [Value]) {
     });
 }
 
-/// The API version and the kind that a CRD brings.
+/// The API version and the kind that a CRD defines.
 pub(crate) fn defined_kind(object: &Value) -> Option<(String, &str)> {
     let spec = object.get("spec").filter(|_| object["kind"] == "CustomResourceDefinition")?;
     let mut versions = spec["versions"].as_array().into_iter().flatten();
@@ -41,7 +41,7 @@ pub(crate) fn defined_kind(object: &Value) -> Option<(String, &str)> {
 
 /// Makes a workload run the package's images, with its `env` set.
 ///
-/// `revision` stands for the builds and the manifests. It goes into the pod template, so that a
+/// `revision` is a hash of the builds and the manifests. It goes into the pod template, so that a
 /// kept cluster restarts the operator when either has changed.
 pub(super) fn adapt(object: &mut Value, package: &Package, are_loaded: bool, revision: &str) {
     let Package { images, replaced_images, env, .. } = package;

@@ -1,4 +1,4 @@
-//! The operator under test: its images, its deployment, when it is ready, and its deaths.
+//! The operator under test: building and deploying it, waiting until it is ready, and noticing its exits.
 
 mod build;
 mod helm;
@@ -51,14 +51,14 @@ pub(crate) struct Operator {
     settings: OperatorSettings,
     /// The ids of the images of the current and of the previous build.
     images: [OnceLock<Vec<String>>; 2],
-    /// What runs it in a cluster with kubelets.
+    /// The operator's workloads and the watch on their pods, in a cluster with kubelets.
     running: Mutex<Option<Arc<Running>>>,
-    /// What runs it beside a bare cluster.
+    /// The operator's local process and the task that supervises it, on a bare cluster.
     process: Option<(Arc<Process>, AbortOnDropHandle<()>)>,
     pub monitor: Arc<Monitor>,
     /// Set from the start of a switch to the previous build, until the current one is ready again.
     runs_previous: AtomicBool,
-    /// Why no more cases can use it, so that only one waits in vain.
+    /// Set when the operator did not come back. Later cases then fail at once.
     lost: OnceLock<String>,
 }
 
@@ -95,7 +95,7 @@ impl Operator {
         }
     }
 
-    /// Deploys the dependencies and the current build. With `prepare_previous`, that one is built too.
+    /// Deploys the dependencies and the current build. `prepare_previous` also loads the previous images.
     pub async fn deploy(
         &self,
         destination: Destination<'_>,
@@ -158,7 +158,7 @@ impl Operator {
         Ok(())
     }
 
-    /// Keeps later cases from running against an operator that is not the one under test.
+    /// Makes later cases fail at once with `why`, because the build under test is not running.
     pub fn give_up(&self, why: &anyhow::Error) {
         let _ = self.lost.set(format!("{why:#}"));
     }
@@ -171,7 +171,7 @@ impl Operator {
         self.lost.get().is_some() || self.monitor.has_exits()
     }
 
-    /// Waits until it runs again, after it has died or may have.
+    /// Waits until the operator is ready again after a possible exit. If it is not, later calls fail at once.
     pub async fn ready(&self) -> Result<()> {
         if let Some(why) = self.lost.get() {
             bail!("{why}");
@@ -184,7 +184,7 @@ impl Operator {
         ready.inspect_err(|error| self.give_up(error))
     }
 
-    /// Brings the monitor up to the present.
+    /// Updates the monitor now, so that an exit that has just happened is not missed.
     pub async fn refresh(&self) -> Result<()> {
         if let Some((process, _)) = &self.process {
             process.refresh().await;
@@ -207,7 +207,7 @@ impl Operator {
         futures::future::try_join_all(kills).await.map(drop).context("cannot kill the operator")
     }
 
-    /// Stops a local process. Objects go only if `objects`: elsewhere the cluster takes them along.
+    /// Stops a local process. With `objects` it also uninstalls the packages, for a cluster that stays.
     pub async fn remove(&self, destination: Destination<'_>, objects: bool) -> Result<()> {
         if let Some((process, _)) = &self.process {
             process.stop().await?;
@@ -246,7 +246,7 @@ async fn deploy_package(
     Ok(workloads)
 }
 
-/// A crash loop ends the wait only for what `is_new`. What has worked may work again.
+/// Waits for each rollout. A crash loop fails at once only if `is_new`: a build that has run may recover.
 async fn wait_until_ready(workloads: &[Workload], server: &Server, is_new: bool) -> Result<()> {
     for workload in workloads {
         if let Err(error) = workload.ready(server, &Timeout::unlogged(READY_WITHIN), is_new).await {

@@ -1,4 +1,4 @@
-//! What the operator logs, and each time that it dies.
+//! Collects the operator's log lines, and records each time that it exits.
 
 use std::{sync::Mutex, time::Instant};
 
@@ -9,15 +9,15 @@ use crate::output::{Line, Tail, shorten};
 const MAX_LOG_BYTES: usize = 1 << 20;
 const MAX_LINE_BYTES: usize = 4096;
 
-/// One death of the operator.
+/// One exit of the operator: a crash, or the removal of its pod or process.
 #[derive(Clone)]
 pub(crate) struct OperatorExit {
     pub at: Instant,
-    /// Otherwise something removed it.
+    /// False if the pod was deleted or the runner killed the process.
     pub is_crash: bool,
     pub node: Option<String>,
     pub what: String,
-    /// Some case has failed for it, or has asked for it.
+    /// Set once a case has failed because of this exit, or has caused it on purpose.
     is_claimed: bool,
 }
 
@@ -35,7 +35,7 @@ impl Monitor {
         self.log.lock().unwrap().since(start)
     }
 
-    /// What it logged last before `moment`, or just after: a log can arrive behind the news of a death.
+    /// The operator's last log lines up to just after `moment`, since logs can arrive later than the exit.
     pub fn last_lines_at(&self, moment: Instant) -> String {
         let log = self.log.lock().unwrap();
         let latest = moment + std::time::Duration::from_millis(500);
@@ -44,7 +44,7 @@ impl Monitor {
         last_with_their_cause(&lines).iter().map(|line| format!("\n    {line}")).collect()
     }
 
-    /// Takes responsibility for the exits that are `ours`, and returns them.
+    /// Marks the exits that match `ours` as accounted for by a case, and returns them.
     pub fn claim(&self, ours: impl Fn(&OperatorExit) -> bool) -> Vec<OperatorExit> {
         let mut claimed = Vec::new();
         self.exits.send_if_modified(|exits| {
@@ -78,7 +78,7 @@ impl Monitor {
     /// Adds a piece of one stream. `pending` holds that stream's unfinished line.
     pub(super) fn add_output(&self, pending: &mut Vec<u8>, bytes: &[u8]) {
         for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
-            // Twice the limit, so that a Secret's value across the cut is still recognised.
+            // Twice the limit is kept, so that a Secret's value that spans the cut is still redacted.
             pending.extend(&piece[..piece.len().min(2 * MAX_LINE_BYTES - pending.len())]);
             if piece.ends_with(b"\n") {
                 self.end_line(pending);
@@ -95,7 +95,7 @@ impl Monitor {
     }
 }
 
-/// Go and Rust print a panic's cause first, and then a long stack.
+/// Picks ten lines to show. Go and Rust print a panic's cause before a long stack, so the cause is kept.
 fn last_with_their_cause<'a>(lines: &[&'a str]) -> Vec<&'a str> {
     let is_cause = |line: &&str| {
         line.starts_with("panic: ") || line.starts_with("fatal error: ") || line.contains(" panicked at ")

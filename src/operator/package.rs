@@ -16,16 +16,16 @@ use crate::{
     tools::{Cmd, PINS, Program, cache},
 };
 
-/// Where packages go.
+/// The cluster that packages are installed into, and the project that they come from.
 #[derive(Clone, Copy)]
 pub(crate) struct Destination<'a> {
     pub cluster: &'a Cluster,
     pub project: &'a Path,
-    /// Otherwise an object or a release that exists already is an error.
+    /// If false, an object or a Helm release that exists already is an error.
     pub may_replace: bool,
 }
 
-/// Returns the objects that it has put there. `builds` stands for its images.
+/// Installs a package and returns its objects. `builds` are its image ids; a new id restarts the pods.
 pub(super) async fn install(
     package: &Package,
     builds: &[String],
@@ -85,7 +85,7 @@ pub(super) async fn install(
     Ok(objects)
 }
 
-/// Removes what this run has installed, except by a command.
+/// Removes what this run has installed. What a `command` deployed stays, because it is not tracked.
 pub(super) async fn remove(package: &Package, destination: Destination<'_>) -> Result<()> {
     let is_our_release = destination.cluster.state.record().helm_releases.contains(&package.key);
     let mut uninstalled = Ok(());
@@ -97,7 +97,7 @@ pub(super) async fn remove(package: &Package, destination: Destination<'_>) -> R
     uninstalled.and(Installed::new(destination.cluster, package).remove_all().await)
 }
 
-/// Renders all that can be rendered with no cluster.
+/// Validates a package by rendering as much of it as is possible without a cluster.
 pub(crate) async fn check(package: &Package) -> Result<()> {
     let mut objects = plain_objects(package).await?;
     if let Some(chart) = Chart::of(package).await? {
@@ -131,7 +131,7 @@ async fn run_command(package: &Package, command: &CommandLine, destination: Dest
     Cmd::of_user(&command.0, destination.project).env(&env).run().await.map(drop)
 }
 
-/// The workloads in the package's namespace that a command has made. Those with its images are adapted.
+/// Finds the workloads that a `command` made in the package's namespace, and patches those with its images.
 async fn adopt_workloads(
     package: &Package,
     known: &[Value],

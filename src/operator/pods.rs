@@ -1,4 +1,4 @@
-//! Watches the operator's pods for their logs and their deaths.
+//! Watches the operator's pods, to follow their logs and to report crashes and deletions.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -27,11 +27,11 @@ struct Tracker {
 
 #[derive(Default)]
 struct State {
-    /// Until then, what is seen is how things stand and not news.
+    /// Set after the first list. Exits in that list predate the watch, so they are not reported.
     has_begun: bool,
-    /// By the pod's uid and the container's name.
+    /// How many exits each container is known to have had, by pod uid and container name.
     deaths: HashMap<(String, String), u64>,
-    /// By uid, as they were first seen.
+    /// The pods not yet deleted, by uid, so that `refresh` can notice a deletion that the watch missed.
     living_pods: HashMap<String, Value>,
     removed_pods: HashSet<String>,
     followed: HashSet<String>,
@@ -61,7 +61,7 @@ impl PodWatch {
                 self.tracker.see(&pod, false);
             }
         }
-        // These went while the watch had a gap.
+        // Pods that the list no longer has were deleted without the watch reporting it yet.
         unseen.values().for_each(|pod| self.tracker.see(pod, true));
         Ok(())
     }
@@ -110,7 +110,7 @@ impl Tracker {
     }
 }
 
-/// A hook or a migration often has the labels of the operator's own pods.
+/// Whether a pod runs to completion. Hooks and migrations often share the operator's labels, and may exit.
 pub(super) fn is_of_a_job(pod: &Value) -> bool {
     pod["spec"]["restartPolicy"] != "Always"
 }
@@ -128,10 +128,10 @@ fn lasting_containers(pod: &Value) -> impl Iterator<Item = &Value> {
         .chain(items(&pod["status"]["initContainerStatuses"]).filter(is_sidecar))
 }
 
-/// How often a container has ended, and how it did last.
+/// How many times a container has exited, and a description of the last exit.
 fn deaths(container: &Value) -> Option<(u64, String)> {
     let last = container["state"].get("terminated").or(container["lastState"].get("terminated"))?;
-    // A death is counted as a restart only when the next run begins.
+    // The kubelet raises restartCount only when the container starts again, so a stopped one adds 1.
     let count = container["restartCount"].as_u64()? + u64::from(!container["state"]["running"].is_object());
     Some((
         count,

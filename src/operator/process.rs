@@ -13,14 +13,14 @@ use tokio::sync::Mutex;
 use super::Monitor;
 use crate::tools::{Cmd, Daemon};
 
-/// As a kubelet would, it is started again after a crash.
+/// The delay before a crashed operator is restarted, as a kubelet would restart its container.
 const RESTART_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Process {
     daemon: Daemon,
     command: Cmd,
     monitor: Arc<Monitor>,
-    /// Absent while it is not meant to run.
+    /// `None` before `start` and after `stop`, when the process must not be restarted.
     state: Mutex<Option<State>>,
 }
 
@@ -46,7 +46,7 @@ impl Process {
         Ok(())
     }
 
-    /// Polls, since neither a file's growth nor a stranger's exit can be watched portably.
+    /// Follows the log and restarts the process. It polls, because there is no portable way to watch either.
     pub async fn supervise(self: Arc<Self>) {
         loop {
             self.refresh().await;
@@ -59,7 +59,7 @@ impl Process {
         let Some(state) = &mut *self.state.lock().await else { return };
         let is_dead = self.daemon.pid().is_none();
         let mut buffer = [0; 16 << 10];
-        // Bounded, or a flood could keep this from ever returning.
+        // The loop is bounded, so that an operator that floods its log cannot keep it from returning.
         for _ in 0..256 {
             let Ok(length @ 1..) = state.log.read(&mut buffer) else { break };
             self.monitor.add_output(&mut state.pending, &buffer[..length]);
@@ -79,7 +79,7 @@ impl Process {
     }
 
     pub async fn ready(&self) -> Result<()> {
-        // Another case's object may keep crashing it until that case has cleaned up.
+        // Another case's object may keep crashing the operator until that case has cleaned up.
         let runs = || async { self.daemon.ensure_running() };
         crate::deadline::retry(Duration::from_secs(30), Duration::from_millis(50), |_| true, runs).await
     }

@@ -13,9 +13,9 @@ use ignore::{
 
 use crate::{config::Image, engine::Engine, manifest::read_text, tools::cache};
 
-/// Stands for how an image is built, and from what. `None` where that is not known.
+/// A fingerprint of an image's build settings, base images and source files. `None` if they are unknown.
 ///
-/// `outputs` are the runner's own, which every run rewrites.
+/// `outputs` are files that the runner rewrites on every run, so they are left out.
 pub(super) async fn stamp(
     image: &Image,
     project: &Path,
@@ -50,7 +50,7 @@ pub(super) async fn stamp(
     Some(cache::fingerprint([recipe, bases, files.await.ok()?.ok()?]))
 }
 
-/// The engine's other images that a Dockerfile names, with their ids.
+/// The local images that a Dockerfile mentions, with their ids, so that a new base image causes a rebuild.
 async fn bases(image: &Image, dockerfile: &str, engine: &Engine) -> Result<String> {
     let is_a_base = |name: &str| {
         name.rsplit_once(':').is_some_and(|(repository, _)| dockerfile.contains(repository))
@@ -62,7 +62,7 @@ async fn bases(image: &Image, dockerfile: &str, engine: &Engine) -> Result<Strin
     Ok(bases.join("\n"))
 }
 
-/// A fingerprint of the files. It uses each one's change time, which unlike the modification time cannot be set back.
+/// A fingerprint of the files' metadata. It uses ctime, which unlike mtime cannot be set back.
 fn of_files(
     roots: &[PathBuf],
     follows_links: bool,
@@ -96,7 +96,7 @@ fn of_files(
 /// The rules of a build context's .dockerignore.
 fn dockerignore(context: &Path, dockerfile: &Path) -> Result<Gitignore> {
     let (context, beside_it) = (context.canonicalize()?, dockerfile.with_added_extension("dockerignore"));
-    // Only some engines prefer one of these two files. Ignoring nothing is right for all of them.
+    // Engines disagree on which ignore file wins. Ignoring nothing is safe: at worst it causes a rebuild.
     if !context.join(".dockerignore").exists()
         || beside_it.exists()
         || context.join(".containerignore").exists()

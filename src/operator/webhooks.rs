@@ -1,4 +1,5 @@
-//! A pod can be ready before its webhook listens, has its certificate, or has a route from the API server.
+//! Waiting for admission webhooks. A pod can be ready before its webhook listens, has its certificate,
+//! or can be reached from the API server.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -33,7 +34,7 @@ async fn check_all(cluster: &Cluster, namespaces: &BTreeSet<&str>) -> Result<()>
         }
         let configurations =
             match Query::new(server.kind(API, kind, Duration::ZERO).await?, None).list(server).await {
-                // Who may not list them cannot have installed one.
+                // A user who may not list webhook configurations is assumed not to have installed one.
                 Err(kube::Error::Api(status)) if status.code == 403 => continue,
                 listed => listed?,
             };
@@ -70,14 +71,14 @@ async fn check(cluster: &Cluster, namespace: &str, config: &Value) -> Result<()>
     let reply = client.send(http::Request::get(path).body(Body::empty())?).await?;
     let (code, body) = (reply.status(), reply.into_body().collect_bytes().await?);
     let status: Value = serde_json::from_slice(&body).unwrap_or_default();
-    // Any reply of the webhook's own will do, and so will its demand for a client certificate.
+    // Any reply from the webhook itself shows that it is up, even a demand for a client certificate.
     let message = status["message"].as_str().unwrap_or_default();
     ensure!(
         !code.is_server_error() || status["kind"] != "Status" || message.contains("remote error: tls"),
         "{message}"
     );
 
-    // The proxy goes straight to a pod. A real call needs kube-proxy's rule for the Service.
+    // The API server's proxy goes straight to a pod, but a real call also needs kube-proxy's Service rule.
     if let (Some(nodes), Some(address)) =
         (&cluster.nodes, address.as_str().filter(|address| *address != "None"))
     {

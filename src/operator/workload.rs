@@ -1,3 +1,5 @@
+//! The operator's Deployments, StatefulSets and DaemonSets: waiting for rollouts, and killing pods.
+
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -67,8 +69,8 @@ impl Workload {
             done = rollout => done?,
             Ok(pods) = self.wait_for_pods(server, timeout).until(any_stuck), if may_give_up => bail!("{}", stuck(&pods).unwrap_or_default()),
         };
-        // An old build that is still terminating could act on the first case. And just after a death,
-        // the rollout has not noticed it yet.
+        // The pods are checked too. A terminating pod of the old build could still act on the first case,
+        // and the rollout status lags just after a crash.
         if !self.pods(server).await?.is_empty() {
             self.wait_for_pods(server, timeout).until(settled).await?;
         }
@@ -80,7 +82,7 @@ impl Workload {
         pods.retain(|pod| !is_of_a_job(&json!(pod)));
         ensure!(!pods.is_empty(), "{} {} has no pod", self.kind, self.name);
         for pod in &pods {
-            // With 0 the object would vanish while its process still runs.
+            // With a grace period of 0, the Pod would vanish while its process still runs.
             api.delete(&pod.name_any(), &DeleteParams::default().grace_period(1)).await?;
         }
         for pod in &pods {
@@ -126,7 +128,7 @@ impl Workload {
     }
 }
 
-/// On a kept cluster, the last run's broken pod is still there while its mended successor starts.
+/// Whether a pod is from this template. On a kept cluster, the last run's broken pod may still be there.
 fn is_from(template: &Value, pod: &Pod) -> bool {
     let pattern = json!({
         "metadata": {"annotations": template["metadata"]["annotations"].as_object().cloned().unwrap_or_default()},

@@ -1,4 +1,4 @@
-//! What a project's folder shows of how its operator is built, deployed and tested.
+//! Guessing from a project's files how its operator is built, deployed and tested.
 
 use std::path::{Path, PathBuf};
 
@@ -50,7 +50,7 @@ impl Layout {
         layout
     }
 
-    /// Completes the words "Wrote e2e.toml".
+    /// The rest of the message that starts with "Wrote e2e.toml".
     pub fn summary(&self) -> String {
         match self.chart.as_ref().or(self.kustomize.as_ref()) {
             Some(source) => format!(", which deploys {source}"),
@@ -91,7 +91,7 @@ fn read(path: &Path) -> Value {
         .unwrap_or_default()
 }
 
-/// The image that a chart's values name nearest to their top.
+/// Finds an `image` in a chart's values, preferring an outer one to those nested below it.
 fn image_in(values: &Value, app_version: &Value) -> Option<String> {
     let image = &values["image"];
     let in_parts = || {

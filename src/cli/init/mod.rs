@@ -14,7 +14,7 @@ pub(super) fn init() -> Result<()> {
     let mut engine = Environment::new();
     engine.set_trim_blocks(true);
     engine.set_keep_trailing_newline(true);
-    // A JSON string is a TOML string too, and stays on its line, as one in a comment must.
+    // A JSON string is valid TOML and never spans lines, so it is also safe in a commented-out setting.
     engine.add_filter("quoted", |text: &str| serde_json::Value::from(text).to_string());
     let text = engine.render_str(include_str!("e2e.toml.jinja"), &layout)?;
 

@@ -43,7 +43,7 @@ impl Programs {
             .env(&Program::etcd().env())
             .dir(dir)
             .args(["--unsafe-no-fsync", "--logger=zap", "--log-level=warn"])
-            // A lone member still waits out one election.
+            // Even a single etcd member waits for one election at start, so the timeout is short.
             .args(["--heartbeat-interval=20", "--election-timeout=100"])
             .flag("data-dir", format!("etcd-{}", ports.etcd))
             .flag("listen-client-urls", &client)
@@ -93,7 +93,7 @@ impl Programs {
                 "--flex-volume-plugin-dir=flex",
             ])
             .args(["--kube-api-qps=500", "--kube-api-burst=1000", "--pvclaimbinder-sync-period=1s"])
-            // Simulated nodes beat every second.
+            // Simulated nodes send a heartbeat every second, so a lost one can be noticed quickly.
             .args(["--node-monitor-grace-period=8s", "--node-monitor-period=1s", "--node-eviction-rate=100"])
     }
 
@@ -101,7 +101,7 @@ impl Programs {
         self.client_of_the_api(&self.scheduler, dir, 13)
     }
 
-    /// Turns off the fixed ports, which would keep a second cluster from starting.
+    /// The flags of the scheduler and controller manager. Fixed ports are off, so clusters can coexist.
     fn client_of_the_api(&self, program: &Path, dir: &Path, first_with_secure_port: u64) -> Cmd {
         let minor = self.version.minor;
         server(program)
@@ -113,7 +113,7 @@ impl Programs {
     }
 }
 
-/// Go collects garbage half as often, which takes more memory and less of the processor.
+/// GOGC=200 makes Go collect garbage half as often, which trades memory for CPU.
 fn server(program: &Path) -> Cmd {
     Cmd::new(program).env(&Env::default().set("GOGC", std::env::var_os("GOGC").unwrap_or("200".into())))
 }

@@ -58,7 +58,7 @@ impl Provider for Bare {
         Ok(started.map(|(name, log)| (format!("{name}.log"), end_of(&log, 2000))).collect())
     }
 
-    /// Kills every recorded process, a local operator too. They need no grace, because their data goes next.
+    /// Kills every process with a pid file, a local operator too. Their data is deleted next, so no grace.
     async fn remove(&self, state: &StateDir) -> Result<()> {
         for path in state.dir.read_dir()?.flatten().map(|entry| entry.path()) {
             if let Some(name) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".pid")) {

@@ -55,7 +55,7 @@ pub(super) fn generate(dir: &Path, api_port: u16) -> Result<()> {
     Ok(write(KUBECONFIG, kubeconfig.to_string())?)
 }
 
-/// The server checks a client's certificate in every request, which with rcgen's default of P-384 is slow.
+/// Makes a P-256 key. The API server verifies the client certificate on every request, and P-384 is slow.
 fn new_key() -> Result<KeyPair> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }

@@ -1,4 +1,4 @@
-//! Why a cluster did not start, from its nodes' own logs. kind only knows that kubeadm gave up.
+//! Finding out from the nodes' logs why a cluster did not start. kind reports only that kubeadm gave up.
 
 use std::time::Duration;
 
@@ -11,10 +11,10 @@ const DAEMONS: &str =
     "journalctl --no-pager --lines 3000 --output with-unit --unit kubelet --unit containerd";
 const FIRST_LOOK: Duration = Duration::from_secs(30);
 const BETWEEN_LOOKS: Duration = Duration::from_secs(10);
-/// systemd starts the kubelet again after a second, so this is about that many seconds of failing.
+/// How long a kubelet may crash-loop. systemd restarts it every second, so seconds are compared with exits.
 const HOPELESS_AFTER: Duration = Duration::from_secs(20);
 
-/// Words in a cause, and what mends it.
+/// Phrases that identify the cause of a failed start, each with the fix to suggest.
 const FIXES: [(&[&str], &str); 7] = [
     (
         &["inotify", "too many open files", "failed to allocate manager object"],
@@ -24,7 +24,7 @@ const FIXES: [(&[&str], &str); 7] = [
     (&["cgroup v1"], "boot the engine's machine with cgroup v2, or pick Kubernetes 1.34 or older with --k8s"),
     (
         &["missing controllers", "needs to be delegated", "delegate=yes"],
-        "give the engine every cgroup controller. `kind-e2e doctor` says which ones it lacks, and how",
+        "give the engine every cgroup controller. `kind-e2e doctor` says which it lacks and how to add them",
     ),
     (
         &[
@@ -53,7 +53,7 @@ struct Fatal {
 }
 
 impl Nodes {
-    /// Returns once a kubelet keeps exiting. kubeadm would wait four minutes for it.
+    /// Returns only if a kubelet is crash-looping, so that the start fails before kubeadm's four-minute wait.
     pub(super) async fn kubelet_crash_loop(&self) -> Error {
         tokio::time::sleep_until(deadline::after(FIRST_LOOK)).await;
         loop {
@@ -102,7 +102,7 @@ impl Nodes {
     }
 }
 
-/// `None` for a daemon that has not failed, or that has got as far as serving since it did.
+/// Finds a daemon's last exit in the journal. `None` if it never exited, or has recovered since.
 fn last_fatal(journal: &str, daemon: &'static str) -> Option<Fatal> {
     let (own_prefix, exit) =
         (format!(" {daemon}.service["), format!("{daemon}.service: Main process exited"));
@@ -123,7 +123,7 @@ fn last_fatal(journal: &str, daemon: &'static str) -> Option<Fatal> {
                 .any(|words| message.contains(words));
         }
     }
-    // A kubelet can still exit just after that line, so one in a crash loop has not recovered.
+    // A crash-looping kubelet can log a successful start and then exit, so that alone is not a recovery.
     fatal.filter(|fatal| !has_recovered || (fatal.exits > 2 && last_error.is_some_and(is_fatal)))
 }
 
@@ -141,7 +141,7 @@ fn without_klog_header(message: &str) -> &str {
     message.split_once("] ").filter(|(header, _)| header.contains(".go:")).map_or(message, |(_, rest)| rest)
 }
 
-/// What a node's entry point or systemd printed last. systemd ends every failure with the same line.
+/// The last two lines of a node's console, without the line with which systemd ends every failure.
 fn last_words(console: &str) -> Option<String> {
     let console = console::strip_ansi_codes(console);
     let lines =

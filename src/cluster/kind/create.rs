@@ -42,7 +42,7 @@ impl Prepared for NewCluster {
         host::ensure_cgroups(self.engine.kind, info)?;
         let warnings = host::warnings(self.engine.shares_our_kernel().await);
         warnings.iter().for_each(|warning| progress::note(format_args!("warning: {warning}")));
-        // There is only one private engine in a cache, so it needs no id.
+        // A cache has only one private engine, so its id need not be recorded.
         state.update(|record| record.engine_id = (!self.engine.is_isolated()).then(|| info.id.clone()))?;
         let config = patches::for_this_machine(&self.kind_config.config, info.has_cgroup_v2);
         fs::write(state.dir.join(CONFIG), config.to_string())?;

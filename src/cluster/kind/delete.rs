@@ -30,7 +30,7 @@ pub(super) async fn delete(engine: Engine, state: &StateDir) -> Result<()> {
     if record.has_started() {
         return first.map(drop);
     }
-    // The engine goes on with a container that an interrupted kind had asked for.
+    // The engine may still be creating a container for the interrupted kind, so delete until none is left.
     let nodes = Nodes::new(state, engine);
     for _ in 0..10 {
         tokio::time::sleep_until(crate::deadline::after(Duration::from_secs(2))).await;

@@ -1,4 +1,4 @@
-//! Breaking a node and mending it. Mending is safe to repeat, and safe after a break cut short.
+//! Injecting node faults and undoing them. An undo is safe to repeat, and safe after a partial injection.
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -76,7 +76,7 @@ impl Nodes {
     }
 }
 
-/// Packets are dropped and the link stays, so the node keeps its address and its routes.
+/// Runs `action` for each rule that cuts a node off. The link stays up, so the node keeps address and routes.
 fn for_each_rule(action: &str) -> String {
     format!(
         "for tables in iptables ip6tables; do \

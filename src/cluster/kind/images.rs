@@ -23,8 +23,8 @@ impl Nodes {
         }
         let id = engine.image_id(image).await;
         let id =
-            id.with_context(|| format!("the engine has no image {image}; its `build` must tag it so"))?;
-        // An archive of Podman's has the name `localhost/…`, and one of an image pulled by digest has none.
+            id.with_context(|| format!("the engine has no image {image}; its `build` must use that tag"))?;
+        // The import sets the name: Podman saves it as `localhost/…`, and an image pulled by digest has none.
         self.load_once(image, &id, self.import(engine.save(image), image, true)).await
     }
 
@@ -34,7 +34,7 @@ impl Nodes {
         let id = tokio::task::spawn_blocking(move || cache::fingerprint_of_file(&path))
             .await?
             .with_context(|| format!("cannot read {}", archive.display()))?;
-        // The file may hold several images, so their own names count. But it cannot hold a name with a digest.
+        // The archive may hold several images, so they keep their names. Only a digest name must be added.
         self.load_once(image, &id, self.import(Cmd::new("cat").arg(archive), image, image.contains('@')))
             .await
     }
@@ -90,7 +90,8 @@ impl Nodes {
         Ok(id.to_owned())
     }
 
-    /// `kind load` imports all platforms. An archive from Docker's containerd store names all, and holds one.
+    /// Imports an archive into every node. `kind load` is not used because it imports all platforms, and an
+    /// archive from Docker's containerd store lists them all but holds only one.
     ///
     /// `archive` prints the archive. With `needs_name`, the image in it is given the name `image`.
     async fn import(&self, archive: Cmd, image: &str, needs_name: bool) -> Result<()> {

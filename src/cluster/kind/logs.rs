@@ -1,4 +1,4 @@
-//! The logs of nodes. `kind export logs` has no limit of size, and needs programs that a node may lack.
+//! Collecting node logs. `kind export logs` has no size limit, and needs programs that a node may lack.
 
 use std::time::Duration;
 

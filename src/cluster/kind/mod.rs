@@ -72,12 +72,12 @@ async fn open_engine(state: &StateDir) -> Result<Engine> {
     state.record().engine.context("the cluster's record names no engine")?.open().await
 }
 
-/// Whether `kind create` may have run. Its configuration is written just before it does.
+/// Whether `kind create` may have run. Its configuration file is written just before it starts.
 fn was_begun(state: &StateDir) -> bool {
     state.dir.join(CONFIG).exists()
 }
 
-/// Stops the private engine unless a cluster lives on it. Returns whether it did.
+/// Stops the private engine unless a cluster is on it. Returns whether the engine was stopped.
 pub(super) async fn stop_idle_engine() -> Result<bool> {
     let has_a_cluster =
         || Ok(StateDir::read_all()?.iter().any(|state| state.record().engine == Some(EngineKind::Private)));

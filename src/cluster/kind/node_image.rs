@@ -23,10 +23,10 @@ const PROGRAMS: [&str; 7] = [
 ];
 
 pub(super) const PROBE_IMAGE: &str = "kind-e2e.local/probe:1";
-/// Told of the image's etcd 3.5, kubeadm passes no flags that only 3.6 knows.
+/// Tells kubeadm that the image has etcd 3.5, so that it passes no flags that only 3.6 accepts.
 pub(super) const KUBEADM_PATCH: &str = "kind: ClusterConfiguration\netcd: {local: {imageTag: 3.5.16-0}}\n";
 
-/// The tag of the image for a version. It is built if the engine has none from today's inputs.
+/// Returns the node image's tag. The image is built unless the engine has one from the current scripts.
 pub(super) async fn ensure(engine: &Engine, wanted: WantedVersion) -> Result<String> {
     let version = PINS.release(wanted, &OLDEST)?;
     let inputs =
@@ -57,7 +57,7 @@ pub(super) async fn ensure(engine: &Engine, wanted: WantedVersion) -> Result<Str
     let build = build.arg(rootfs.await?).args(programs);
     progress::step(format!("Building the node image for {version}"), build.run()).await?;
 
-    // Images from older inputs only take up room. One that a kept cluster uses refuses to go.
+    // Outdated images waste disk. The engine refuses to remove one that a kept cluster uses, which is fine.
     for outdated in built {
         let _ = engine.remove_image(&outdated).await;
     }

@@ -27,10 +27,10 @@ impl Nodes {
         program::on_engine(self.engine.env(), &self.engine).set("KIND_CLUSTER_NAME", &self.state.name)
     }
 
-    /// The names of the containers, which are those of their Nodes too.
+    /// The names of the node containers, which are also the names of the Node objects.
     pub async fn names(&self) -> Result<Vec<String>> {
         let mut names = self.engine.containers("io.x-k8s.kind.cluster", &self.state.name).await?;
-        // With several control planes, kind adds a container that is no node.
+        // With several control planes, kind adds a load balancer container, which is not a node.
         names.retain(|name| !name.ends_with("external-load-balancer"));
         Ok(names)
     }

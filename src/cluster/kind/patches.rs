@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::deadline;
 
-/// kubeadm's own limit for the kubelet and for the control plane.
+/// How long kubeadm waits by default for the kubelet and for the control plane.
 const KUBEADM_WAITS: Duration = Duration::from_mins(4);
 
 /// The added patches come first, so that the user's own can override them.
@@ -26,7 +26,7 @@ pub(super) fn for_this_machine(config: &Value, has_cgroup_v2: bool) -> Value {
     config
 }
 
-/// kind skips a patch whose apiVersion is not the one that it writes for the node's version.
+/// Scales kubeadm's timeouts in both API versions. kind skips the patches for the version it does not use.
 fn kubeadm_timeouts() -> [Value; 4] {
     let scaled = |limit| format!("{}s", deadline::seconds(limit));
     let (wait, join) = (scaled(KUBEADM_WAITS), scaled(Duration::from_mins(5)));

@@ -1,4 +1,4 @@
-//! The `kind` program: which one fits, and its commands.
+//! Choosing a version of the `kind` program, and building its command lines.
 
 use anyhow::Result;
 use semver::Version;
@@ -11,7 +11,7 @@ use crate::{
 
 pub(super) const KUBECONFIG: &str = "kind.kubeconfig";
 
-/// A kind that works on this engine and, if one is given, can create this minor version of Kubernetes.
+/// Finds a `kind` that supports this engine and, if given, this minor version of Kubernetes.
 pub(in crate::cluster) async fn find(engine: &Engine, minor: Option<u64>) -> Result<Located> {
     let podman = match engine.kind {
         EngineKind::Podman => {
@@ -23,17 +23,17 @@ pub(in crate::cluster) async fn find(engine: &Engine, minor: Option<u64>) -> Res
 }
 
 fn oldest_for(kubernetes_minor: Option<u64>, podman_major: Option<u64>) -> Option<Version> {
-    // An older kind cannot list Podman 6's containers. And kubeadm 1.37 no longer reads v1beta3.
+    // kind before 0.33 cannot list Podman 6's containers. Before 0.32 it writes v1beta3, which 1.37 rejects.
     let needs = [(podman_major >= Some(6), 33), (kubernetes_minor >= Some(37), 32)];
     needs.into_iter().find(|(applies, _)| *applies).map(|(_, minor)| Version::new(0, minor, 0))
 }
 
-/// The variable that keeps kind from picking an engine of its own choice.
+/// Names the engine, because kind would otherwise detect one itself and might pick another.
 pub(super) fn on_engine(env: Env, engine: &Engine) -> Env {
     env.set("KIND_EXPERIMENTAL_PROVIDER", engine.program())
 }
 
-/// `kind VERB cluster`, for the cluster of this state.
+/// The command `kind VERB cluster` for the cluster in this state folder.
 pub(super) fn command(kind: &Located, verb: &str, engine: &Engine, state: &StateDir) -> Cmd {
     let command =
         Cmd::new(&kind.path).args([verb, "cluster"]).env(&on_engine(engine.env_for_containers(), engine));

@@ -1,4 +1,4 @@
-//! A kind cluster is ready only when a pod can look a Service up.
+//! Readiness of a kind cluster: its nodes are healthy, and a pod can resolve a Service through cluster DNS.
 
 use std::time::Duration;
 
@@ -20,13 +20,13 @@ use crate::{
 
 const NAMESPACE: &str = "kube-system";
 const TIMEOUT: Duration = Duration::from_mins(3);
-/// Simulated nodes have no operating system.
+/// A label selector for real nodes. Simulated nodes lack this label.
 const REAL_NODES: &str = "kubernetes.io/os";
-/// The first search domain of a pod is `NAMESPACE.svc.DOMAIN`, whatever the cluster's domain is.
+/// Retries a DNS lookup of kube-dns. It uses the pod's first search domain, so any cluster domain works.
 const LOOK_UP: &str = r#"domain=$(awk '$1 == "search" { print $2 }' /etc/resolv.conf)
 until timeout "$0" nslookup "kube-dns.$domain"; do sleep 0.2; done"#;
 
-/// Waits until all nodes are ready, and a look-up works from each of `nodes`, or else from any.
+/// Waits until all nodes are ready and DNS works on each of `nodes`, or on any node if `nodes` is empty.
 pub(crate) async fn wait_until_usable(cluster: &Cluster, nodes: &[String]) -> Result<()> {
     let (client, timeout) = (&cluster.server.client, Timeout::unlogged(TIMEOUT));
     let all_healthy =
@@ -41,7 +41,7 @@ pub(crate) async fn wait_until_usable(cluster: &Cluster, nodes: &[String]) -> Re
         Wait::new(api_for(client, ""), "Node", node, timeout.clone()).until(is_healthy).await?;
         look_up(cluster, Some(node)).await?;
     }
-    // The first answer may have been from before the fault. After a pod has run, it is not.
+    // The first check may have read Node statuses from before the fault. After a pod has run, they are new.
     all_healthy().await.map(drop)
 }
 
