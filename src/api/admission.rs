@@ -1,11 +1,11 @@
-//! Telling a refusal from a webhook that could not be asked.
+//! Tells an admission rejection apart from a webhook that could not be reached.
 
 use std::time::Duration;
 
 use anyhow::{Error, Result};
 use kube::core::Status;
 
-/// Repeats a write while a webhook cannot be reached, as when it listens late. Nothing was stored then.
+/// Retries a write while a webhook is unreachable. That is safe, because such a write stored nothing.
 pub(crate) async fn retry_while_webhook_is_down<T, F>(limit: Duration, write: impl Fn() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,
@@ -14,10 +14,10 @@ where
     crate::deadline::retry(limit, Duration::from_millis(200), is_down, write).await
 }
 
-/// The server's words, if it judged the object and refused it.
+/// The API server's message, if `error` is a rejection such as one by validation or admission.
 pub(crate) fn refusal(error: &Error) -> Option<&str> {
     let status = status_of(error)?;
-    // A webhook picks the code of its denial.
+    // A webhook can deny with any status code, so its denial is recognised by the message.
     (matches!(status.code, 400 | 403 | 422) || is_denial(status)).then_some(&status.message)
 }
 

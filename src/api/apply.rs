@@ -1,4 +1,4 @@
-//! Creating objects, and removing exactly those that were created.
+//! Applies and creates objects, and deletes exactly those that were created.
 
 use std::time::Duration;
 
@@ -39,9 +39,9 @@ impl Server {
         self.api_of(text("apiVersion")?, text("kind")?, namespace, limit).await
     }
 
-    /// Creates or updates an object. The server refuses fields that it does not know, if it can.
+    /// Creates or updates an object, with strict field validation where the server supports it.
     ///
-    /// A webhook that cannot be reached gets `limit`.
+    /// A webhook that cannot be reached is retried for `limit`.
     pub async fn apply(
         &self,
         api: &Api<DynamicObject>,
@@ -78,7 +78,7 @@ impl Server {
             return Ok((self.client.request(create).await?, true));
         };
 
-        // Sent by hand, because only the status code tells a creation from an update.
+        // This bypasses `Api::patch`, which hides the status code that tells a creation from an update.
         let params = PatchParams::apply("kind-e2e").force().validation_strict();
         let reply =
             self.client.send(requests.patch(name, &params, &Patch::Apply(object))?.map(Body::from)).await?;
@@ -86,7 +86,7 @@ impl Server {
         if code.is_success() {
             return Ok((serde_json::from_slice(&body)?, code == StatusCode::CREATED));
         }
-        // Before 1.16 there is no server-side apply. Some of those servers look the object up first.
+        // Servers before 1.16 lack server-side apply. Some look the object up first, so 415 is not certain.
         let lacks_apply = code == StatusCode::UNSUPPORTED_MEDIA_TYPE || self.version.number().minor < 16;
         if !lacks_apply {
             let plain = |_| Status::failure(&String::from_utf8_lossy(&body), "").with_code(code.as_u16());
@@ -101,7 +101,7 @@ impl Server {
     }
 }
 
-/// With `is_strict` the server refuses fields that it does not know. kube's `PostParams` cannot ask for that.
+/// Builds a POST. `is_strict` adds `fieldValidation=Strict`, which kube's `PostParams` cannot set.
 pub(crate) fn create_request(
     api: &Api<DynamicObject>,
     object: &Value,
@@ -125,7 +125,7 @@ impl Created {
         self.api.namespace() == Some(namespace)
     }
 
-    /// Asks for the deletion. Another object that has taken the name since is left alone.
+    /// Sends the DELETE and does not wait. A UID precondition protects a newer object of the same name.
     pub async fn delete(&self) -> Result<()> {
         let preconditions = Preconditions { uid: self.uid.clone(), resource_version: None };
         match self.api.delete(&self.name, &DeleteParams::background().preconditions(preconditions)).await {
@@ -140,7 +140,7 @@ impl Created {
         let wait = Wait::new(self.api.clone(), &self.kind, &self.name, timeout.clone());
         let gone =
             wait.until_absent(|object| Mismatch::unless(object.uid() != self.uid, "it is still there")).await;
-        // A list is refused once the object's CRD has gone, and taken the object along.
+        // The wait's list fails once the object's CRD is deleted, but then the object is gone too.
         let is_gone_anyway = async || {
             matches!(
                 within(Duration::from_secs(5), async { Ok(self.api.get_opt(&self.name).await?) }).await,

@@ -1,4 +1,4 @@
-//! Making a kube client from a kubeconfig.
+//! Builds a kube client from a kubeconfig.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -39,13 +39,14 @@ pub(crate) async fn client_for(kubeconfig: &Kubeconfig) -> Result<Client> {
         if is_plain {
             return with_own_tls(&config);
         }
-        // kube keeps its code for the other kubeconfigs private, and that code needs a process-wide provider.
+        // Only kube's own constructor handles the other kubeconfigs. It needs a process-wide rustls provider.
         let _ = crypto_provider().install_default();
         Ok(Client::try_from(config)?)
     })
 }
 
-/// `Client::try_from` would install a process-wide rustls provider, and a suite could then not install its own.
+/// Builds the client without `Client::try_from`, which would install a process-wide rustls provider.
+/// A suite could then not install its own.
 fn with_own_tls(config: &Config) -> Result<Client> {
     let mut https = HttpsConnectorBuilder::new().with_tls_config(tls_config(config)?).https_or_http();
     if let Some(name) = config.tls_server_name.clone() {
@@ -81,7 +82,7 @@ fn tls_config(config: &Config) -> Result<ClientConfig> {
     Ok(builder.with_client_auth_cert(chain, PrivateKeyDer::from_pem_slice(&key)?)?)
 }
 
-/// A kubeconfig's user holds a certificate or a key under `KEY-data`, or names its file under `KEY`.
+/// Reads a PEM of the kubeconfig's user: inline from `<key>-data`, or else from the file that `<key>` names.
 fn pem(user: &Value, key: &str) -> Result<Option<Vec<u8>>> {
     Ok(match (user[format!("{key}-data")].as_str(), user[key].as_str().map(PathBuf::from)) {
         (Some(data), _) => Some(BASE64_STANDARD.decode(data.split_whitespace().collect::<String>())?),

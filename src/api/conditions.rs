@@ -14,7 +14,7 @@
 //! assert_eq!(missing.to_string(), "spec.hostNetwork: expected true, saw nothing");
 //! ```
 //!
-//! None of those here trusts a status whose `observedGeneration` is behind the object's generation.
+//! The status conditions here reject a status whose `observedGeneration` is behind `metadata.generation`.
 
 use kube::{Resource, ResourceExt, runtime::wait::Condition};
 use serde::Serialize;
@@ -22,14 +22,14 @@ use serde_json::{Value, json};
 
 use crate::manifest::{self, Mismatch};
 
-/// `Ok` when a condition is met, and otherwise what is missing.
+/// The result of a condition: `Ok` when it is met, and otherwise a mismatch that says what is missing.
 pub type Check = Result<(), Mismatch>;
 
 pub(super) const NOT_MET: &str = "kube's condition is not met";
 
 /// Turns one of kube's own conditions into one for `stays`, [`each`] and the like.
 ///
-/// Unlike the other conditions here, it believes a stale status if kube's condition does.
+/// Unlike the other conditions here, it adds no check of `observedGeneration`.
 ///
 /// ```
 /// use kind_e2e::{Context, conditions::{each, from_kube}, k8s_openapi::api::core::v1::Pod};
@@ -77,7 +77,7 @@ pub fn condition<K: Serialize>(kind: &str, status: &str) -> impl Fn(&K) -> Check
     }
 }
 
-/// Its `Ready` condition is true, and it is not being deleted.
+/// The object's `Ready` condition is true, and the object is not being deleted.
 pub fn ready<K: Serialize + Resource>() -> impl Fn(&K) -> Check {
     |object| {
         Mismatch::unless(object.meta().deletion_timestamp.is_none(), "it is terminating")?;

@@ -1,4 +1,4 @@
-//! Finds kinds one group version at a time. Old servers answer aggregated discovery with nothing.
+//! API discovery, one group version at a time, because old servers do not support aggregated discovery.
 
 use std::{collections::HashMap, sync::Mutex, time::Duration};
 
@@ -36,7 +36,7 @@ impl Kind {
         }
     }
 
-    /// Whether the two differ at most in their version.
+    /// Whether both have the same group and kind, whatever their versions.
     pub fn is(&self, other: &Self) -> bool {
         (&self.resource.group, &self.resource.kind) == (&other.resource.group, &other.resource.kind)
     }
@@ -50,7 +50,7 @@ impl Kind {
 }
 
 impl Server {
-    /// The namespaced kinds that can be watched, in the groups that are `wanted` and that answer.
+    /// The watchable namespaced kinds in the core group and the `wanted` groups. A failing group is skipped.
     pub async fn watchable_kinds(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<Kind>> {
         Ok(self.namespaced_kinds(wanted, "watch").await?.0)
     }
@@ -61,14 +61,14 @@ impl Server {
         failure.map_or(Ok(kinds), Err)
     }
 
-    /// With them comes the error of a group that did not answer.
+    /// The namespaced kinds that support `verb`, and the error of a group whose discovery failed, if any.
     async fn namespaced_kinds(
         &self,
         wanted: impl Fn(&str) -> bool,
         verb: &str,
     ) -> Result<(Vec<Kind>, Option<Error>)> {
         let groups = self.client.list_api_groups().await.context("cannot list the API groups")?.groups;
-        // The first version is the preferred one. A kind may be in a later one alone.
+        // All versions are read, because a kind may be missing from the preferred one, which comes first.
         let versions =
             groups.into_iter().filter(|group| wanted(&group.name)).flat_map(|group| group.versions);
         let versions: Vec<_> =
@@ -101,7 +101,7 @@ impl Server {
         Ok(self.kind(api_version, kind, limit).await?.api(self, Some(namespace)))
     }
 
-    /// A kind that is not served may be a new CRD's, so it gets `limit`.
+    /// Looks up a kind. It retries for `limit` while the kind is not served, because its CRD may be new.
     pub async fn kind(&self, api_version: &str, kind: &str, limit: Duration) -> Result<Kind> {
         let find = || async {
             let found = self.find(api_version, kind).await?;

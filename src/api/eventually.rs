@@ -1,4 +1,4 @@
-//! Polling, for what cannot be watched.
+//! Polling, for state that cannot be watched.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::{
     manifest::Mismatch,
 };
 
-/// Repeats `attempt` while it fails with a mismatch. Unlike a plain retry, the deadline also cuts an attempt short.
+/// Repeats `attempt` while it fails with a mismatch. The deadline also cancels an attempt that is running.
 pub(crate) async fn eventually<T, F>(limit: Duration, mut attempt: impl FnMut() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,

@@ -1,4 +1,4 @@
-//! Waits against replies that a real server does not give on demand. The clock is simulated.
+//! Tests of waits against a mock API server that stalls or expires watches. The clock is simulated.
 
 use std::{
     convert::Infallible,
@@ -20,7 +20,8 @@ use crate::manifest::Mismatch;
 
 const LIMIT: Duration = Duration::from_secs(5);
 
-/// Waits for red. Lists give `colours` in turn and then stall. A watch sends `watch`, and then nothing.
+/// Waits for a ConfigMap to turn red. The mock answers lists with `colours` in turn, and then stalls.
+/// It answers a watch with the status code and body in `watch`, and then sends nothing more.
 async fn wait_for_red(
     colours: &[&'static str],
     watch: Option<(u16, Value)>,

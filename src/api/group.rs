@@ -13,7 +13,7 @@ use super::{Query, Server, watch::Watch};
 pub(crate) struct WatchGroup(Vec<(Query, Watch<DynamicObject>)>);
 
 impl WatchGroup {
-    /// Lists the objects of `query` and watches them from then on, for about `limit`.
+    /// Lists and then watches the objects of `query`. It relists shortly before `limit` runs out.
     pub async fn add(&mut self, server: &Server, query: &Query, limit: Duration) -> Result<()> {
         if self.0.iter().all(|(other, _)| other != query) {
             let selector = ListParams {
@@ -34,12 +34,12 @@ impl WatchGroup {
         watches.flat_map(|(_, watch)| &watch.objects).map(|object| query.typed(object.clone())).collect()
     }
 
-    /// Why what is known may be stale.
+    /// The error of a watch that is failing, in which case the cached objects may be stale.
     pub fn trouble(&self) -> Option<&str> {
         self.0.iter().find_map(|(_, watch)| watch.trouble.as_deref())
     }
 
-    /// Waits for the next change. With no watch, that never comes.
+    /// Waits for the next change in any watch. With no watches, it never returns.
     pub async fn changed(&mut self) -> Result<()> {
         if self.0.is_empty() {
             return std::future::pending().await;
@@ -47,7 +47,7 @@ impl WatchGroup {
         select_all(self.0.iter_mut().map(|(_, watch)| watch.next().boxed())).await.0.map(drop)
     }
 
-    /// Takes in the changes that have arrived.
+    /// Applies the watch events that have already arrived, without waiting for more.
     pub fn catch_up(&mut self) -> Result<()> {
         std::iter::from_fn(|| self.changed().now_or_never()).collect()
     }

@@ -1,4 +1,4 @@
-//! An endless stream of changes, for those who record and do not wait.
+//! Informers: background watches that pass every change of an object to a callback.
 
 use futures::StreamExt;
 use kube::{
@@ -15,22 +15,22 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Kind, Server, watch::relisting};
 
-/// Some objects of one kind.
+/// Selects objects of one kind, for a list or a watch.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Query {
     pub kind: Kind,
-    /// Without one, all namespaces.
+    /// `None` means all namespaces.
     pub namespace: Option<String>,
     pub name: Option<String>,
     pub labels: Option<String>,
-    /// The server leaves these namespaces out.
+    /// Namespaces that a field selector excludes.
     pub except: Vec<String>,
 }
 
-/// Runs until it is dropped.
+/// A background watch. It runs until this value is dropped.
 pub(crate) struct Informer {
     _task: AbortOnDropHandle<()>,
-    /// Its first list had succeeded by the time it was returned.
+    /// Whether the initial list had succeeded when `Query::informer` returned.
     pub has_listed: bool,
 }
 
@@ -48,9 +48,9 @@ impl Query {
         Ok(self.api(server).list(&selector).await?.into_iter().map(|object| self.typed(object)).collect())
     }
 
-    /// Calls `see` with each version of each object, and whether that was its deletion.
+    /// Starts an informer that calls `see(object, is_deleted)` for each version of each object.
     ///
-    /// It returns after the first list, or the first failure of one. A refused informer stays empty.
+    /// It returns when the initial list succeeds, fails or times out. A 403 to 405 there stops the informer.
     pub async fn informer(
         &self,
         server: &Server,
@@ -60,7 +60,7 @@ impl Query {
         let config = watcher::Config {
             label_selector: self.labels.clone(),
             field_selector: self.fields(),
-            // kube leaves the cache out of a list that has pages.
+            // kube does not ask for the API server's watch cache in a paginated list.
             page_size: (start == ListSemantic::MostRecent).then_some(500),
             list_semantic: start,
             ..watcher::Config::default()
@@ -70,7 +70,7 @@ impl Query {
         let task = AbortOnDropHandle::new(tokio::spawn(async move {
             let mut starting = Some(starting);
             let see = move |mut object: DynamicObject, is_deleted| {
-                // Often half of an object, and of use to no one here.
+                // managedFields is often half of an object's size, and no caller reads it.
                 object.metadata.managed_fields = None;
                 see(query.typed(object), is_deleted);
             };
@@ -104,7 +104,7 @@ impl Query {
         self.kind.api(server, self.namespace.as_deref())
     }
 
-    /// The items of a list come without their kind.
+    /// Converts to JSON and adds `apiVersion` and `kind`, which the items of a list lack.
     pub(super) fn typed(&self, DynamicObject { metadata, data, .. }: DynamicObject) -> Value {
         let mut object = data;
         object["metadata"] = json!(metadata);

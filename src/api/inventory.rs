@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::{Created, Server, Timeout};
 
-/// A line of JSON for each object, oldest first.
+/// A file with one line of JSON for each created object, oldest first.
 pub(crate) struct Inventory(PathBuf);
 
 impl Inventory {
@@ -22,14 +22,14 @@ impl Inventory {
         Self(cluster_dir.join(format!("package-{key}.jsonl")))
     }
 
-    /// The operator's first, and then those of its dependencies from last to first.
+    /// Every package's inventory in removal order: the operator, then its dependencies from last to first.
     pub fn of_all_packages(cluster_dir: &Path) -> Vec<Self> {
         let files = cluster_dir.read_dir().into_iter().flatten().flatten();
         let ours = files.filter(|file| file.file_name().to_string_lossy().starts_with("package-"));
         ours.map(|file| file.path()).collect::<BTreeSet<_>>().into_iter().rev().map(Self).collect()
     }
 
-    /// Of what cases created outside their namespaces.
+    /// The inventory of the objects that cases created outside their own namespaces.
     pub fn of_cases(cluster_dir: &Path) -> Self {
         Self(cluster_dir.join("cases.jsonl"))
     }
@@ -65,7 +65,7 @@ impl Inventory {
         text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
-    /// Deletes the recorded objects, last first. It goes on after an error.
+    /// Deletes the recorded objects, newest first, except those that `stays` picks. An error skips no others.
     pub async fn remove_unless(&self, server: &Server, stays: impl Fn(&Value) -> bool) -> Result<()> {
         let (staying, going): (Vec<_>, Vec<_>) = self.entries().into_iter().partition(stays);
         let mut first_error = Ok(());
@@ -77,7 +77,7 @@ impl Inventory {
     }
 }
 
-/// `None` if the object has gone with its CRD.
+/// The API for an entry. `None` if its kind is no longer served, as after its CRD was deleted.
 async fn api_of(server: &Server, entry: &Value) -> Result<Option<Api<DynamicObject>>> {
     let text = |key: &str| entry[key].as_str().unwrap_or_default();
     if !server.serves(text("apiVersion"), text("kind")).await? {

@@ -1,4 +1,4 @@
-//! Following the logs of containers as they are written, so that they outlive their pods.
+//! Streams container logs as they are written, so that they are still available after the pod is deleted.
 
 use std::time::{Duration, Instant};
 
@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client, api::LogParams};
 use serde_json::Value;
 
-/// One life of one container, from its start to its exit.
+/// One run of one container, from its start to its exit.
 #[derive(Clone)]
 pub(crate) struct ContainerRun {
     pub id: String,
@@ -22,7 +22,7 @@ pub(crate) struct ContainerRun {
 }
 
 impl ContainerRun {
-    /// Those whose logs a pod has now: each container's latest run, and the one before.
+    /// The runs whose logs the kubelet still serves: each container's latest run and the one before.
     pub fn all_of(pod: &Value) -> Vec<Self> {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let lists = ["initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses"];
@@ -42,7 +42,7 @@ impl ContainerRun {
                     is_previous,
                 }));
             };
-            // While a container waits, its last run has not been counted as restarted yet.
+            // While a container waits to restart, `restartCount` does not include that restart yet.
             let last = &status["lastState"]["terminated"]["containerID"];
             add(last, restarts.saturating_sub((!is_waiting).into()), true);
             if !is_waiting {
@@ -52,17 +52,17 @@ impl ContainerRun {
         runs
     }
 
-    /// Whether the two are of one container, in pods of one name.
+    /// Whether both runs have the same pod name and container name.
     pub fn is_same_container(&self, other: &Self) -> bool {
         (&self.pod, &self.container) == (&other.pod, &other.container)
     }
 
-    /// Hands the log to `sink` piece by piece, until the run ends. With `only_new`, from now on.
+    /// Streams the log to `sink` until the run ends. With `only_new`, it skips the existing lines.
     pub async fn follow(&self, client: Client, only_new: bool, mut sink: impl FnMut(&[u8])) {
         let mut params =
             LogParams { follow: !self.has_ended, tail_lines: only_new.then_some(0), ..self.params() };
         let mut heard = Instant::now();
-        // As when the API server restarts. A refusal means that the container has gone.
+        // A broken stream is reopened, as the API server may restart. A 4xx means the container is gone.
         for attempt in 0..60 {
             let read = self.read(client.clone(), &params, |bytes| {
                 heard = Instant::now();
@@ -80,7 +80,7 @@ impl ContainerRun {
         }
     }
 
-    /// Hands over the last lines that there are now, if it can.
+    /// Passes the log's last 20 lines to `sink`. Errors are ignored.
     pub async fn read_end(&self, client: Client, sink: impl FnMut(&[u8])) {
         let _ = self.read(client, &LogParams { tail_lines: Some(20), ..self.params() }, sink).await;
     }

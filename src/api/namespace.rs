@@ -1,4 +1,4 @@
-//! Telling whether anything could keep a deleted namespace from going.
+//! Checks for finalizers that could keep a deleted namespace in Terminating.
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -12,7 +12,7 @@ const LISTS_AT_ONCE: usize = 8;
 impl Server {
     /// Whether the namespace or an object of any kind in it has a finalizer.
     ///
-    /// An API that does not answer is an error here, as it would hold the namespace too.
+    /// An API group that does not answer is an error, because it would block the namespace's deletion too.
     pub async fn has_finalizers_in(&self, name: &str) -> Result<bool> {
         let namespace = Api::<Namespace>::all(self.client.clone()).get(name).await?;
         let in_its_spec = namespace.spec.iter().flat_map(|spec| &spec.finalizers).flatten();

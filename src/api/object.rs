@@ -1,3 +1,5 @@
+//! Traits that let one function serve any Kubernetes kind, namespaced or cluster-scoped.
+
 use std::fmt::Debug;
 
 use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
@@ -9,7 +11,7 @@ pub trait Object: Watchable + Resource<DynamicType = (), Scope: Scoped<Self>> {}
 
 impl<K: Watchable + Resource<DynamicType = (), Scope: Scoped<K>>> Object for K {}
 
-/// An object, typed or not.
+/// Any Kubernetes object that can be watched: a typed one or a `DynamicObject`.
 pub trait Watchable: Resource + Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static {}
 
 impl<K: Resource + Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static> Watchable for K {}

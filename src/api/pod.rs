@@ -1,4 +1,4 @@
-//! Reaching into a pod: commands, logs and ports.
+//! Exec, logs and port-forwarding for one pod.
 
 use std::net::{Ipv4Addr, SocketAddr};
 
@@ -21,7 +21,7 @@ use crate::manifest::Mismatch;
 
 pub(crate) const MAX_OUTPUT_BYTES: u32 = 16 << 20;
 const PROBE: &str = "kind-e2e-probe";
-/// Idles, and ends at once when asked to, so that it never delays its pod's deletion.
+/// The probe container's command. It exits at once on SIGTERM, so it never delays its pod's deletion.
 const IDLE: [&str; 3] = ["sh", "-c", "trap exit TERM; while :; do sleep 3600 & wait; done"];
 
 /// One pod, and optionally one of its containers. Get it from [`Context::pod`](crate::Context::pod).
@@ -49,12 +49,12 @@ pub struct ExecOutput {
 }
 
 impl ExecOutput {
-    /// `command` names the command in a mismatch.
+    /// `command` is the text that the error of `success` uses to name the command.
     pub(crate) fn new(command: String, code: i32, stdout: String, stderr: String) -> Self {
         Self { stdout, stderr, code, command }
     }
 
-    /// Standard output if the exit code is 0, and otherwise a mismatch with all that was printed.
+    /// Returns standard output if the exit code is 0, and otherwise a mismatch with both streams.
     pub fn success(self) -> Result<String, Mismatch> {
         let printed = format!("{}\n{}", self.stdout.trim(), self.stderr.trim());
         Mismatch::unless(
@@ -65,14 +65,14 @@ impl ExecOutput {
     }
 }
 
-/// A loopback port that leads to a pod's port, until this is dropped.
+/// A loopback port that is forwarded to a pod's port until this value is dropped.
 pub struct PortForward {
     address: SocketAddr,
     _listener: AbortOnDropHandle<()>,
 }
 
 impl PortForward {
-    /// Where to connect.
+    /// The local address to connect to.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
@@ -83,7 +83,7 @@ impl PodHandle {
         Self { api, name: name.to_owned(), container: None, probe_image: probe_image.to_owned(), timeout }
     }
 
-    /// Picks a container. A pod with several needs this.
+    /// Picks the container for `exec` and `logs`. A pod with several containers needs this.
     #[must_use]
     pub fn container(mut self, name: &str) -> Self {
         self.container = Some(name.to_owned());
@@ -93,7 +93,7 @@ impl PodHandle {
     /// Adds an ephemeral container with BusyBox, which shares the pod's network and DNS settings,
     /// and returns a handle to it. The pod's own images need no shell. Needs Kubernetes 1.23.
     pub async fn with_probe(self) -> Result<Self> {
-        // Acceptable in a pod that demands a user other than root.
+        // The probe runs as nobody, so that it also starts in a pod that sets `runAsNonRoot`.
         let unprivileged =
             json!({"runAsUser": 65534, "runAsNonRoot": true, "allowPrivilegeEscalation": false});
         let probe = json!({"spec": {"ephemeralContainers": [{"name": PROBE, "image": self.probe_image, "imagePullPolicy": "IfNotPresent", "command": IDLE, "securityContext": unprivileged}]}});
@@ -113,7 +113,7 @@ impl PodHandle {
         let run = async {
             let params = AttachParams { container: self.container.clone(), ..AttachParams::default() };
             let mut process = self.api.exec(&self.name, command.iter().copied(), &params).await?;
-            let status = process.take_status().context("no status channel")?;
+            let status = process.take_status().context("exec opened no status channel")?;
             let (stdout, stderr, status) =
                 tokio::join!(drain(process.stdout()), drain(process.stderr()), status);
             let status = status.context("the connection closed before the command ended")?;
@@ -171,7 +171,7 @@ impl PodHandle {
     }
 }
 
-/// A pod that idles, to run BusyBox's commands in.
+/// The manifest of an idle pod in which a case can exec BusyBox commands.
 pub(crate) fn probe_pod(name: &str, image: &str) -> Value {
     json!({
         "apiVersion": "v1",

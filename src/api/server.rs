@@ -1,3 +1,5 @@
+//! The connection to an API server, and the time limit on its requests.
+
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
@@ -36,13 +38,13 @@ impl Server {
     }
 }
 
-/// Puts a limit on requests. The client has none, as watches and commands may rightly be silent.
+/// Puts a timeout on `requests`. The client has none, because a watch or an exec may be silent for long.
 pub(crate) async fn within<T>(limit: Duration, requests: impl Future<Output = Result<T>>) -> Result<T> {
     let overdue = || Expired(format!("the API server did not answer within {}", deadline::shown(limit)));
     deadline::timeout(limit, requests).await.ok().with_context(overdue)?
 }
 
-/// Whether an ordinary pod can land on the node.
+/// Whether a pod with no tolerations can be scheduled on the node.
 fn is_worker(node: &Node) -> bool {
     let spec = node.spec.clone().unwrap_or_default();
     let repels = spec.taints.iter().flatten().any(|taint| taint.effect != "PreferNoSchedule");

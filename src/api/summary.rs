@@ -1,4 +1,4 @@
-//! Objects and events in a few lines, for failure messages.
+//! Short summaries of objects and events, for failure messages.
 
 use std::fmt::Write;
 
@@ -10,7 +10,7 @@ use serde_json::Value;
 
 const MAX_LINES: usize = 8;
 
-/// A line for each object, each after a line break.
+/// A "last seen" line for each object. Each starts with a line break, so it can be appended to a message.
 pub(crate) fn last_seen<K: Serialize>(objects: &[K]) -> String {
     let mut text = String::new();
     for object in objects.iter().take(MAX_LINES) {

@@ -1,4 +1,4 @@
-//! Waits: a watch, a condition and a deadline.
+//! Waits that watch objects until they meet a condition or a deadline passes.
 
 use std::{pin::pin, time::Duration};
 
@@ -18,7 +18,7 @@ use crate::{
     output::CaseLog,
 };
 
-/// How long to wait, and where to say so.
+/// The time limit of a wait, and the case log that the wait reports to.
 #[derive(Clone)]
 pub(crate) struct Timeout {
     pub limit: Duration,
@@ -56,9 +56,9 @@ impl<K: Watchable> Wait<K> {
         Ok(self.0.until(|objects| condition(&objects[0])).await?.remove(0))
     }
 
-    /// Waits for one of kube's own conditions. It returns `None` if that is met with no object, as `is_deleted` is.
+    /// Waits for one of kube's conditions. Returns `None` if a missing object meets it, as with `is_deleted`.
     ///
-    /// A timeout shows the last state, but cannot name the field that was wrong as [`until`](Self::until) does.
+    /// A timeout shows the last state, but cannot name the wrong field as [`until`](Self::until) does.
     ///
     /// ```
     /// use kind_e2e::{Context, k8s_openapi::api::batch::v1::Job, kube::runtime::wait::conditions};
@@ -92,7 +92,7 @@ impl<K: Watchable> Wait<K> {
         self.0.stays_gone(time).await
     }
 
-    /// Waits until no object has this name, or the one that has it meets the condition.
+    /// Waits until no object has this name, or until the object with this name meets the condition `or`.
     pub(crate) async fn until_absent(self, or: impl Fn(&K) -> Check) -> Result<()> {
         self.0.settle(" to go", |objects| objects.iter().try_for_each(&or)).await.map(drop)
     }
@@ -205,7 +205,7 @@ impl<K: Watchable> WaitAll<K> {
             (Err(_), None) => self.silence(),
             (Err(_), Some(mismatch)) => {
                 let seen = format!("{mismatch}{}", last_seen(&self.watch.objects));
-                // Without a working watch the state may be stale, so it is no evidence of behaviour.
+                // With a failing watch the state may be stale, so this must not count as a `Mismatch`.
                 match &self.watch.trouble {
                     Some(trouble) => anyhow!("{seen}\nthe watch was failing: {trouble}"),
                     None => Mismatch::new(seen).into(),
@@ -216,7 +216,7 @@ impl<K: Watchable> WaitAll<K> {
             .context(Expired(format!("timed out after {} {waiting}", deadline::shown(self.timeout.limit)))))
     }
 
-    /// Runs `work` while `check` sees what changed and all the objects, from the first list on.
+    /// Runs `work`, and calls `check(changed, all)` on the initial list and after every change.
     async fn supervise<T>(
         self,
         mut check: impl FnMut(&[K], &[K]) -> Check,
@@ -256,7 +256,7 @@ impl<K: Watchable> WaitAll<K> {
     }
 }
 
-/// Logs what was missing when a wait is cut short, as by its case's deadline.
+/// Logs the unmet condition when a wait is cancelled, for example by its case's deadline.
 struct Unfinished<'a> {
     log: CaseLog,
     waiting: &'a str,

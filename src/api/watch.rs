@@ -1,3 +1,5 @@
+//! The list-and-watch cache behind every wait.
+
 use std::{
     collections::{BTreeMap, HashSet},
     time::Duration,
@@ -15,21 +17,21 @@ use tokio::time::{Instant, timeout_at};
 
 use super::object::Watchable;
 
-/// Short, so that a connection that has gone silent is soon replaced.
+/// The timeout of each watch request. It is short, so that a silent connection is soon replaced.
 const WATCH_SECONDS: u32 = 15;
 
 type Events<K> = BoxStream<'static, watcher::Result<Event<K>>>;
 
-/// Some objects as they are now, kept current by a list and a watch.
+/// A cache of the objects that match a selector, kept current by a list and a watch.
 pub(super) struct Watch<K> {
     api: Api<K>,
     selector: ListParams,
     events: Events<K>,
     listing: Vec<K>,
-    /// In name order.
+    /// The cached objects, sorted by namespace and name.
     pub objects: Vec<K>,
     pub has_listed: bool,
-    /// The latest error, if nothing has arrived since.
+    /// The latest list or watch error. The next event or completed list clears it.
     pub trouble: Option<String>,
     last_look: Option<Instant>,
 }
@@ -49,7 +51,7 @@ impl<K: Watchable> Watch<K> {
         }
     }
 
-    /// Waits for the next change, and returns the object's new or last version. `None` is a new list.
+    /// Waits for the next change, and returns the changed or deleted object. `None` means a list completed.
     pub async fn next(&mut self) -> Result<Option<K>> {
         loop {
             let arrived = match self.last_look.filter(|_| self.has_listed) {
@@ -63,7 +65,7 @@ impl<K: Watchable> Watch<K> {
             };
             let event = match arrived.context("the watch ended")? {
                 Ok(event) => event,
-                // 1.9 gives no version to watch from when the name asked for does not exist.
+                // Kubernetes 1.9 returns no resourceVersion for a list by a name that does not exist.
                 Err(watcher::Error::NoResourceVersion) => {
                     self.events = events_filtered_here(&self.api, &self.selector);
                     self.trouble = Some("the list has no resourceVersion".to_owned());
@@ -112,12 +114,12 @@ impl<K: Watchable> Watch<K> {
         }
     }
 
-    /// Like `next`, for checks of every version: a new list would hide the versions before it.
+    /// Like `next`, but a relist is an error, because a check of every version would have missed some.
     pub async fn next_without_gap(&mut self) -> Result<K> {
         self.next().await?.context("the watch expired, so some changes were not seen")
     }
 
-    /// Shows `inspect` every change up to the present, which a fresh list defines.
+    /// Calls `inspect` on each change until the cache has caught up with a fresh list.
     pub async fn catch_up(&mut self, mut inspect: impl FnMut(&K, &[K]) -> Result<()>) -> Result<()> {
         let present = self.api.list(&self.selector).await?.items;
         let versions: BTreeMap<_, _> =
@@ -137,7 +139,7 @@ impl<K: Watchable> Watch<K> {
         Ok(())
     }
 
-    /// A watch can go silent with no error, so it gets a new list shortly before `limit` has passed.
+    /// Schedules a relist shortly before `limit` runs out, because a watch can go silent with no error.
     pub fn look_again_within(&mut self, limit: Duration) {
         let limit = crate::deadline::scaled(limit);
         let margin = (limit / 4).clamp(Duration::from_secs(1), Duration::from_secs(5));
@@ -151,7 +153,7 @@ impl<K: Watchable> Watch<K> {
         Ok(())
     }
 
-    /// A refusal ends a wait at once, except after a list: a restarting server briefly refuses all.
+    /// Whether `error` ends the wait. A 4xx does so only on the first list: a restarting server sends some.
     fn is_final(&self, error: &watcher::Error) -> bool {
         match error {
             watcher::Error::InitialListFailed(kube::Error::Api(status)) => {
@@ -173,7 +175,7 @@ fn events<K: Watchable>(api: &Api<K>, selector: &ListParams) -> Events<K> {
     relisting(api.clone(), config)
 }
 
-/// kube's watcher lists again after a 410 inside a stream, but not after one that is the whole reply.
+/// A watcher that relists after any 410. kube's does so for a 410 event, but not for an HTTP 410 reply.
 pub(super) fn relisting<K: Watchable>(api: Api<K>, config: watcher::Config) -> Events<K> {
     let has_expired = |event: &watcher::Result<Event<K>>| match event {
         Err(watcher::Error::WatchStartFailed(error) | watcher::Error::WatchFailed(error)) => {
@@ -188,7 +190,7 @@ pub(super) fn relisting<K: Watchable>(api: Api<K>, config: watcher::Config) -> E
     futures::stream::repeat_with(until_expiry).flatten().boxed()
 }
 
-/// The same events, with a selection by name made here and not by the server.
+/// Like `events`, but it filters by name in the client, for servers that cannot watch a missing name.
 fn events_filtered_here<K: Watchable>(api: &Api<K>, selector: &ListParams) -> Events<K> {
     let by_name = selector.field_selector.clone();
     let is_wanted = move |event: &watcher::Result<Event<K>>| match (event, &by_name) {

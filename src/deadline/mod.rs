@@ -1,7 +1,7 @@
 //! Deadlines, and the factor of `--timeout-scale` that stretches them all.
 //!
 //! A time limit is passed around as it was written. It is scaled once, by the function here that
-//! enforces or shows it. A window in which something must stay true never comes through here.
+//! enforces or shows it. A period for which a condition must hold, as in `stays`, is never scaled.
 
 use std::{
     fmt::{self, Display},
@@ -15,7 +15,7 @@ use backon::Retryable;
 use serde::Deserialize;
 use tokio::time::{Instant, error::Elapsed};
 
-/// The speed of the machine is the same for everything in the process, so one factor serves it all.
+/// The timeout scale, as the bits of an `f64`. It is global because it describes the machine's speed.
 static SCALE: AtomicU64 = AtomicU64::new(1f64.to_bits());
 
 const VALID_SCALES: &str = "the timeout scale is a number from 0.01 to 1000, such as 4 or 1.5";
@@ -58,18 +58,18 @@ fn factor() -> f64 {
     f64::from_bits(SCALE.load(Ordering::Relaxed))
 }
 
-/// How long a limit really is, to the millisecond.
+/// `limit` multiplied by the timeout scale, rounded to the millisecond.
 pub(crate) fn scaled(limit: Duration) -> Duration {
     // The cap of a century keeps the sum with an `Instant` from overflowing.
     Duration::from_millis((limit.as_secs_f64() * factor() * 1e3).round().min(3e12) as u64)
 }
 
-/// A limit in whole seconds, for a program that enforces it itself.
+/// The scaled limit in whole seconds, to pass to a program that enforces the timeout itself.
 pub(crate) fn seconds(limit: Duration) -> u64 {
     scaled(limit).as_secs_f64().ceil() as u64
 }
 
-/// A limit as a message shows it.
+/// The scaled limit, formatted for a message.
 pub(crate) fn shown(limit: Duration) -> impl Display {
     humantime::format_duration(scaled(limit))
 }
@@ -79,7 +79,7 @@ pub(crate) fn after(limit: Duration) -> Instant {
     Instant::now() + scaled(limit)
 }
 
-/// The limit that runs out at `deadline`. It is the inverse of [`after`].
+/// The unscaled limit that runs out at `deadline`. It is the inverse of [`after`].
 pub(crate) fn left_until(deadline: Instant) -> Duration {
     deadline.duration_since(Instant::now()).div_f64(factor())
 }
@@ -88,7 +88,8 @@ pub(crate) async fn timeout<T>(limit: Duration, work: impl Future<Output = T>) -
     tokio::time::timeout(scaled(limit), work).await
 }
 
-/// Repeats `attempt` after each `pause` while its error `is_passing`. After `limit`, the last error is returned.
+/// Retries `attempt` after each `pause` while `is_passing` says that its error is transient.
+/// After `limit`, the last error is returned.
 pub(crate) async fn retry<T, F: Future<Output = Result<T>>>(
     limit: Duration,
     pause: Duration,
@@ -102,7 +103,7 @@ pub(crate) async fn retry<T, F: Future<Output = Result<T>>>(
         .await
 }
 
-/// The message of an error that more time might have avoided.
+/// An error caused by a timeout. Its type tells [`advice`] to suggest `--timeout-scale`.
 #[derive(Debug)]
 pub(crate) struct Expired(pub String);
 
@@ -114,7 +115,7 @@ impl Display for Expired {
 
 impl std::error::Error for Expired {}
 
-/// A line to put under an error in set-up. It is empty unless a deadline ran out.
+/// A hint about `--timeout-scale` to append to a set-up error. It is empty unless a deadline ran out.
 pub(crate) fn advice(error: &Error) -> String {
     if !error.is::<Expired>() {
         return String::new();

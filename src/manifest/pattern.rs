@@ -1,3 +1,5 @@
+//! Matches objects against partial patterns, and describes the differences.
+
 use std::fmt::{self, Display};
 
 use serde_json::Value;
@@ -42,7 +44,7 @@ pub(crate) fn matches(pattern: &Value, actual: &Value) -> Result<(), Mismatch> {
     judge(pattern, actual, differences)
 }
 
-/// The same by kuttl's rules: lists are equal in length and order, and `null` is a value like any other.
+/// Like `matches`, by kuttl's rules: lists must agree in length and order, and `null` is an ordinary value.
 pub(crate) fn matches_in_order(pattern: &Value, actual: &Value) -> Result<(), Mismatch> {
     judge(pattern, actual, differences_in_order)
 }
@@ -53,7 +55,7 @@ fn judge(
     compare: fn(&str, &Value, &Value) -> Vec<String>,
 ) -> Result<(), Mismatch> {
     if actual["kind"] == "Secret" {
-        // The expected value is as secret as the one seen, and is in no Secret yet.
+        // The pattern's values are registered too, so that the mismatch message shows neither side.
         [pattern, actual].into_iter().for_each(secrets::learn_fields);
     }
     let differences = compare("", pattern, actual);
@@ -106,7 +108,7 @@ fn differences(path: &str, pattern: &Value, actual: &Value) -> Vec<String> {
             };
             wanted.iter().filter_map(closest).flatten().collect()
         }
-        // The server leaves empty lists out.
+        // The API server omits empty lists, so `[]` also matches an absent field.
         (Value::Array(wanted), Value::Null) if wanted.is_empty() => Vec::new(),
         _ if pattern == actual => Vec::new(),
         _ => difference(path, shown(pattern), shown(actual)),

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{documents, loose_objects, matches, matches_in_order, objects, read_text};
 
-/// Strings that YAML would take for something else, and any others.
+/// Generates random strings, and strings that YAML would misread without quotes.
 fn text() -> impl Strategy<Value = String> {
     prop_oneof![
         prop::sample::select(
@@ -61,7 +61,7 @@ fn by_hand(value: &Value, indent: usize) -> String {
     }
 }
 
-/// Keeps the keys of maps that `keep` picks, and at least one of each.
+/// Copies `value`, keeping the first key of each map and the other keys that `keep` picks.
 fn thinned(value: &Value, keep: &mut impl FnMut() -> bool) -> Value {
     match value {
         Value::Object(fields) => {
@@ -105,7 +105,7 @@ proptest! {
 
     #[test]
     fn any_text_is_read_or_refused(text in "[-a&*:<|>!%'\"\\[\\]{},# \n\t]{0,40}") {
-        // What the strict reader takes, the loose one has no complaint about.
+        // The strict reader accepts exactly the texts that the loose one reads without a warning.
         let strict = objects(&text).ok();
         let loose = loose_objects(&text).ok().filter(|(objects, complaint)| !objects.is_empty() && complaint.is_none());
         prop_assert_eq!(strict, loose.map(|(objects, _)| objects));

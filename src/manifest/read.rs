@@ -1,3 +1,5 @@
+//! Parses YAML and JSON manifests into objects, as kubectl does.
+
 use std::{
     cell::Cell,
     path::{Path, PathBuf},
@@ -14,8 +16,8 @@ pub(crate) fn documents(text: &str) -> Result<Vec<Value>> {
     parse(text, DuplicateKeyPolicy::Error)
 }
 
-/// The objects in a text that is not ours to judge, as Helm and kuttl read it: they need no name,
-/// and of two equal keys the last counts. With them comes the complaint that such keys deserve.
+/// Reads objects as leniently as Helm and kuttl do: a name is optional, and the last duplicate key wins.
+/// The error for a duplicate key is returned beside the objects, for use as a warning.
 pub(crate) fn loose_objects(text: &str) -> Result<(Vec<Value>, Option<Error>)> {
     match documents(text) {
         Ok(documents) => Ok((spread_all(documents, false)?, None)),
@@ -25,9 +27,9 @@ pub(crate) fn loose_objects(text: &str) -> Result<(Vec<Value>, Option<Error>)> {
     }
 }
 
-/// Runs `work` on a large stack: in a debug build, the deepest text allowed needs more than the usual one.
+/// Runs `work` on a 64 MiB stack, because deeply nested YAML overflows the default one in a debug build.
 ///
-/// That takes a thread, so wrap the reading of many files in one call.
+/// Each outermost call starts a thread, so wrap the reading of many files in one call.
 pub(crate) fn with_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     thread_local!(static IS_DEEP: Cell<bool> = const { Cell::new(false) });
     if IS_DEEP.get() {
@@ -53,7 +55,7 @@ fn parse_here(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Valu
         // kubectl reads YAML 1.1, where `defaultMode: 0644` is octal.
         legacy_octal_numbers: true,
         duplicate_keys: duplicate_keys,
-        // The lines around a mistake could hold a value that nothing has been able to learn yet.
+        // A snippet in the error could show a Secret value that is not yet registered for redaction.
         with_snippet: !text.contains("Secret"),
         budget: serde_saphyr::budget! { max_depth: 128, max_documents: 10_000, max_nodes: 1_000_000 },
     };
@@ -64,7 +66,7 @@ fn parse_here(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Valu
     Ok(documents)
 }
 
-/// kubectl sends `1.0` and `1e3` as integers.
+/// Turns floats such as `1.0` and `1e3` into integers, because kubectl sends them that way.
 fn make_whole_numbers(value: &mut Value) {
     match value {
         Value::Number(number) if number.is_f64() => {
@@ -78,7 +80,7 @@ fn make_whole_numbers(value: &mut Value) {
     }
 }
 
-/// The Kubernetes objects in a text, with lists spread out. There is at least one.
+/// The Kubernetes objects in a text, with each `List` expanded. A text with no object is an error.
 pub(crate) fn objects(text: &str) -> Result<Vec<Value>> {
     let objects = objects_or_none(text)?;
     ensure!(!objects.is_empty(), "it holds no Kubernetes object");
@@ -103,7 +105,7 @@ pub(crate) fn read_objects(path: &Path) -> Result<Vec<Value>> {
     Ok(objects)
 }
 
-/// `Kind name`, for messages.
+/// Names an object for messages, as in `Pod web`.
 pub(crate) fn describe(object: &Value) -> String {
     let name = object["metadata"]["name"].as_str().or(object["metadata"]["generateName"].as_str());
     format!("{} {}", object["kind"].as_str().unwrap_or("object"), name.unwrap_or("without a name"))

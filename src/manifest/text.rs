@@ -1,3 +1,5 @@
+//! Reads users' text files, and suggests the nearest name for a typo.
+
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -17,7 +19,7 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Up to `count` of `names`, those most like `typed` first.
+/// The `count` names that are most similar to `typed`, best first, for "did you mean" hints.
 pub(crate) fn nearest<'a>(
     typed: &str,
     names: impl IntoIterator<Item = &'a str>,

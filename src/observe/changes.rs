@@ -13,7 +13,7 @@ pub(super) fn describe(before: &Value, after: &Value) -> String {
     let mut all = Vec::new();
     compare("", before, after, &mut all);
     all.retain(|(path, _)| path != "metadata.resourceVersion");
-    // Times are noise beside another change. Alone, they are how a reconcile loop looks.
+    // Timestamps are noise beside other changes. Alone they are shown, as they can reveal a reconcile loop.
     let is_time = |path: &str| path.ends_with("Time") || path.ends_with("At");
     if all.iter().any(|(path, _)| !is_time(path)) {
         all.retain(|(path, _)| !is_time(path));
@@ -49,7 +49,7 @@ fn compare(path: &str, before: &Value, after: &Value, found: &mut Vec<(String, S
     }
 }
 
-/// The fields of a map, or the items of a list that all have a name of their own.
+/// Splits a map into its fields, or a list into its items if each has a unique `name` or `type`.
 fn parts(value: &Value) -> Option<BTreeMap<String, &Value>> {
     match value {
         Value::Null => Some(BTreeMap::new()),

@@ -1,4 +1,4 @@
-//! The versions of a case's objects, turned into lines, within fixed bounds of memory.
+//! The history of a case's objects: a line for each change and event, in bounded memory.
 
 use std::{cmp::Reverse, collections::HashMap, fmt::Write, time::Instant};
 
@@ -16,10 +16,10 @@ const MAX_OBJECTS_BYTES: usize = 4 << 20;
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 pub(super) struct History {
-    /// By uid.
+    /// The last seen state of each object, by UID.
     objects: HashMap<String, Known>,
     room: usize,
-    /// How many deleted objects have made room.
+    /// How many deleted objects were evicted to stay within `MAX_OBJECTS_BYTES`.
     forgotten: usize,
     pub changes: Tail,
     pub events: Tail,
@@ -30,10 +30,10 @@ pub(super) struct History {
 #[derive(Default)]
 struct Known {
     title: String,
-    /// Its API version, kind, namespace and name.
+    /// The object's apiVersion, kind, namespace and name.
     place: [String; 4],
     version: String,
-    /// As JSON. Absent if there was no room.
+    /// The object as JSON. `None` if it did not fit within `MAX_OBJECTS_BYTES`.
     body: Option<String>,
     is_deleted: bool,
     writes: usize,
@@ -54,7 +54,7 @@ impl History {
         }
     }
 
-    /// Takes in a version of an object. One that is known, or older than that, changes nothing.
+    /// Records a version of an object. A version that is no newer than the recorded one is ignored.
     pub fn see(&mut self, object: Value, is_deleted: bool) {
         let uid = text(&object["metadata"]["uid"]);
         if object["kind"] == "Event" && object["apiVersion"] == "v1" {
@@ -76,7 +76,7 @@ impl History {
         }
     }
 
-    /// The uids of the objects that a list of `query` should hold.
+    /// The UIDs of the recorded, undeleted objects that a list of `query` should return.
     pub fn living_in(&self, query: &Query) -> Vec<String> {
         let is_inside = |[api_version, kind, namespace, name]: &[String; 4]| {
             (api_version, kind) == (&query.kind.resource.api_version, &query.kind.resource.kind)
@@ -95,7 +95,7 @@ impl History {
         self.objects.values().filter_map(|known| known.pull_failure.clone()).min_by_key(|line| line.at)
     }
 
-    /// Of the objects written since `start`, the few with the most writes.
+    /// Describes the three most often written objects among those that changed since `start`.
     pub fn busiest_since(&self, start: Instant) -> String {
         let changed = self.objects.values().filter_map(|known| Some((known, known.last_change.as_ref()?)));
         let mut changed: Vec<_> = changed.filter(|(_, change)| change.at >= start).collect();
@@ -155,7 +155,7 @@ impl History {
         self.room += known.body.take().map_or(0, |body| body.len());
         let body = object.to_string();
         if body.len() > self.room {
-            // The living matter more, and a loop that makes and deletes objects must not fill the memory.
+            // Deleted objects are evicted to make room, so that a create-and-delete loop cannot fill memory.
             let deleted = self.objects.extract_if(|_, known| known.is_deleted);
             for (_, forgotten) in deleted {
                 self.room += forgotten.body.map_or(0, |body| body.len());
@@ -184,7 +184,7 @@ impl Known {
     }
 }
 
-/// Removes bookkeeping, and a Secret's values.
+/// Removes managedFields and the last-applied annotation, and hides a Secret's values.
 fn trim(object: &mut Value) {
     secrets::blank(object);
     for (parent, key) in [("/metadata", "managedFields"), ("/metadata/annotations", LAST_APPLIED)] {

@@ -1,4 +1,4 @@
-//! What happens in each case's namespace, recorded while it happens.
+//! Records the object changes, events and pod logs in each case's namespace while the case runs.
 
 mod changes;
 mod history;
@@ -23,14 +23,14 @@ use crate::{
     output::secrets,
 };
 
-/// On somebody else's cluster only these groups are watched, and what a case applies.
+/// Without `whole_cluster`, only the core group, these groups and the kinds that a case applies are watched.
 const BASIC_GROUPS: [&str; 2] = ["apps", "batch"];
-/// These repeat other groups, or change all the time by design.
+/// These groups are not watched: they duplicate other groups, or change constantly, as Leases do.
 const PASSED_OVER_GROUPS: [&str; 3] = ["events.k8s.io", "extensions", "coordination.k8s.io"];
 
-/// More would make the address of a watch too long for some proxies.
+/// The most namespaces that a field selector excludes. More would make the URL too long for some proxies.
 const MAX_LEFT_OUT: u32 = 64;
-/// It spares etcd. A first list that is a little old only gives the watch more to deliver.
+/// Informers list from the API server's cache, to spare etcd. The watch makes up for a slightly old list.
 const FROM_THE_CACHE: ListSemantic = ListSemantic::Any;
 
 type Routes = Mutex<HashMap<String, Weak<Sink>>>;
@@ -39,22 +39,22 @@ type Routes = Mutex<HashMap<String, Weak<Sink>>>;
 pub(crate) struct Observer {
     server: Server,
     kinds: Vec<Kind>,
-    /// No shared watch covers these, so each case opens its own.
+    /// Kinds that no shared watch covers. Each case opens its own watches for them.
     unshared: Vec<Kind>,
-    /// By namespace.
+    /// Maps each case's namespace to the sink that records its objects.
     routes: Arc<Routes>,
     _informers: Vec<Informer>,
 }
 
 impl Observer {
-    /// One watch for each kind serves all cases. Without `whole_cluster` it leaves out the namespaces that
-    /// are there already, and only the Secrets of the cases and the operator are read.
+    /// Starts one informer for each kind, shared by all cases. Without `whole_cluster`, it skips namespaces
+    /// that already exist, and reads Secrets only in the namespaces of the cases and the operator.
     pub async fn start(server: &Server, whole_cluster: bool, operator_namespaces: &[String]) -> Result<Self> {
         let is_wanted = |group: &str| {
             if whole_cluster { !PASSED_OVER_GROUPS.contains(&group) } else { BASIC_GROUPS.contains(&group) }
         };
         let mut kinds = server.watchable_kinds(is_wanted).await?;
-        // EndpointSlices say the same, and old controllers hold elections in these.
+        // EndpointSlices hold the same data, and old controllers write Endpoints for leader election.
         kinds.retain(|kind| kind.resource.kind != "Endpoints");
 
         let left_out = if whole_cluster { Some(Vec::new()) } else { namespaces_if_few(server).await };

@@ -1,4 +1,4 @@
-//! The end of the log of each container in a case's namespace.
+//! Keeps the tail of the log of each container in a case's namespace.
 
 use std::{
     collections::{HashSet, VecDeque},
@@ -23,7 +23,7 @@ pub(super) struct PodLogs {
 #[derive(Default)]
 struct Followed {
     ids: HashSet<String>,
-    /// Oldest first.
+    /// The logs that are kept, oldest first.
     logs: Vec<Log>,
 }
 
@@ -59,7 +59,7 @@ impl PodLogs {
         }
     }
 
-    /// A file name and a text for each.
+    /// A file name and the log text for each run of each container.
     pub async fn texts(&self) -> Vec<(String, String)> {
         // The last lines, which matter most, may still be on their way.
         let started = Instant::now();
@@ -76,7 +76,7 @@ impl PodLogs {
         let Followed { ids, logs } = &*self.followed.lock().unwrap();
         let mut texts: Vec<(String, String)> = Vec::new();
         for log in logs {
-            // A StatefulSet's new pod has the name of its old one.
+            // A StatefulSet's new pod has the name of its old one, so a repeated file name gets a number.
             let prefix = format!("{}.", log.run.title);
             let name = match texts.iter().filter(|(name, _)| name.starts_with(&prefix)).count() {
                 0 => format!("{prefix}log"),
@@ -90,7 +90,7 @@ impl PodLogs {
         texts
     }
 
-    /// A stream falls behind a flood, and loses what the kubelet rotates away. So their ends are read afresh.
+    /// Rereads the last lines of logs that overflowed. Their streams may lag, or lose lines to log rotation.
     async fn catch_up_with_floods(&self) {
         let floods: Vec<_> = {
             let logs = &self.followed.lock().unwrap().logs;
@@ -127,7 +127,7 @@ impl End {
         if self.dropped == 0 {
             return text.into_owned();
         }
-        // The first line is not whole, and could start inside a Secret's value.
+        // The partial first line is dropped: it could start inside a Secret value and escape redaction.
         let whole_lines = text.split_once('\n').map(|(_, rest)| rest).filter(|rest| !rest.is_empty());
         format!("[{} earlier bytes cut]\n{}", self.dropped, whole_lines.unwrap_or(&text))
     }

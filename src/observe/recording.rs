@@ -1,3 +1,5 @@
+//! The recording of one case: its objects, events and pod logs.
+
 use std::{
     sync::{Arc, Mutex},
     time::{Duration, Instant},
@@ -16,10 +18,10 @@ use crate::{
     output::{Line, secrets},
 };
 
-/// Long enough for the kubelet's second and third attempt.
+/// How long an image pull may keep failing. It leaves time for the kubelet's second and third attempt.
 const PULL_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Where the versions of one case's objects go.
+/// Receives every version of one case's objects from the informers.
 pub(super) struct Sink {
     history: watch::Sender<History>,
     logs: PodLogs,
@@ -58,7 +60,7 @@ pub(crate) struct Recording {
 }
 
 impl Recording {
-    /// It opens watches of its own for the `unshared` kinds.
+    /// Starts recording. It opens its own informers for the `unshared` kinds, which no shared watch covers.
     pub(super) async fn start(
         server: &Server,
         namespace: &str,
@@ -83,7 +85,7 @@ impl Recording {
         recording
     }
 
-    /// Records an object too that is outside the namespace, or of a kind that is new.
+    /// Adds an object to the recording, if it is outside the case's namespace or its kind is not watched yet.
     pub async fn include(&self, kind: Kind, namespace: Option<&str>, name: &str) {
         let name = (namespace != Some(&self.namespace)).then(|| name.to_owned());
         let query = Query { name, ..Query::new(kind, namespace) };
@@ -93,7 +95,7 @@ impl Recording {
                 other.kind.is(&query.kind)
                     && (&other.namespace, &other.name) == (&query.namespace, &query.name)
             };
-            // Their heartbeats would drown all else.
+            // Leases and Nodes are skipped, because their heartbeats would bury every other change.
             if queries.iter().any(is_same) || matches!(query.kind.resource.kind.as_str(), "Lease" | "Node") {
                 return;
             }
@@ -108,7 +110,7 @@ impl Recording {
         let refresh = async |query: Query| {
             let before = self.sink.history.borrow().living_in(&query);
             let listed = match query.list(&self.server).await {
-                // Its CRD has gone.
+                // A 404 means that the kind's CRD was deleted, and its objects with it.
                 Err(kube::Error::Api(status)) if status.code == 404 => Vec::new(),
                 listed => {
                     listed.with_context(|| format!("cannot list every {}", query.kind.resource.kind))?
@@ -125,13 +127,13 @@ impl Recording {
         join_all(queries.into_iter().map(refresh)).await.into_iter().collect()
     }
 
-    /// Waits until nothing has been written for `time`. That stretch must begin within `limit`.
+    /// Waits until no recorded object has changed for `time`. The quiet period must begin within `limit`.
     pub async fn quiet_for(&self, time: Duration, limit: Duration) -> Result<()> {
         let refresh = || within(limit.max(Duration::from_secs(30)), self.refresh());
         refresh().await?;
         ensure!(
             self.sink.history.borrow().has_objects(),
-            "0 matched: the case has no object that could be written"
+            "0 matched: the case has no object to watch for writes"
         );
         let started = Instant::now();
         let quiet_since = || self.sink.history.borrow().last_write.max(started);
@@ -148,14 +150,14 @@ impl Recording {
         Err(Mismatch::new(self.sink.history.borrow().busiest_since(started)).into())
     }
 
-    /// Returns when a watch has delivered the ServiceAccount `default`, and it `is_usable`.
+    /// Waits until a watch has delivered the namespace's ServiceAccount `default` and `is_usable` accepts it.
     pub async fn has_account(&self, is_usable: impl Fn(&Value) -> bool) {
         let is_ours = |account: &Value| account["metadata"]["namespace"] == *self.namespace;
         let _ =
             self.sink.account.subscribe().wait_for(|account| is_ours(account) && is_usable(account)).await;
     }
 
-    /// Returns the cause when a pod has long been unable to get its image.
+    /// Waits until a pod has failed to pull its image for `PULL_TIMEOUT`, and returns the reason.
     pub async fn stuck_on_an_image(&self) -> String {
         let (mut history, limit) = (self.sink.history.subscribe(), deadline::scaled(PULL_TIMEOUT));
         loop {

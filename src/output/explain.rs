@@ -1,6 +1,8 @@
+//! Formats errors for users.
+
 use anyhow::Error;
 
-/// An error with its causes. Of the server's refusal it gives the words, where kube would dump the whole reply.
+/// Formats an error with its causes. An API error shows only its message and code, not the whole `Status`.
 pub(crate) fn explain(error: &Error) -> String {
     let mut parts = Vec::new();
     for cause in error.chain() {

@@ -1,3 +1,5 @@
+//! The captured log of a case.
+
 use std::{
     fmt::Display,
     sync::{Arc, Mutex},
@@ -8,7 +10,7 @@ use super::{Line, Tail, progress, secrets::Secrets};
 
 const MAX_BYTES: usize = 256 * 1024;
 
-/// The captured output of one case. Past a limit, the oldest lines go.
+/// The captured output of one case. Beyond `MAX_BYTES`, the oldest lines are dropped.
 #[derive(Clone)]
 pub(crate) struct CaseLog {
     pub started: Instant,
@@ -25,7 +27,7 @@ impl CaseLog {
     }
 
     pub fn write(&self, message: impl Display) {
-        // A case may log from a thread that it has started itself.
+        // A case may log from its own thread, which does not have the run's Secret values attached yet.
         self.secrets.attach();
         let text = message.to_string();
         if let Some(name) = &self.echo_as {
@@ -42,7 +44,7 @@ impl CaseLog {
         self.dated(&self.lines())
     }
 
-    /// Lines from anywhere, each with its time in this case.
+    /// Formats lines from any source, each prefixed with the seconds since this case started.
     pub fn dated(&self, lines: &[Line]) -> String {
         lines.iter().map(|line| format!("{:>6.1}s {}\n", self.seconds_at(line.at), line.text)).collect()
     }

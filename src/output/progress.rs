@@ -1,4 +1,4 @@
-//! Long steps on standard error: a spinner on a terminal, plain lines anywhere else.
+//! Shows the progress of long steps on standard error: a spinner on a terminal, plain lines elsewhere.
 
 use std::{
     fmt::Display,

@@ -1,4 +1,4 @@
-//! These types are stored in report.json. Fields may be added, with a default, and never changed.
+//! The results stored in report.json. To keep old reports readable, only add fields, each with a default.
 
 use serde::{Deserialize, Serialize};
 
@@ -40,15 +40,15 @@ pub(crate) struct CaseResult {
     pub seconds: f64,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub output: String,
-    /// Set under `--audit-gates` when a `broken_on` gate covers this server: whether it was tested.
+    /// Whether `--audit-gates` tested the `broken_on` gate that covers this server. `None` outside an audit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub audited: Option<bool>,
-    /// The attempts that `--retries` followed with another.
+    /// Earlier attempts that failed and were repeated because of `--retries`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed_attempts: Vec<FailedAttempt>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub timeline: Vec<TimelineEntry>,
-    /// What would have failed any case but kuttl's.
+    /// Problems that only warn in a kuttl case, but would fail any other case.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
     /// The folder of a failure's evidence, relative to the report.
@@ -57,7 +57,7 @@ pub(crate) struct CaseResult {
     /// The command that runs a failed case again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rerun: Option<String>,
-    /// The namespace that `--keep-failed` left.
+    /// The namespace that `--keep-failed` kept for debugging.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kept_namespace: Option<String>,
 }
@@ -65,7 +65,7 @@ pub(crate) struct CaseResult {
 /// One entry of a case's timeline.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct TimelineEntry {
-    /// Since the case's start.
+    /// Seconds since the case started.
     pub seconds: f64,
     pub source: Source,
     pub text: String,
@@ -121,13 +121,13 @@ impl CaseResult {
     }
 }
 
-/// The selection, run on one cluster.
+/// The result of running the selected cases on one cluster.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct RunResult {
     pub provider: String,
     #[serde(default)]
     pub requested_version: Option<String>,
-    /// Absent if no server answered.
+    /// The version that the API server reported. `None` if no server answered.
     pub server_version: Option<String>,
     /// What went wrong outside the cases: in the environment, a set-up or a teardown.
     #[serde(default)]
@@ -146,7 +146,7 @@ impl RunResult {
         self.error = Some(earlier + &scrub(&format!("{error:#}")));
     }
 
-    /// Names the cluster, by the version that it reported where it got that far.
+    /// Names the cluster by its provider and its reported version, or else the requested version.
     pub fn title(&self) -> String {
         match self.server_version.as_ref().or(self.requested_version.as_ref()) {
             Some(version) => format!("{} {version}", self.provider),

@@ -1,4 +1,4 @@
-//! Secret values, and keeping them out of everything that is printed or stored.
+//! Redacts the values of Secrets from everything that is printed or stored.
 
 use std::{
     cell::RefCell,
@@ -11,15 +11,15 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
 pub(crate) const HIDDEN: &str = "***";
-/// A shorter value would match all over ordinary text.
+/// Values shorter than this are not redacted, because they would match all over ordinary text.
 const SHORTEST: usize = 4;
-/// A line of a longer value, such as a key file, counts by itself from this length on.
+/// Each line of a multi-line value, such as a key file, is also redacted alone if it is this long.
 const SHORTEST_LINE: usize = 8;
-/// A longer form is looked for in pieces.
+/// Very long values are split into search patterns of about this many bytes.
 const LONGEST: usize = 4096;
 
 thread_local! {
-    /// The list of the run that this thread works for. Conditions and progress lines have no handle to carry it.
+    /// The current run's Secret values. Conditions and progress lines have no handle that could carry them.
     static CURRENT: RefCell<Secrets> = RefCell::default();
 }
 
@@ -30,31 +30,31 @@ pub(crate) struct Secrets(Arc<Mutex<Known>>);
 #[derive(Default)]
 struct Known {
     forms: BTreeSet<String>,
-    /// `None` after a new form was added. It is built again when it is next needed.
+    /// The matcher for `forms`. Adding a form clears it, and `scrub` rebuilds it.
     finder: Option<Arc<AhoCorasick>>,
 }
 
 impl Secrets {
-    /// The list that is attached to this thread.
+    /// The Secret values that are attached to this thread.
     pub fn current() -> Self {
         CURRENT.with_borrow(Self::clone)
     }
 
-    /// Makes this the list that the functions of this module use on this thread.
+    /// Attaches these values to this thread, so that `learn` and `scrub` use them here.
     pub fn attach(&self) {
         CURRENT.set(self.clone());
     }
 }
 
-/// Remembers the values of `object`, if it is a Secret.
+/// Registers the values of `object` for redaction, if it is a Secret.
 pub(crate) fn learn(object: &Value) {
-    // Helm's record of a release is large, compressed and in no message.
+    // Helm's release Secrets are skipped: they are large, compressed and never shown in a message.
     if object["kind"] == "Secret" && object["type"] != "helm.sh/release.v1" {
         learn_fields(object);
     }
 }
 
-/// Remembers the values in a Secret, or in a patch for one.
+/// Registers the values in a Secret, or in a patch for one, for redaction.
 pub(crate) fn learn_fields(secret: &Value) {
     let is_token = secret["type"] == "kubernetes.io/service-account-token";
     for section in ["data", "stringData"] {

@@ -1,8 +1,10 @@
+//! Keeps the last lines of a log, and shortens text for messages.
+
 use std::{collections::VecDeque, time::Instant};
 
 use super::secrets::scrub;
 
-/// About what a line costs beyond its text, so that empty lines count too.
+/// The approximate memory that a line needs besides its text, so that empty lines count towards the limit.
 const LINE_OVERHEAD: usize = 48;
 
 #[derive(Clone)]
@@ -11,7 +13,7 @@ pub(crate) struct Line {
     pub text: String,
 }
 
-/// The latest lines of something, up to a size.
+/// A buffer of timestamped lines that drops the oldest to stay within a size.
 pub(crate) struct Tail {
     lines: VecDeque<Line>,
     room: usize,
@@ -43,7 +45,7 @@ impl Tail {
         self.lines.push_back(Line { at: Instant::now(), text });
     }
 
-    /// The lines from `start` on. If some of those are lost, the first says so.
+    /// The lines from `start` on. If some of them were dropped, the first line says so.
     pub fn since(&self, start: Instant) -> Vec<Line> {
         let mark = |at| Line { at, text: format!("[{} earlier lines cut]", self.dropped) };
         let kept = self.lines.iter().filter(|line| line.at >= start).cloned();
@@ -55,7 +57,7 @@ impl Tail {
     }
 }
 
-/// The start of a text, with a mark if it was cut. Scrubbed first, as half a value is not recognised.
+/// Cuts a text to `max_bytes` and marks the cut. It redacts first, as half a Secret value would not match.
 pub(crate) fn shorten(text: &str, max_bytes: usize) -> String {
     if text.len() <= max_bytes {
         return text.to_owned();

@@ -1,4 +1,4 @@
-//! Folders of evidence, in `bundles/` beside the reports.
+//! Failure bundles: folders of logs and objects, in `bundles/` beside the reports.
 
 use std::{
     fs,
@@ -11,7 +11,7 @@ use anyhow::{Context, Error, Result};
 use super::Report;
 
 pub(super) const FOLDER: &str = "bundles";
-/// Only a folder that has this file is ever removed.
+/// This file marks a folder as a bundle. Only marked folders are removed, so a user's own are safe.
 const MARKER: &str = ".kind-e2e";
 
 /// Writes the bundles of one cluster.
@@ -30,7 +30,8 @@ impl Bundles {
         }
     }
 
-    /// Returns the bundle's path from the reports. A failure is kept for `finish`, and stops no clean-up.
+    /// Writes a bundle and returns its path relative to the reports.
+    /// An error is kept for `finish` to return, so that it does not interrupt clean-up.
     pub fn write(&self, name: &str, files: &[(String, String)]) -> Option<String> {
         let bundle =
             format!("{FOLDER}/{}-{}", self.prefix, name.replace("::", ".").replace(['/', '\\'], "+"));
@@ -55,7 +56,7 @@ impl Bundles {
     }
 }
 
-/// Removes the bundles of an earlier run, which would pass for this one's.
+/// Removes the bundles of an earlier run, which could be mistaken for this run's.
 pub(super) fn remove_bundles(artifacts: &Path) -> Result<()> {
     let folders = artifacts.join(FOLDER).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     for bundle in folders.filter(|folder| folder.join(MARKER).exists()) {
@@ -80,7 +81,7 @@ pub(crate) fn copy_bundles(report: &Report, from: &Path, to: &Path) -> Result<()
     Ok(())
 }
 
-/// A report may come from anywhere, so its paths are not trusted.
+/// Whether `path` has the form `bundles/NAME`. A report may come from anywhere, so its paths are checked.
 pub(super) fn is_bundle(path: &str) -> bool {
     let name = path.strip_prefix(FOLDER).and_then(|rest| rest.strip_prefix('/'));
     name.is_some_and(|name| name.starts_with(char::is_alphanumeric) && !name.contains(['/', '\\']))

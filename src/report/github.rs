@@ -3,7 +3,7 @@
 use super::Report;
 use crate::{output::Outcome, tools::cache};
 
-/// While this lives, no line that a case or the operator printed is read as a workflow command.
+/// Disables workflow commands until it is dropped, so that no output of a case or the operator runs as one.
 pub(crate) struct Workflow {
     token: String,
 }
@@ -36,7 +36,7 @@ fn annotations(report: &Report) -> Vec<String> {
         for case in &run.cases {
             let (title, reason) =
                 (format!("{} on {}", case.name, run.title()), case.reason.as_deref().unwrap_or_default());
-            // With no command, it never ran, and the run's error says why.
+            // A failed case with no rerun command never ran. The run's error, added above, says why.
             match (&case.rerun, case.outcome) {
                 (Some(rerun), _) => {
                     lines.push(command("error", &title, &format!("{reason}\nRerun: {rerun}")))

@@ -28,7 +28,7 @@ pub(super) fn markdown(runs: &[RunResult]) -> String {
     notes(runs).chain(failures(runs)).fold(text, |text, note| format!("{text}\n{}\n", escaped(&note)))
 }
 
-/// The first causes, so that a CI job's page says why it is red.
+/// The reasons of the first 50 failed cases, so that a CI job's summary says why it failed.
 fn failures(runs: &[RunResult]) -> impl Iterator<Item = String> {
     let of_run = |run: &RunResult| {
         let failed = run.cases.iter().filter(|case| case.rerun.is_some());
@@ -73,7 +73,7 @@ fn notes(runs: &[RunResult]) -> impl Iterator<Item = String> {
     })
 }
 
-/// Underscores inside words mean nothing to Markdown, and case names are full of them.
+/// Escapes Markdown. Underscores stay: they mean nothing inside words, and case names are full of them.
 fn escaped(text: &str) -> String {
     let escape = |c: char| if "\\`*[]<>|&~".contains(c) { format!("\\{c}") } else { c.to_string() };
     text.replace('\n', " ").chars().map(escape).collect()

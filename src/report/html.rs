@@ -13,7 +13,7 @@ pub(super) fn render(runs: &[RunResult]) -> Result<String> {
     engine.add_test("bundle", |path: Option<&str>| path.is_some_and(is_bundle));
     engine.add_filter("plain", |text: &str| without_controls(text));
     engine.add_filter("seconds", |seconds: f64| format!("{seconds:.1} s"));
-    // The name's ending turns escaping on.
+    // minijinja escapes HTML because the template's name ends in `.html`.
     engine.add_template("report.html", include_str!("report.html"))?;
 
     let rows: Vec<_> = grid::case_names(runs)

@@ -1,3 +1,5 @@
+//! Renders junit.xml.
+
 use std::time::Duration;
 
 use anyhow::Result;
@@ -5,7 +7,7 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestRerun, T
 
 use crate::output::{CaseResult, Outcome, RunResult};
 
-/// One `testsuite` for each cluster.
+/// Renders the runs as JUnit XML, with one `testsuite` for each cluster.
 pub(super) fn render(runs: &[RunResult]) -> Result<String> {
     let mut report = Report::new("kind-e2e");
     report.set_time(duration(runs.iter().map(|run| run.seconds).sum()));
@@ -24,7 +26,7 @@ pub(super) fn render(runs: &[RunResult]) -> Result<String> {
         suite.add_test_cases(run.cases.iter().map(|case| test_case(run, case)));
         report.add_test_suite(suite);
     }
-    // The schema allows this count on each suite, and not on the root, where it comes first.
+    // The JUnit schema allows `skipped` on each suite but not on the root, so the first occurrence goes.
     Ok(report.to_string()?.replacen(&format!(r#" skipped="{}""#, report.skipped), "", 1))
 }
 

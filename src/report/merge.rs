@@ -28,7 +28,7 @@ pub(crate) fn merge(reports: Vec<(PathBuf, Report)>) -> Result<Report> {
     Ok(Report::new(None, columns.into_iter().map(join).collect::<Result<_>>()?))
 }
 
-/// By what was asked for, because a shard that failed or was empty has seen no server.
+/// Whether two runs share a column. The requested version decides, as a shard may have reached no server.
 fn is_same_target(a: &RunResult, b: &RunResult) -> bool {
     let differ = |a: &Option<String>, b: &Option<String>| a.is_some() && b.is_some() && a != b;
     a.provider == b.provider

@@ -1,4 +1,4 @@
-//! Results, as files and as a grid.
+//! Writes the results of a run as report files and as a grid for the console.
 
 mod bundle;
 mod github;
@@ -24,7 +24,7 @@ use crate::{config::Shard, output::RunResult};
 const FORMAT: u32 = 1;
 const FILES: [&str; 4] = ["report.json", "junit.xml", "summary.md", "report.html"];
 
-/// report.json. Fields may be added, with a default, and never changed.
+/// The content of report.json. To keep old reports readable, only add fields, each with a default.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Report {
     format: u32,
@@ -37,7 +37,7 @@ pub(crate) struct Report {
 pub(crate) struct ShardOf {
     #[serde(flatten)]
     pub shard: Shard,
-    /// Stands for the whole selection, so that only shards of the same one are merged.
+    /// A hash of all selected cases, so that only shards of the same selection are merged.
     pub selection: String,
 }
 
@@ -65,7 +65,7 @@ impl Report {
         Ok(report)
     }
 
-    /// Writes all report files. Each replaces the earlier file in one step.
+    /// Writes all report files. Each replaces the earlier file atomically.
     pub fn write(&self, dir: &Path) -> Result<()> {
         let write = || {
             fs::create_dir_all(dir)?;
@@ -105,7 +105,7 @@ pub(crate) fn paths_in(dir: &Path) -> Vec<PathBuf> {
     FILES.into_iter().chain([bundle::FOLDER]).map(|name| dir.join(name)).collect()
 }
 
-/// Removes what an earlier run wrote. On a full disk it could not be replaced, and would pass for this run's.
+/// Removes an earlier run's reports. If a full disk kept this run from writing, they would look like its own.
 pub(crate) fn remove_earlier(dir: &Path) -> Result<()> {
     FILES.iter().for_each(|name| _ = fs::remove_file(dir.join(name)));
     bundle::remove_bundles(dir)

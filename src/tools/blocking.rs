@@ -2,10 +2,10 @@
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-/// Runs `work` after tokio has moved this thread's other tasks elsewhere, so no watch or deadline waits for it.
+/// Runs `work` after tokio has moved this thread's other tasks away, so it delays no watch or deadline.
 ///
-/// Unlike `spawn_blocking`, it can borrow and it works in `Drop`. It cannot be cancelled, so work that
-/// takes longer than a signal should wait belongs in `spawn_blocking`.
+/// Unlike `spawn_blocking`, it can borrow and it works in `Drop`. It cannot be cancelled, so long work
+/// that would delay Ctrl-C belongs in `spawn_blocking`.
 pub(crate) fn blocking<T>(work: impl FnOnce() -> T) -> T {
     match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
         Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),

@@ -1,4 +1,4 @@
-//! The folder that holds fetched programs, the private engine and the state of clusters.
+//! The cache folder, which holds fetched programs, the private container engine and the state of clusters.
 
 use std::{
     fs::{self, File, TryLockError},
@@ -53,7 +53,7 @@ pub(crate) fn entry_path(name: &str) -> Result<PathBuf> {
     Ok(root()?.join("store").join(name))
 }
 
-/// The cached folder `name`, which `fill` makes on first use. A half-made one is never seen.
+/// Returns the cached folder `name`. On first use `fill` writes a draft, which is then renamed into place.
 pub(crate) async fn entry<F>(name: &str, fill: impl FnOnce(PathBuf) -> F) -> Result<PathBuf>
 where
     F: Future<Output = Result<()>>,
@@ -73,7 +73,7 @@ where
     Ok(path)
 }
 
-/// A short name for a list of inputs.
+/// A short hash of a list of inputs, for use in names and cache keys.
 pub(crate) fn fingerprint(inputs: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
     let mut hash = Sha256::new();
     inputs.into_iter().for_each(|input| hash.update(Sha256::digest(input)));

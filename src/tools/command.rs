@@ -49,7 +49,8 @@ impl Env {
     }
 }
 
-/// A command. It sees no ambient cluster, and its error carries its output and a line to paste.
+/// A command to run. It does not inherit the user's kubeconfig or in-cluster variables.
+/// Its error holds its output and a command line that can be pasted into a shell.
 #[derive(Clone)]
 pub(crate) struct Cmd {
     words: Vec<OsString>,
@@ -72,7 +73,7 @@ pub(crate) enum Ending {
 }
 
 impl Ending {
-    /// The error with this message. That of an overdue command is marked as an expired deadline.
+    /// Makes an error with this message. A timeout becomes `Expired`, so that it gets the hint about scaling.
     pub fn error(&self, message: String) -> Error {
         match self {
             Self::Failed(_) => Error::msg(message),
@@ -96,7 +97,7 @@ impl Cmd {
         Self { words, env: Env::default(), dir: None, input: None, timeout: Duration::from_hours(1) }
     }
 
-    /// A user's command, run in `dir`. A program with a slash in its name is relative to that too.
+    /// A user's command, run in `dir`. A program name with a slash is resolved against `dir` too.
     pub fn of_user(words: &[String], dir: &Path) -> Self {
         let program = if words[0].contains('/') { dir.join(&words[0]) } else { PathBuf::from(&words[0]) };
         // Cargo sets these for a running test. A nested build that saw them would start from scratch.
@@ -150,9 +151,9 @@ impl Cmd {
         self
     }
 
-    /// Runs to the end and returns standard output. Dropping the future ends the child's group.
+    /// Runs to the end and returns standard output. Dropping the future kills the child's process group.
     pub async fn run(self) -> Result<String> {
-        // Files, because a pipe would stay open for as long as any grandchild lives.
+        // Output goes to files, because a pipe would stay open for as long as any grandchild lives.
         let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
         let Some(ending) = self.finish(stdout.try_clone()?, stderr.try_clone()?).await?.0 else {
             return start_of(stdout, u64::MAX);
@@ -161,7 +162,7 @@ impl Cmd {
         Err(ending.error(format!("`{self}` {ending}\n{}", output.trim())))
     }
 
-    /// Runs to the end, and returns how it failed if it did. What it started lives as long as the group.
+    /// Runs to the end, and returns the failure if any. Background children live until `Group` is dropped.
     pub async fn finish(&self, stdout: File, stderr: File) -> Result<(Option<Ending>, Group)> {
         let (group, handle) = self.spawn(stdout, stderr)?;
         let exit = tokio::task::spawn_blocking(move || handle.wait().map(|output| output.status));
@@ -175,7 +176,7 @@ impl Cmd {
         Ok((ending, group))
     }
 
-    /// Starts it in the background, where it runs as long as the group lives.
+    /// Starts the command in the background. Dropping the returned `Group` kills it.
     pub fn spawn(&self, stdout: File, stderr: File) -> Result<(Group, Arc<duct::Handle>)> {
         let mut group = blocking(Group::new)?;
         let id = group.id();
@@ -243,7 +244,7 @@ impl fmt::Display for Cmd {
         if let Some(Input::Pipe(source)) = &self.input {
             write!(f, "{source} | ")?;
         }
-        // Only what picks the engine or the image: other variables may hold credentials.
+        // Only the variables that pick the engine or the image are shown. Others may hold credentials.
         for name in ["DOCKER_HOST", "IMAGE"] {
             if let Some(Some(value)) = self.env.0.get(name) {
                 write!(f, "{name}={} ", quote(value))?;

@@ -1,3 +1,5 @@
+//! Background processes that can outlive the runner, tracked by PID files.
+
 use std::{
     fs::{self, File},
     io::{Read, Write},
@@ -19,7 +21,7 @@ use crate::deadline::{self, Expired};
 
 /// A process that may outlive this one. Its files are `NAME.pid` and `NAME.log`. Linux only.
 ///
-/// It is known by its id and the moment it started, so a reused id is never signalled.
+/// It is identified by its PID and start time, so a process that reuses the PID is never signalled.
 #[derive(Clone)]
 pub(crate) struct Daemon {
     name: String,
@@ -38,26 +40,26 @@ impl Daemon {
         let record = Arc::new(record);
         let prepare = move |command: &mut std::process::Command| {
             let record = record.clone();
-            // Written by the child, so that killing the runner at no moment leaves it unknown.
+            // The child writes the PID file itself, so it is recorded even if the runner is killed now.
             let write_record = move || {
                 let mut stat = [0; 1024];
                 let length = File::open("/proc/self/stat")?.read(&mut stat)?;
                 (&*record).write_all(&stat[..length])
             };
-            // SAFETY: it only opens, reads and writes, and allocates nothing.
+            // SAFETY: the closure only opens, reads and writes files, and allocates nothing.
             unsafe { command.process_group(0).pre_exec(write_record) };
         };
         command.start(log.try_clone()?, log, prepare).map(drop)
     }
 
-    /// Its id, if it is still running.
+    /// The daemon's PID, if it is still running.
     pub fn pid(&self) -> Option<u32> {
         let record = fs::read_to_string(self.file("pid")).ok()?;
         let (pid, born) = identity(record.strip_prefix(&boot())?)?;
         (identity(&fs::read_to_string(format!("/proc/{pid}/stat")).ok()?)? == (pid, born)).then_some(pid)
     }
 
-    /// Kills what is left of its process group. Only for just after its death, while its id is still its own.
+    /// Kills the rest of the daemon's process group. Call it right after the exit, before the PID is reused.
     pub fn end_orphans(&self) {
         let record = fs::read_to_string(self.file("pid")).unwrap_or_default();
         if let Some((pid, _)) = record.strip_prefix(&boot()).and_then(identity) {
@@ -70,7 +72,7 @@ impl Daemon {
         Ok(())
     }
 
-    /// Polls `probe` until it succeeds. Ends early if the process does.
+    /// Polls `probe` until it succeeds. It fails early if the process exits.
     pub async fn wait_until<F: Future<Output = Result<()>>>(&self, probe: impl Fn() -> F) -> Result<()> {
         let limit = Duration::from_mins(2);
         let attempt = || async {
@@ -121,7 +123,7 @@ fn boot() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }
 
-/// The id of a live process and the tick at which it started, from its `stat` file.
+/// The PID and start time of a process, from the text of its `/proc/PID/stat`. `None` for a zombie.
 fn identity(stat: &str) -> Option<(u32, u64)> {
     let stat = Stat::from_read(stat.as_bytes()).ok()?;
     (stat.state != 'Z').then_some((stat.pid.cast_unsigned(), stat.starttime))

@@ -1,4 +1,4 @@
-//! Fetches a program from its makers, and checks it against the checksum that they publish.
+//! Downloads a program's upstream release, and verifies it against the published checksum.
 
 use std::{
     fs::{self, File},
@@ -18,13 +18,13 @@ use crate::deadline;
 
 #[derive(Clone)]
 pub(super) struct Release {
-    /// The program itself, or a gzipped tar archive that holds it.
+    /// The URL of the binary, or of a gzipped tar archive that holds it.
     pub url: String,
     pub checksums: String,
 }
 
 impl Release {
-    /// A file whose checksum is beside it, under the same name with this ending.
+    /// A release whose checksum is published at `<url>.<ending>`.
     pub fn with_checksum(url: String, ending: &str) -> Self {
         Self { checksums: format!("{url}.{ending}"), url }
     }
@@ -59,7 +59,7 @@ impl Release {
 #[allow(deprecated, reason = "ring is kube's default too, and it builds without CMake")]
 pub(crate) fn crypto_provider() -> rustls::crypto::CryptoProvider {
     let mut provider = rustls::crypto::ring::default_provider();
-    // Each watch is a connection, and ring's P-384 takes milliseconds for a handshake.
+    // X25519 goes first: each watch opens a connection, and a P-384 handshake takes ring milliseconds.
     provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
     provider
 }

@@ -1,3 +1,5 @@
+//! Process groups that are killed when the runner is done with them or dies.
+
 use std::{io::PipeWriter, os::unix::process::CommandExt, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
@@ -10,12 +12,12 @@ use super::blocking;
 use crate::deadline;
 
 const GRACE: Duration = Duration::from_secs(3);
-/// Its input ends only when the runner has died. `0` is its own process group.
+/// A script that kills its own process group when its standard input closes, as when the runner dies.
 const WATCHDOG: &str = "trap '' TERM; read -r _; kill -TERM 0; sleep 1; kill -KILL 0";
 
 /// A process group that ends when this is dropped, or when the runner is killed: TERM, then KILL.
 pub(crate) struct Group {
-    /// Leads the group, so its id cannot be reused before the last signal.
+    /// The watchdog leads the group, so the group's id cannot be reused before the last signal is sent.
     watchdog: duct::Handle,
     _lifeline: PipeWriter,
     pub(super) child: Option<Arc<duct::Handle>>,
@@ -45,7 +47,7 @@ impl Group {
         self.watchdog.pids()[0].cast_signed()
     }
 
-    /// The watchdog is reaped only on drop, so this can be repeated.
+    /// Kills the group. It is safe to repeat, because the watchdog holds the group's id until drop reaps it.
     pub fn end(&self) {
         let group = Pid::from_raw(self.id());
         if let Some(child) = &self.child {

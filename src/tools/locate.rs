@@ -1,4 +1,4 @@
-//! Finding a program on PATH or in the cache, or else fetching it.
+//! Finds a program on PATH or in the cache, or else fetches it.
 
 use std::{
     path::{Path, PathBuf},
@@ -25,12 +25,12 @@ enum Source {
 }
 
 impl Program {
-    /// Like [`find`](Self::find), for a caller that any fitting version suits.
+    /// Like [`find`](Self::find), but returns only the path.
     pub async fn locate(&self) -> Result<PathBuf> {
         Ok(self.find().await?.path)
     }
 
-    /// From PATH if the version there fits, else from the cache, and else from the first source that has it.
+    /// Takes the program from PATH if its version fits, or else from the cache, conda-forge or upstream.
     pub async fn find(&self) -> Result<Located> {
         match self.at_hand().await {
             Some(located) => Ok(located),
@@ -38,7 +38,7 @@ impl Program {
         }
     }
 
-    /// Says where `find` would take it from, and fetches nothing.
+    /// Says where `find` would take the program from, and fetches nothing.
     pub async fn whereabouts(&self) -> String {
         let (name, best) = (self.name, &self.versions[0]);
         let url = (self.release)(name, best).url;
@@ -49,7 +49,7 @@ impl Program {
         }
     }
 
-    /// A second-best version in the cache counts, or every run would try for the best one again.
+    /// Looks on PATH and in the cache. A cached fallback version counts, or each run would fetch again.
     async fn at_hand(&self) -> Option<Located> {
         if let Some(located) = self.fitting_on_path().await {
             return Some(located);

@@ -1,3 +1,5 @@
+//! The pinned versions of programs and images, from scripts/pins.toml.
+
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use anyhow::{Context, Result};
@@ -19,12 +21,12 @@ pub(crate) struct Pins {
     pub default_kubernetes: WantedVersion,
     pub probe_image: String,
     kubernetes: Vec<Version>,
-    /// Digests by the version of Kubernetes, under the oldest kind that can load images into them.
+    /// Node image digests, keyed by the oldest kind whose `kind load` works with them, then by Kubernetes.
     node_images: BTreeMap<Version, BTreeMap<Version, String>>,
 }
 
 impl Pins {
-    /// The release whose programs to fetch. An exact one need not be pinned.
+    /// The Kubernetes release whose binaries to fetch. An exact patch version need not be pinned.
     pub fn release(&self, wanted: WantedVersion, oldest: &Version) -> Result<Version> {
         let release = wanted.exact().or_else(|| wanted.newest_of(&self.kubernetes).cloned());
         release.filter(|release| release >= oldest).with_context(|| self.no_release(wanted, oldest))
@@ -51,7 +53,7 @@ impl Pins {
         near.into_iter().cloned().collect()
     }
 
-    /// The published image for a version. A minor means its newest patch that this `kind load` works with.
+    /// The kindest/node image for a version. A minor prefers its newest patch that this `kind` can load into.
     pub fn published_node_image(&self, wanted: WantedVersion, kind: &Version) -> Result<String> {
         let all: BTreeMap<_, _> = self.node_images.values().flatten().collect();
         let loadable = self.node_images.range(..=kind).flat_map(|(_, images)| images.keys());

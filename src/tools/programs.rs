@@ -8,7 +8,7 @@ pub(crate) struct Program {
     pub(super) name: &'static str,
     /// The versions to fetch, the best one first.
     pub(super) versions: Vec<Version>,
-    /// The range of versions that will do from PATH.
+    /// The range of versions that is accepted for a copy found on PATH.
     pub(super) fits: String,
     pub(super) version_args: &'static [&'static str],
     pub(super) conda_package: &'static str,
@@ -16,12 +16,12 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    /// Any kind that the runner works with.
+    /// The `kind` program, in any version that the runner supports.
     pub fn kind() -> Self {
         Self::kind_from(PINS.kind.last().expect("kind is pinned"))
     }
 
-    /// A kind of this version or a later one.
+    /// The `kind` program, in version `oldest` or later.
     pub fn kind_from(oldest: &Version) -> Self {
         Self {
             name: "kind",
@@ -104,7 +104,7 @@ impl Program {
 
     /// A kubectl within one minor version of the server, as Kubernetes supports.
     ///
-    /// Not every patch is published everywhere, so the pinned releases nearby stand in for the server's own.
+    /// Not every source has every patch release, so nearby pinned releases serve as fallbacks.
     pub fn kubectl_for(server: &Version) -> Self {
         let fits = format!(">=1.{}, <=1.{}", server.minor.saturating_sub(1), server.minor + 1);
         let mut versions = vec![server.clone()];
@@ -114,7 +114,7 @@ impl Program {
         Self { fits, versions, ..Self::kubernetes("kubectl", server) }
     }
 
-    /// The variables without which it does not start on this machine.
+    /// The environment variables that the program needs in order to start on this machine.
     pub fn env(&self) -> Env {
         self.env_on(std::env::consts::ARCH)
     }
@@ -134,7 +134,7 @@ impl Program {
     }
 }
 
-/// The system and the processor, in Go's words.
+/// This machine's GOOS and GOARCH, as release URLs spell them.
 fn platform(separator: &str) -> String {
     let system = std::env::consts::OS.replace("macos", "darwin");
     let processor = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");

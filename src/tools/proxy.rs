@@ -1,4 +1,4 @@
-//! The proxy variables, as people really set them.
+//! Handles HTTP_PROXY, HTTPS_PROXY and NO_PROXY, in upper and lower case.
 
 use std::net::IpAddr;
 
@@ -23,7 +23,7 @@ pub(crate) fn tidy_no_proxy() {
     }
 }
 
-/// The NO_PROXY of a child process, which reaches clusters on loopback directly.
+/// NO_PROXY for child processes: the user's list plus loopback, so that local clusters bypass the proxy.
 pub(super) fn no_proxy_for_children() -> String {
     let lists = ["NO_PROXY", "no_proxy"].into_iter().filter_map(|name| std::env::var(name).ok());
     let users = lists.into_iter().find(|list| !list.is_empty()).unwrap_or_default();

@@ -9,7 +9,7 @@ use super::{Cmd, cache};
 
 static SCRIPTS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/scripts");
 
-/// Where a script is on disk.
+/// The path of a script on disk. The first use extracts the embedded scripts into the cache.
 pub(crate) async fn path(script: &str) -> Result<PathBuf> {
     let name = format!("scripts-{}", fingerprint(&[""]));
     Ok(cache::entry(&name, |dir| async { Ok(super::blocking(|| SCRIPTS.extract(dir))?) }).await?.join(script))
@@ -19,7 +19,7 @@ pub(crate) async fn command(script: &str) -> Result<Cmd> {
     Ok(Cmd::new("bash").arg(path(script).await?))
 }
 
-/// Changes when a file whose path starts with one of `prefixes` does.
+/// A hash of the embedded files whose paths start with one of `prefixes`.
 pub(crate) fn fingerprint(prefixes: &[&str]) -> String {
     let mut pending: Vec<_> = SCRIPTS.entries().iter().collect();
     let mut inputs = Vec::new();

@@ -1,4 +1,4 @@
-//! Kubernetes versions: reported, asked for, and in ranges. No I/O.
+//! Kubernetes versions: the one a server reports, the one a user asks for, and ranges of them.
 
 mod range;
 mod server;

@@ -1,3 +1,5 @@
+//! Ranges of versions, such as `<1.13.11 || >=1.14, <1.14.7`.
+
 use std::{fmt, str::FromStr};
 
 use anyhow::{Context, Error, Result, ensure};
@@ -21,7 +23,7 @@ impl FromStr for VersionRange {
 
     fn from_str(text: &str) -> Result<Self> {
         let alternatives = text.split("||").map(alternative).collect::<Result<_>>().with_context(|| {
-            format!("bad version range {text:?} (a good one: \"<1.13.11 || >=1.14, <1.14.7\")")
+            format!("bad version range {text:?} (a valid example: \"<1.13.11 || >=1.14, <1.14.7\")")
         })?;
         Ok(Self { text: text.trim().to_owned(), alternatives })
     }
@@ -45,7 +47,7 @@ fn comparison(text: &str) -> Result<Comparator> {
     let text = text.trim();
     let number = text.trim_start_matches(['<', '>', '=']);
     let operator = match &text[..text.len() - number.len()] {
-        // To semver a bare 1.28 means every later 1.x too.
+        // semver would read a bare 1.28 as ^1.28, which includes every later 1.x.
         "" => "=",
         operator => operator,
     };
@@ -57,7 +59,7 @@ fn comparison(text: &str) -> Result<Comparator> {
     Ok(comparator)
 }
 
-/// The lowest version in a range is at or just above one of its bounds, so trying those decides it.
+/// Whether any version is in the range. The lowest is at or just above a bound, so only those are tried.
 fn can_match(request: &VersionReq) -> bool {
     let near_bounds = request.comparators.iter().flat_map(|bound| {
         let (minor, patch) = (bound.minor.unwrap_or(0), bound.patch.unwrap_or(0));

@@ -1,3 +1,5 @@
+//! The version that an API server reports.
+
 use std::fmt;
 
 use anyhow::{Context, Result};
@@ -59,7 +61,7 @@ impl fmt::Display for ServerVersion {
 
 fn three_numbers(reported: &str) -> Option<Version> {
     let numbers = reported.trim_start_matches('v').split(['-', '+']).next()?;
-    // A server built without version stamps says v0.0.0, which is no version at all.
+    // A server built without version information reports v0.0.0, which is rejected.
     Version::parse(numbers).ok().filter(|version| version.major > 0)
 }
 

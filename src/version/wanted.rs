@@ -1,3 +1,5 @@
+//! The Kubernetes version that a user asks for.
+
 use std::{fmt, str::FromStr};
 
 use anyhow::{Error, Result, bail};
