@@ -9,7 +9,7 @@ pub(super) async fn bind_claim(cx: &Context, mut spec: Value) -> Result<String> 
     let class = spec["storageClassName"].as_str().unwrap_or_default().to_owned();
     spec["capacity"] = size.clone();
     spec["accessModes"] = modes.clone();
-    // Reserved from the start, so that no other case's claim takes it.
+    // The volume is reserved from the start, so that no other case's claim binds it.
     spec["claimRef"] = json!({"namespace": cx.namespace(), "name": "data"});
     cx.apply(
         &json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec}),

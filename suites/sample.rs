@@ -1,4 +1,4 @@
-//! The user's sample resource, as the suites for any operator read it from e2e.toml.
+//! Reading the user's sample resource, for the suites that work with any operator.
 
 use std::path::Path;
 
@@ -14,9 +14,9 @@ use serde::Deserialize;
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Readiness {
-    /// The type of a condition that is "True".
+    /// The resource is ready when the condition of this type is "True".
     Condition(String),
-    /// Fields that the status holds.
+    /// The resource is ready when its status has these fields.
     Status(serde_json::Map<String, Value>),
 }
 
@@ -45,7 +45,7 @@ impl Readiness {
     }
 }
 
-/// The objects before the last, such as a Secret, and then the last, which is the operator's resource.
+/// Returns the file's supporting objects, such as a Secret, and its last object, the operator's resource.
 pub(super) fn read(project: &Project, path: &Path) -> Result<(Vec<Value>, Value)> {
     let mut companions = project.read_objects(path)?;
     // Each case applies the sample in its own namespace.

@@ -1,3 +1,5 @@
+//! The `scheduling` suite: preemption, host port conflicts and the node affinity of local volumes.
+
 use std::time::Duration;
 
 use anyhow::Result;
@@ -47,13 +49,13 @@ async fn preemption_nominates_a_node(cx: Context) -> Result<()> {
     cx.apply(&node.pod("victim", json!({"containers": most_of_it}))).await?;
     cx.wait::<Pod>("victim").until(scheduled()).await?;
 
-    // On a real node the nomination can be over in under a second.
+    // The watch opens first, because on a real node the nomination can be over in under a second.
     let watch = cx.wait::<Pod>("urgent").open().await?;
     cx.apply(&node.pod("urgent", json!({"containers": most_of_it, "priorityClassName": class}))).await?;
     watch.until(has(json!({"status": {"nominatedNodeName": node.name()}}))).await?;
     cx.wait::<Pod>("victim").until(terminating()).await?;
 
-    // What the node's kubelet would do once the victim has stopped.
+    // The node has no kubelet, so the case finishes the victim's deletion as a kubelet would.
     cx.api::<Pod>().delete("victim", &DeleteParams::default().grace_period(0)).await?;
     cx.wait::<Pod>("urgent").until(has(json!({"spec": {"nodeName": node.name()}}))).await.map(drop)
 }
@@ -76,7 +78,7 @@ async fn pending_reason_is_readable(cx: Context) -> Result<()> {
 }
 
 async fn local_volume_follows_hostname_label(cx: Context) -> Result<()> {
-    // A Node of that name must exist, or some of the affected schedulers crash.
+    // The label's value must be the name of another Node, or some of the affected schedulers crash.
     let (labelled, named) = two_nodes(&cx).await?;
     for (node, label) in [(&named, cx.unique_name("other").as_str()), (&labelled, named.name())] {
         cx.patch::<Node>(node.name(), json!({"metadata": {"labels": {HOSTNAME: label}}})).await?;
@@ -104,7 +106,7 @@ async fn lands_on(cx: &Context, node: &SimulatedNode, label: &str) -> Result<()>
     let volume = json!({"name": "data", "persistentVolumeClaim": {"claimName": "data"}});
     cx.apply(&node.pod("user", json!({"nodeSelector": null, "volumes": [volume]}))).await?;
 
-    // A scheduler that has not answered at all shows no bug.
+    // This wait is outside `symptom`, because a scheduler that never answers does not confirm the bug.
     let has_answer = |pod: &Pod| has(json!({"status": {"conditions": [{"type": "PodScheduled"}]}}))(pod);
     cx.wait::<Pod>("user").until(has_answer).await?;
     let landed = has(json!({"spec": {"nodeName": node.name()}}));

@@ -1,3 +1,5 @@
+//! The `taint_eviction` suite: NoExecute taints and tolerations, on simulated and real nodes.
+
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -10,7 +12,7 @@ use kind_e2e::{
 
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
 const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
-/// Several rounds of the node controller, which evicts within one.
+/// How long a pod must stay. It spans several passes of the node controller, which evicts within one.
 const STAYS_FOR: Duration = Duration::from_secs(3);
 
 /// Checks how pods are evicted from a node that is not ready, or not reachable.

@@ -1,3 +1,5 @@
+//! The `upgrade` suite, which goes from the operator's previous build to the current one.
+
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result};
@@ -94,7 +96,8 @@ async fn keeps_the_resource_ready_and_its_pods(cx: Context, settings: Arc<Settin
         Ok(())
     };
     cx.wait_all(&settings.selector).each_during(is_undisturbed, upgrade).await?;
-    // The watch has kept every version. A replaced pod says more than the unready resource that follows.
+    // The watch has kept every version of the resource. It is checked last, because a replaced pod
+    // explains a failure better than the unready resource that results from it.
     watch.stays(is_ready, Duration::ZERO).await.context("the resource did not stay ready")
 }
 

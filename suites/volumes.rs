@@ -1,3 +1,5 @@
+//! The `volumes` suite: protection, expansion, VolumeAttachments and read-only mounts.
+
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -67,7 +69,7 @@ async fn api_volumes_are_read_only(cx: Context) -> Result<()> {
     let pod =
         cx.start_probe("greeter", json!({"volumes": volumes, "container": {"volumeMounts": mounts}})).await?;
 
-    // The control: the same kind of mount and command can write.
+    // As a control, the same command must be able to write to an emptyDir that is mounted the same way.
     pod.exec(&["touch", "/scratch/new"]).await?.success()?;
     for folder in &folders[..4] {
         let content = pod.exec(&["cat", &format!("{folder}/file")]).await?.success()?;

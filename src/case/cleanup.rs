@@ -26,7 +26,7 @@ use crate::{
 pub(super) const REQUEST_LIMIT: Duration = Duration::from_secs(30);
 const RECOVERY_LIMIT: Duration = Duration::from_mins(6);
 
-/// The lists here are oldest first.
+/// What a case's clean-up has to undo. Each list is oldest first, and is undone from its end.
 pub(crate) struct CleanupStack {
     home: ClusterHandle,
     policy: CasePolicy,
@@ -61,7 +61,7 @@ impl CleanupStack {
         self.deferred.lock().unwrap().push(step.boxed());
     }
 
-    /// Like `defer`, for a step that restores a node or the operator. Later cases need it to finish.
+    /// Like `defer`, for a step that restores a node or the operator. It gets longer, as later cases need it.
     pub(super) fn defer_recovery(&self, step: impl Future<Output = Result<()>> + Send + 'static) {
         self.has_recovery.store(true, Ordering::Relaxed);
         self.defer(step);
@@ -113,7 +113,7 @@ impl CleanupStack {
         errors
     }
 
-    /// Returns the error of a namespace that stays, and those of the objects that stay.
+    /// Waits for the deletions to end. Returns the namespace's error apart from those of the other objects.
     pub(super) async fn wait_until_all_is_gone(&self) -> (Option<Error>, Vec<Error>) {
         let (deadline, name) = (deadline::after(self.limit()), &self.home.namespace);
         let mut objects = std::mem::take(&mut *self.terminating.lock().unwrap());
@@ -130,7 +130,7 @@ impl CleanupStack {
         (of_namespace, of_objects)
     }
 
-    /// Whether only the namespace is left to wait for, and a fresh list shows no finalizer that could hold it.
+    /// Whether only the namespace is left to wait for, and no object in it has a finalizer to block it.
     pub async fn is_only_waiting(&self) -> bool {
         let name = &self.home.namespace;
         let is_all_inside = self.terminating.lock().unwrap().iter().all(|object| object.is_in(name));
@@ -138,7 +138,7 @@ impl CleanupStack {
         self.waits_for_namespace && is_all_inside && matches!(has_finalizers.await, Ok(false))
     }
 
-    /// The user may have made `wait_timeout` short, but a namespace takes over five seconds to go.
+    /// The timeout of a clean-up wait. `wait_timeout` may be too short: deleting a namespace takes over 5 s.
     fn limit(&self) -> Duration {
         self.home.timeout.limit.max(Duration::from_secs(30)).max(self.policy.clean_up_limit)
     }

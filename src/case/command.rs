@@ -11,9 +11,9 @@ use crate::{
     tools::{Cmd, Ending, Env, end_of, start_of},
 };
 
-/// A program that is set up for the case's cluster. Get it from [`Context::command`](crate::Context::command).
+/// A program set up for the case's cluster. Get it from [`Context::command`](crate::Context::command).
 ///
-/// It runs in the project's folder with `KUBECONFIG`, `NAMESPACE` and a fitting `kubectl` on PATH. No shell
+/// It runs in the project's folder with `KUBECONFIG`, `NAMESPACE` and a matching `kubectl` on PATH. No shell
 /// reads its arguments. Its process group is ended when the case ends.
 #[must_use = "a command does nothing until `output` or `spawn` is awaited"]
 pub struct Command {
@@ -36,12 +36,12 @@ impl Command {
         Self { command: self.command.args(args), ..self }
     }
 
-    /// Sets a variable.
+    /// Sets an environment variable.
     pub fn env(self, name: &str, value: impl AsRef<OsStr>) -> Self {
         Self { env: self.env.set(name, value), ..self }
     }
 
-    /// Runs it to the end. An exit code other than 0 is not an error, and signal N gives the code 128+N.
+    /// Runs the program until it exits. A non-zero exit code is not an error, and signal N gives 128+N.
     pub async fn output(self) -> Result<ExecOutput> {
         let (command, stdout, stderr) = (self.prepare().await, tempfile::tempfile()?, tempfile::tempfile()?);
         let (ending, group) = command.finish(stdout.try_clone()?, stderr.try_clone()?).await?;
@@ -60,7 +60,7 @@ impl Command {
         Ok(ExecOutput::new(format!("`{}`", self.command), code, read(stdout)?, read(stderr)?))
     }
 
-    /// Starts it in the background. When the case ends, the program does too, and its last lines are logged.
+    /// Starts the program in the background. When the case ends, it is stopped and its last lines are logged.
     pub async fn spawn(self) -> Result<()> {
         let output = tempfile::tempfile()?;
         let (group, _) = self.prepare().await.spawn(output.try_clone()?, output.try_clone()?)?;

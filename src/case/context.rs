@@ -1,4 +1,4 @@
-//! The public face of a running case. Its methods only delegate.
+//! `Context`, the API that a running case calls. Its methods only delegate.
 
 use std::{fmt::Display, path::Path, sync::Arc, time::Duration};
 
@@ -62,7 +62,7 @@ impl Context {
         self.cluster.server.client.clone()
     }
 
-    /// The path of a kubeconfig for the cluster. The file goes when the run ends.
+    /// The path of a kubeconfig for the cluster. The file is removed when the run ends.
     pub fn kubeconfig(&self) -> &Path {
         self.cluster.kubeconfig()
     }
@@ -80,7 +80,7 @@ impl Context {
         Command::new(self.scope.clone(), self.cluster.clone(), program)
     }
 
-    /// The value of this type that one of the suite's [fixtures](crate::Suite::fixture) has made on this cluster.
+    /// The value of this type that a [fixture](crate::Suite::fixture) of the suite has made on this cluster.
     pub fn fixture<T: Send + Sync + 'static>(&self) -> Result<Arc<T>> {
         self.scope.environment.fixtures.get(&self.scope.suite)
     }
@@ -151,7 +151,7 @@ impl Context {
 
     /// Applies a CRD, and waits until the server serves its kind. Needs Kubernetes 1.16.
     ///
-    /// A new CRD goes when the context ends, so install it in the suite's set-up.
+    /// A new CRD is deleted when the case that installed it ends, so install it in the suite's set-up.
     ///
     /// ```
     /// use kind_e2e::{Suite, kube::CustomResourceExt};
@@ -268,7 +268,7 @@ impl Context {
 
     /// Replaces the operator with the build of `[operator.previous]`, and waits until that is ready.
     ///
-    /// The case must be marked `needs_previous_operator`. However it ends, the current build is back afterwards.
+    /// The case must be marked `needs_previous_operator`. However it ends, the current build is restored.
     pub async fn deploy_previous_operator(&self) -> Result<()> {
         operator::deploy_previous(&self.scope).await
     }
@@ -280,7 +280,7 @@ impl Context {
 
     /// Waits until none of the case's objects has been written for `time`. A reconcile loop fails this.
     ///
-    /// That stretch must begin within `wait_timeout`. Events and Leases do not count, and a write
+    /// The quiet period must begin within `wait_timeout`. Events and Leases do not count, and a write
     /// that changes nothing cannot be seen.
     pub async fn operator_goes_quiet(&self, time: Duration) -> Result<()> {
         operator::goes_quiet(&self.scope, time).await

@@ -1,3 +1,5 @@
+//! `Case`: one test, with the gates and options that its author declares.
+
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::Result;
@@ -28,12 +30,12 @@ pub struct Case {
     pub(crate) alone: bool,
     pub(crate) slow: bool,
     pub(crate) policy: CasePolicy,
-    /// Printed before it runs.
+    /// Warnings about the case's definition, which are printed before the run starts.
     pub(crate) warnings: Vec<String>,
-    /// Why it cannot run. Unlike a mistake, this counts only if the case is selected.
+    /// Why the case cannot run. Unlike `mistakes`, this stops the run only if the case is selected.
     pub(crate) refusal: Option<anyhow::Error>,
     pub(crate) timeout: Option<Duration>,
-    /// Reported when the run is planned, so that building a case stays infallible.
+    /// Errors in the definition. They are reported when the run is planned, so that no builder method fails.
     pub(crate) mistakes: Vec<anyhow::Error>,
 }
 
@@ -188,7 +190,7 @@ impl Case {
         self.needs_workers(2).alone()
     }
 
-    /// Keeps cases with the same lock apart. It is held until the case's pods are gone.
+    /// Keeps cases with the same lock from running together. The lock is held until the case's pods are gone.
     pub fn lock(mut self, name: &str) -> Self {
         self.locks.insert(name.to_owned());
         self

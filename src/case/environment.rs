@@ -19,7 +19,7 @@ use crate::{
 
 pub(crate) struct Environment {
     pub cluster: Arc<Cluster>,
-    /// Present if a case that will run needs it.
+    /// The operator under test. It is `None` unless a case that will run needs it.
     pub operator: Option<Arc<Operator>>,
     pub project: Arc<Project>,
     pub case_timeout: Duration,

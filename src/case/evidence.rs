@@ -15,11 +15,11 @@ use crate::{
     },
 };
 
-/// How things stood at a failure, before the clean-up changed them.
+/// The state of the cluster at a failure, captured before the clean-up changes it.
 pub(crate) struct Evidence {
-    /// What the console shows after the steps.
+    /// The Warning events and the operator's last lines, which the console shows after the case's steps.
     pub digest: String,
-    /// Each as its path in the bundle and its scrubbed text.
+    /// The bundle's files, each as its path and its text with Secret values scrubbed.
     pub files: Vec<(String, String)>,
 }
 
@@ -58,7 +58,7 @@ pub(crate) async fn collect(scope: &CaseScope) -> Evidence {
     Evidence { digest, files }
 }
 
-/// Learns of Secrets that the watch has not delivered yet, before anything is scrubbed.
+/// Lists the case's Secrets, so that their values are scrubbed even if the watch has not delivered them yet.
 pub(crate) async fn learn_secrets(scope: &CaseScope) {
     let (api, params) = (scope.home.api::<Secret>(), Default::default());
     if let Ok(Ok(secrets)) = timeout(Duration::from_secs(5), api.list(&params)).await {
@@ -66,7 +66,7 @@ pub(crate) async fn learn_secrets(scope: &CaseScope) {
     }
 }
 
-/// Everything so far in the order of time, scrubbed.
+/// The case's steps, object changes, events and operator log, sorted by time and with Secret values scrubbed.
 pub(crate) fn timeline(scope: &CaseScope, failure: Option<Line>) -> Vec<TimelineEntry> {
     let mut operator = scope.watchdog.operator_log();
     if let cut @ 1.. = operator.len().saturating_sub(200) {

@@ -1,4 +1,4 @@
-//! Whether a case runs on a server.
+//! Gates, which decide whether a case runs on a given cluster or is skipped.
 
 use std::collections::BTreeSet;
 
@@ -23,11 +23,11 @@ pub(crate) struct Gates {
     pub skips: Vec<String>,
 }
 
-/// What gates need to know of a cluster. All of it comes from the server, not from what was asked for.
+/// What gates need to know of a cluster. The version, APIs and workers are those that the server reports.
 pub(crate) struct ClusterFacts {
     version: ServerVersion,
     served: BTreeSet<(String, String)>,
-    /// `None` where there is no kubelet at all.
+    /// The number of ready workers. It is `None` if the cluster has no kubelet, or no case needs a worker.
     workers: Option<usize>,
     no_operator: Option<&'static str>,
     has_previous: bool,
@@ -39,7 +39,7 @@ pub(crate) struct ClusterFacts {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum GateDecision {
     Run,
-    /// Run, and expect the symptom of this bug.
+    /// `--audit-gates` runs the case, and expects it to show the symptom of this bug.
     Audit(String),
     Skip {
         reason: String,
@@ -95,7 +95,7 @@ impl Gates {
         GateDecision::Skip { reason: unmet.join("; "), unaudited }
     }
 
-    /// Each gate in a few words of Markdown.
+    /// Describes each gate in a few words of Markdown, for `--describe`.
     pub fn describe(&self) -> Vec<String> {
         let mut gates = self.skips.clone();
         gates.extend(self.versions.iter().map(|range| format!("Kubernetes `{range}`")));

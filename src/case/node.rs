@@ -28,7 +28,7 @@ pub struct NodeHandle {
 pub struct NodeFault {
     node: NodeHandle,
     fault: Fault,
-    /// It is locked while the fault is being undone, so that two clones undo it once.
+    /// This lock is held while the fault is being undone, so that two clones do not both undo it.
     is_undone: Arc<tokio::sync::Mutex<bool>>,
 }
 
@@ -119,7 +119,7 @@ impl NodeFault {
         let recover = async {
             nodes.undo(name, &self.fault).await?;
             let restored = faults.remove(name, &self.fault);
-            // While another fault holds, some node cannot be ready. The last undo checks them all.
+            // Some node may stay unready while another fault is active, so only the last undo checks nodes.
             if scope.home.state.record().open_faults == 1 {
                 cluster::wait_until_usable(&scope.home, &restored).await?;
                 if let Some(operator) = &scope.environment.operator {
@@ -134,7 +134,7 @@ impl NodeFault {
     }
 }
 
-/// The faults of one case. Clones share them.
+/// The node faults that one case has injected. All of its `NodeHandle`s share this value.
 #[derive(Clone, Default)]
 pub(super) struct OpenFaults(Arc<Mutex<Faults>>);
 
@@ -146,7 +146,7 @@ struct Faults {
 }
 
 impl OpenFaults {
-    /// Refuses the combinations that could not be undone one at a time.
+    /// Records a fault. It refuses a duplicate, or one on a frozen node, as neither could be undone alone.
     fn add(&self, node: &str, fault: &Fault) -> Result<()> {
         let open = &mut self.0.lock().unwrap().open;
         ensure!(
@@ -158,7 +158,7 @@ impl OpenFaults {
         Ok(())
     }
 
-    /// Returns all the nodes that the case has restored so far, which must be shown to work again.
+    /// Marks a fault as undone. Returns every node restored so far, so that the caller can check them all.
     fn remove(&self, node: &str, fault: &Fault) -> Vec<String> {
         let mut faults = self.0.lock().unwrap();
         faults.open.remove(&(node.to_owned(), fault.describe()));

@@ -1,4 +1,4 @@
-//! What a case does to the operator, and asks of it.
+//! A case's actions on the operator: killing it, switching its build, and waiting for it to go quiet.
 
 use std::{sync::Arc, time::Duration};
 

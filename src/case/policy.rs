@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// What breaking a rule does to a case.
+/// Whether breaking a rule fails the case or only gives a warning.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Severity {
     #[default]
@@ -10,7 +10,7 @@ pub(crate) enum Severity {
     Warn,
 }
 
-/// The defaults are those of a case written in Rust.
+/// The rules for one case. The defaults are those of a case written in Rust.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct CasePolicy {
     /// The operator crashes, or its pod is deleted, while the case runs.
@@ -23,7 +23,7 @@ pub(crate) struct CasePolicy {
     pub stale_status: Severity,
     /// An object that clean-up has deleted is still there after its namespace has gone.
     pub object_stays: Severity,
-    /// The operator's exits are the case's own doing.
+    /// The case restarts or crashes the operator on purpose, so no exit of the operator fails it.
     pub restarts_operator: bool,
     /// A pod that cannot get its image does not end the case.
     pub allows_pull_errors: bool,
@@ -31,14 +31,14 @@ pub(crate) struct CasePolicy {
     pub leaves_objects: bool,
     /// Clean-up deletes all objects before it waits for any, and not one after another.
     pub deletes_objects_at_once: bool,
-    /// A namespace that does not go fails the case, even on a cluster that is about to be removed.
+    /// A namespace stuck in Terminating fails the case, even on a cluster that is about to be removed.
     pub always_waits_for_namespace: bool,
     /// The next case may use the same namespace, so it cannot start until this one's objects are gone.
     pub shares_a_namespace: bool,
-    /// Clean-up gets this long, if that is more than it gets by default.
+    /// The timeout of each clean-up wait, if it is longer than the default one.
     pub clean_up_limit: Duration,
     /// The case's name comes from elsewhere, such as a folder, and may have any characters.
     pub allows_any_name: bool,
-    /// The case brings its own settings, so a missing e2e.toml is worth no remark.
+    /// The case brings its own settings, so the run prints no note about a missing e2e.toml.
     pub is_self_contained: bool,
 }

@@ -25,7 +25,7 @@ use crate::{
     output::{CaseLog, secrets::scrub},
 };
 
-/// A suite's set-up and teardown share one of these too.
+/// The state of one running case. A suite's set-up, fixtures and teardown also share one `CaseScope`.
 pub(crate) struct CaseScope {
     pub environment: Arc<Environment>,
     pub suite: String,
@@ -73,14 +73,15 @@ impl CaseScope {
     /// Waits until pods can be created in the case's namespace.
     pub async fn wait_until_pods_are_admitted(&self) -> Result<()> {
         let recorded = self.recording.has_account(|account| self.home.admits_pods(account));
-        // The recording costs no request. But the account may be older than it, or its watch may lag.
+        // Asking the recording saves a request. But its watch may lag, or may have started after the
+        // ServiceAccount was created, so the server is asked next.
         if deadline::timeout(Duration::from_millis(250), recorded).await.is_ok() {
             return Ok(());
         }
         self.home.wait_until_pods_are_admitted().await
     }
 
-    /// Returns when something outside the case's own code has failed it.
+    /// Returns when an operator exit, or an image that cannot be pulled, fails the case. That may be never.
     pub async fn outside_failure(&self) -> Error {
         let operator_exit = async {
             self.watchdog.unexpected_exit().await;
@@ -95,7 +96,7 @@ impl CaseScope {
         }
     }
 
-    /// Asks the server about the operator, and applies the policy if that has exited.
+    /// Checks with the server whether the operator has exited unexpectedly, and fails or warns if it has.
     pub async fn check_operator(&self) -> Result<()> {
         self.watchdog.refresh().await?;
         self.judge_operator_exits()
@@ -124,7 +125,7 @@ impl CaseScope {
 
     /// Cleans up until the case's pods are gone. It goes on after an error, and returns them all.
     ///
-    /// If there was none, [`finish_closing`](Self::finish_closing) does the rest.
+    /// If there was no error, [`finish_closing`](Self::finish_closing) then waits for the namespace.
     pub async fn close(&self, has_failed: bool) -> Vec<Error> {
         self.log.write("clean up");
         let mut errors = self.cleanup.run_deferred().await;

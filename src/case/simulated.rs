@@ -24,12 +24,12 @@ const TAINT: &str = "kind-e2e.local/simulated";
 /// A Node with no machine behind it. The case controls its status and its heartbeat.
 ///
 /// Pods can be scheduled to it, but never start. A taint keeps other cases' pods away, so a pod that
-/// is to land here needs [`toleration`](Self::toleration). The node goes when the case ends.
+/// is to land here needs [`toleration`](Self::toleration). The node is deleted when the case ends.
 #[derive(Clone)]
 pub struct SimulatedNode {
     cluster: ClusterHandle,
     name: String,
-    /// Held while a status is sent, so that an older heartbeat cannot overtake a change.
+    /// This lock is held while a status is sent, so that an older heartbeat cannot overwrite a change.
     heartbeat: Arc<Mutex<Heartbeat>>,
 }
 
@@ -115,7 +115,7 @@ impl SimulatedNode {
         self.report(&heartbeat).await
     }
 
-    /// Goes silent, as an unreachable node does.
+    /// Stops sending heartbeats, as an unreachable node does.
     pub async fn stop_heartbeat(&self) {
         self.cluster.timeout.log.write(format_args!("Node {} goes silent", self.name));
         self.heartbeat.lock().await.beating = false;

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::{Body, Case, CasePolicy, Context, definition::boxed};
 use crate::config::{Project, Settings};
 
-/// Turns another kind of test into suites of ordinary cases. With none in the settings, it returns no suite.
+/// Turns tests of another format, such as kuttl, into suites. It returns none if the settings name no tests.
 pub(crate) type FrontEnd = fn(&Settings) -> Result<Vec<Suite>>;
 
 type CaseSource = Box<dyn FnOnce(&str, &Project) -> Result<Vec<Case>>>;
@@ -29,7 +29,7 @@ pub(crate) struct SuiteHooks {
     pub fixtures: Vec<Body>,
     pub teardown: Option<Body>,
     pub policy: CasePolicy,
-    /// The deadline of the set-up and of each fixture, if it is not that of a case.
+    /// The deadline of the set-up and of each fixture. With `None`, they get a case's default deadline.
     pub timeout: Option<Duration>,
 }
 
@@ -82,7 +82,7 @@ impl Suite {
 
     /// Makes a value once on each cluster, which the suite's cases get from [`Context::fixture`] by its type.
     ///
-    /// Fixtures run after the [set-up](Self::set_up), with its context, in the order in which they were added.
+    /// Fixtures run after the [set-up](Self::set_up), with its context, in the order they were added.
     ///
     /// ```
     /// use kind_e2e::{Case, Context, Suite};

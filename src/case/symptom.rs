@@ -1,3 +1,5 @@
+//! Marking the check that a known bug breaks, so that `--audit-gates` can tell it from other failures.
+
 use std::fmt;
 
 use anyhow::{Error, Result};
@@ -25,7 +27,7 @@ pub(crate) fn is_symptom(error: &Error) -> bool {
     error.is::<Symptom>()
 }
 
-/// Reads exactly like the error that it wraps.
+/// Marks an error as a symptom. It prints exactly like the error that it wraps.
 #[derive(Debug)]
 struct Symptom(Error);
 

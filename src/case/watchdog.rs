@@ -1,4 +1,4 @@
-//! Tells the operator's exits that a case asked for from those that it did not.
+//! Watches the operator during a case, and separates the exits that the case caused from unexpected ones.
 
 use std::{
     collections::BTreeSet,
@@ -16,7 +16,7 @@ use crate::{
 
 pub(crate) struct Watchdog {
     operator: Option<Arc<Operator>>,
-    /// Exits before the case's start are not its concern.
+    /// When the case started. Earlier exits of the operator do not count against it.
     started: Instant,
     needs_operator: bool,
     policy: CasePolicy,
@@ -73,7 +73,7 @@ impl Watchdog {
         operator.refresh().await
     }
 
-    /// Takes responsibility for the exits that concern this case. The first unexpected one is the error.
+    /// Attributes exits to this case, so that the run does not report them again. Fails on an unexpected one.
     pub(super) fn claim_exits(&self) -> Result<()> {
         let Some(operator) = &self.operator else { return Ok(()) };
         let claimed = operator.monitor.claim(|exit| self.is_unexpected(exit) || self.is_expected(exit));

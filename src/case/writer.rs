@@ -1,4 +1,4 @@
-//! A case's writes. Each is logged and checked for its reach, and what it creates is cleaned up.
+//! A case's writes. Each is logged and checked against the case's namespace, and new objects are cleaned up.
 
 use std::{sync::Arc, time::Duration};
 
@@ -108,7 +108,8 @@ impl Writer<'_> {
         deleted.map(drop).with_context(|| format!("cannot delete {kind} {name}"))
     }
 
-    /// On an existing cluster, a case that forgot `cluster_wide()` must not get further than one that has it.
+    /// Rejects a write outside the case's namespace, unless the cluster may be disrupted. Otherwise a
+    /// case that forgot `cluster_wide()` could change an existing cluster without `--allow-disruption`.
     pub fn check_reach<K: kube::Resource>(&self, api: &Api<K>) -> Result<()> {
         let scope = self.scope;
         if scope.environment.may_disrupt || api.namespace() == Some(&scope.home.namespace) {

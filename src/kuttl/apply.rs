@@ -16,7 +16,7 @@ use crate::{
     manifest::describe,
 };
 
-/// Returns the object as stored.
+/// Merge-patches the object, or creates it if it does not exist. Returns it as stored.
 pub(super) async fn create_or_patch(cx: &Context, object: &Value, limit: Duration) -> Result<DynamicObject> {
     cx.log(format_args!("apply {}", describe(object)));
     let (own_cx, own_object) = (cx.clone(), object.clone());
@@ -46,7 +46,7 @@ pub(super) async fn create_or_patch(cx: &Context, object: &Value, limit: Duratio
         let created = is_new.then(|| Created::new(api.clone(), &stored));
         Ok((stored, created))
     };
-    // Longer than its retries, so that their last error is the one reported.
+    // This timeout outlasts the retries inside `apply`, so that their last error is the one reported.
     cx.writer()
         .track(api::within(2 * limit + Duration::from_secs(5), apply))
         .await
@@ -97,7 +97,7 @@ pub(super) async fn delete(cx: &Context, targets: &[Reference], limit: Duration)
     futures::future::try_join_all(deleted.iter().map(|object| object.gone(&timeout))).await.map(drop)
 }
 
-/// What an API version, a kind, a namespace and a name select. Labels count only without a name.
+/// Builds the query for a kuttl object reference. The labels are used only if the name is empty.
 pub(super) async fn query_of(
     cx: &Context,
     [api_version, kind, namespace, name]: [&str; 4],

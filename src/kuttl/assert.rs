@@ -18,7 +18,7 @@ use crate::{
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// A step's patterns and references, each with the objects that it is about.
+/// A step's patterns and `resourceRefs`, each with the query for the objects that it is checked against.
 struct Checks<'a> {
     step: &'a Step,
     present: Vec<(Query, &'a Value)>,
@@ -33,7 +33,7 @@ pub(super) async fn wait(step: &Step, context: &StepContext, limit: Duration) ->
     }
     let (cx, deadline) = (&context.cx, deadline::after(limit));
     let timed_out = || format!("timed out after {}", deadline::shown(limit));
-    // A little late, so that a kind that is not served is reported as that.
+    // The extra second lets "this kind is not served" be reported instead of a plain timeout.
     let opening = timeout_at(deadline + Duration::from_secs(1), Checks::open(step, cx, limit));
     let mut checks =
         opening.await.unwrap_or_else(|_| Err(anyhow!("the server did not answer").context(timed_out())))?;
@@ -111,7 +111,7 @@ impl<'a> Checks<'a> {
         Ok(checks)
     }
 
-    /// A line or a few for each assertion that does not hold now.
+    /// Describes each assertion that does not hold now.
     fn missing(&self) -> Result<Vec<String>> {
         let mut missing = Vec::new();
         for (query, pattern) in &self.present {

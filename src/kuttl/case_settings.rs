@@ -1,4 +1,4 @@
-//! kind-e2e.toml in a case's folder: its gates and locks. kuttl passes over a file of that name.
+//! kind-e2e.toml in a case's folder, which holds its gates and locks. kuttl ignores a file of that name.
 
 use std::path::Path;
 
@@ -37,7 +37,7 @@ struct Api {
 struct Bug {
     versions: String,
     bug: String,
-    /// The one whose assertions the bug breaks.
+    /// The index of the step whose assertions the bug breaks.
     step: u32,
 }
 

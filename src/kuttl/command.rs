@@ -13,7 +13,7 @@ use crate::{
 
 const OUTPUT_LINES: usize = 200;
 
-/// Runs a step's commands, up to the first that fails. What they start in the background lives until the case ends.
+/// Runs a step's commands until one fails. What they start in the background lives until the case ends.
 pub(super) async fn run_all(context: &StepContext, commands: &[KuttlCommand]) -> Result<()> {
     for command in commands {
         let limit = match u64::try_from(command.timeout) {
@@ -41,7 +41,7 @@ pub(super) async fn run_all(context: &StepContext, commands: &[KuttlCommand]) ->
     Ok(())
 }
 
-/// One round of a TestAssert's commands: how the first that failed did so, and what they printed.
+/// Runs a TestAssert's commands once. Returns the first failure, if there is one, and what they printed.
 pub(super) async fn try_all(
     context: &StepContext,
     commands: &[KuttlCommand],
@@ -50,7 +50,7 @@ pub(super) async fn try_all(
     for command in commands {
         let (prepared, output) =
             (prepare(context, command).await?.timeout(NO_DEADLINE), tempfile::tempfile()?);
-        // As in kuttl, a program that is missing may yet turn up.
+        // As in kuttl, a program that cannot be started fails only this try, since it may appear later.
         let failure = prepared.finish(output.try_clone()?, output.try_clone()?).await;
         text += &format!("run {}{}\n", title(command), printed(command, &output, OUTPUT_LINES));
         if let Some(failure) = failure.map_or_else(
@@ -116,13 +116,13 @@ fn log_output(context: &StepContext, command: &KuttlCommand, output: &File) {
     }
 }
 
-/// Its last lines, each after a line break.
+/// The last lines of a command's output, each indented after a line break. `skipLogOutput` gives none.
 fn printed(command: &KuttlCommand, output: &File, lines: usize) -> String {
     let text = if command.skip_log_output { String::new() } else { end_of(output, lines) };
     text.lines().map(|line| format!("\n    {line}")).collect()
 }
 
-/// As it is written, so that no variable's value shows.
+/// Names a command in logs. Variables are not expanded, so that their values are not printed.
 fn title(command: &KuttlCommand) -> String {
     let lines = command.command.lines().chain(command.script.lines()).map(str::trim);
     let lines: Vec<_> = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect();

@@ -1,4 +1,4 @@
-//! CEL expressions.
+//! The CEL expressions of a TestAssert's `assertAll` and `assertAny`.
 
 use std::collections::HashMap;
 
@@ -33,7 +33,7 @@ impl TryFrom<Assertion> for Expression {
 }
 
 impl Expression {
-    /// The outer error is one that no state of the objects would mend.
+    /// Evaluates the expression. The outer error is a mistake in it, which waiting longer cannot fix.
     pub fn check(&self, variables: &[(&str, Value)]) -> Result<Check> {
         let mut context = Context::default();
         variables.iter().for_each(|(name, object)| context.add_variable_from_value(*name, to_cel(object)));
@@ -49,7 +49,7 @@ impl Expression {
     }
 }
 
-/// By hand, because serde would make a whole number unsigned, and `replicas + 1` an error.
+/// Converts JSON to CEL. serde's conversion would make integers unsigned, so `replicas + 1` would fail.
 fn to_cel(value: &Value) -> cel::Value {
     match value {
         Value::Null => cel::Value::Null,

@@ -1,4 +1,4 @@
-//! What a file's name says: `INDEX-WORD[-MORE][.gotmpl][.yaml]`.
+//! Parsing the name of a step's file: `INDEX-WORD[-MORE][.gotmpl][.yaml]`.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Role {
@@ -10,14 +10,14 @@ pub(super) enum Role {
 #[derive(Debug, PartialEq)]
 pub(super) struct FileName<'a> {
     pub index: Option<u32>,
-    /// Without the index and the ending.
+    /// The name without its index and its extension.
     pub words: &'a str,
     pub role: Role,
     pub is_template: bool,
 }
 
 impl<'a> FileName<'a> {
-    /// `None` for a name that kuttl passes over.
+    /// Returns `None` for a name that kuttl ignores.
     pub fn parse(name: &'a str) -> Option<Self> {
         let (stem, ending) = name.split_at(name.find('.').unwrap_or(name.len()));
         let numbered =

@@ -91,7 +91,7 @@ impl Reader<'_> {
             self.objects(file)?.into_iter().partition(|object| is(object, "TestFile"));
         ensure!(selectors.len() <= 1, "a file may hold one TestFile");
         if let Some(object) = selectors.into_iter().next() {
-            // In Kubernetes, no selector selects nothing.
+            // As in Kubernetes, a missing selector matches nothing, so the file is then skipped.
             let selector = self
                 .typed::<TestFile>(object, &name)?
                 .test_run_selector

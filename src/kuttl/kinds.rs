@@ -26,7 +26,7 @@ pub(super) struct TestStep {
     pub commands: Vec<KuttlCommand>,
     kubeconfig: String,
     context: String,
-    // In a step without `kubeconfig`, these three do nothing in kuttl either.
+    // These three keys are accepted and ignored. In a step without `kubeconfig`, kuttl ignores them too.
     #[serde(rename = "index")]
     _index: i64,
     #[serde(rename = "unitTest")]
@@ -52,7 +52,7 @@ pub(super) struct TestAssert {
     pub assert_all: Vec<Expression>,
 }
 
-/// What to delete, or what an expression calls `ref`.
+/// An entry of a TestStep's `delete`, or of a TestAssert's `resourceRefs`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Reference {
@@ -110,7 +110,7 @@ impl TestAssert {
 }
 
 impl Collector {
-    /// The command that gathers its output.
+    /// The command that gathers this collector's output after a failed assertion.
     pub fn command(&self) -> Result<KuttlCommand> {
         let Self { pod, container, selector, .. } = self;
         let namespace = if self.namespace.is_empty() { "$NAMESPACE" } else { &self.namespace };

@@ -1,4 +1,4 @@
-//! kuttl's folders, turned into cases. Where kuttl's rules and ours differ, kuttl's give the verdict.
+//! kuttl's folders, turned into cases. Where kuttl's rules and ours differ, kuttl's decide the result.
 
 mod apply;
 mod assert;
@@ -33,7 +33,7 @@ use crate::{
     manifest::with_large_stack,
 };
 
-/// Each step has a limit of its own, and kuttl has none for a whole case.
+/// Stands for "no timeout". kuttl has a timeout for each step, and none for a whole case.
 const NO_DEADLINE: Duration = Duration::from_hours(7 * 24);
 
 /// Whatever kuttl lets pass must pass here, so what only our own rules object to is a warning.
@@ -131,7 +131,7 @@ fn case_folders(dir: &Path) -> Result<Vec<PathBuf>> {
     Ok(folders)
 }
 
-/// The folder's name, with as many of its parents as tell it from the others.
+/// Names a case after its folder, with as many parent folders as it takes to make the name unique.
 fn name_among(path: &Path, all: &[PathBuf]) -> String {
     let parts: Vec<_> = path.iter().collect();
     let mut endings = (0..parts.len()).rev().map(|start| parts[start..].iter().collect::<PathBuf>());

@@ -54,7 +54,7 @@ pub(super) fn add_to(suite: Suite, settings: &Settings) -> Result<Suite> {
     }))
 }
 
-/// Unlike `operator.manifests`, this goes into subfolders.
+/// Reads the manifests under `path`. Unlike `operator.manifests`, this includes subfolders.
 fn read_all(path: &Path, objects: &mut Vec<Value>) -> Result<()> {
     if !path.is_file() {
         return entries(path)?.iter().try_for_each(|entry| read_all(entry, objects));

@@ -20,12 +20,12 @@ pub(super) struct Step {
     pub absent: Vec<Value>,
 }
 
-/// Where a case's steps run.
+/// What a case's steps need in order to run.
 pub(super) struct StepContext {
     pub cx: Context,
     /// The working folder of commands.
     pub dir: PathBuf,
-    /// The suite's, for one step.
+    /// The TestSuite's timeout, which applies to each step or command that sets none of its own.
     pub timeout: Duration,
 }
 
@@ -34,7 +34,8 @@ impl Step {
         !self.present.is_empty() || !self.absent.is_empty() || self.assert.asserts_something()
     }
 
-    /// Whether all that it asserts is true of one object. A status is left to a look of its own.
+    /// Whether `stored`, the reply to a write, meets all the step's assertions, so that no watch is needed.
+    /// An assertion on a status never counts, since the watch also checks whether that status is stale.
     pub fn is_met_by(&self, stored: &Value, namespace: &str) -> bool {
         let is_met = |pattern: &Value| {
             let wanted = pattern["metadata"]["namespace"].as_str().unwrap_or(namespace);

@@ -1,4 +1,4 @@
-//! One case, from its namespace to its outcome.
+//! One attempt at a case: creating its namespace, running it, cleaning up, and building its result.
 
 use std::{sync::Arc, time::Instant};
 
@@ -20,32 +20,32 @@ use crate::{
 pub(super) struct Attempt<'a> {
     pub environment: &'a Arc<Environment>,
     pub case: &'a Case,
-    /// The bug that it is expected to show.
+    /// The bug that the case is expected to show under `--audit-gates`.
     pub audited_bug: Option<&'a str>,
-    /// Counted from 1.
+    /// Which attempt this is under `--retries` or `--repeat`, counted from 1.
     pub round: u32,
-    /// A failure leaves its objects and its namespace.
+    /// If this attempt fails, its objects and its namespace are left in place, for `--keep-failed`.
     pub keeps_failure: bool,
     pub bundles: &'a Bundles,
     pub interrupt: &'a Interrupt,
 }
 
-/// An attempt whose pods are gone, so that it has no more use for its thread and locks.
+/// An attempt whose pods are gone, so its thread and locks can be freed. Its namespace may still exist.
 pub(super) struct Ended<'a> {
     attempt: Attempt<'a>,
-    /// Absent if it did not start.
+    /// The case's scope, or `None` if the attempt failed before it had a namespace.
     opened: Option<Arc<CaseScope>>,
     reason: Option<String>,
     failure: Option<(Instant, Evidence)>,
     clean_up_began: Option<Instant>,
     pub outcome: Outcome,
-    /// So far, its clean-up has gone well.
+    /// The clean-up has had no error so far. This is false if the attempt was kept, or did not start.
     pub is_clean: bool,
     pub is_kept: bool,
 }
 
 impl<'a> Attempt<'a> {
-    /// Runs the case once, and cleans up after it as far as its pods.
+    /// Runs the case once, and cleans up until its pods are gone. `Ended::finish` waits for the rest.
     pub async fn run(self) -> Ended<'a> {
         let Self { environment, case, interrupt, .. } = self;
         let opened = self.open().await;
@@ -99,7 +99,7 @@ impl<'a> Attempt<'a> {
         {
             interrupt.guard(operator.ready()).await.context("not run: the operator is down")?;
         }
-        // Not cancelled half way, or the namespace could exist with nobody to remove it.
+        // A signal does not cancel this at once, or the namespace could exist with nobody to remove it.
         interrupt.bound(CaseScope::open(environment, &case.name, case.policy, &case.gates)).await?
     }
 
@@ -117,20 +117,20 @@ impl<'a> Attempt<'a> {
 }
 
 impl Ended<'_> {
-    /// Whether the result is not expected to change while `finish` waits.
+    /// Whether only the namespace's deletion is left, so that `finish` is unlikely to change the result.
     pub async fn is_only_waiting(&self) -> bool {
         let Some(scope) = self.opened.as_ref().filter(|_| self.is_clean) else { return false };
         self.attempt.interrupt.guard(scope.cleanup.is_only_waiting().map(Ok)).await.unwrap_or(false)
     }
 
-    /// Waits for the namespace. One that stays fails the case.
+    /// Waits until the namespace and the remaining objects are gone. A timeout here can still fail the case.
     pub async fn finish(&mut self) {
         if let Some(scope) = self.opened.clone().filter(|_| self.is_clean) {
             self.clean_up(scope.finish_closing()).await;
         }
     }
 
-    /// The result as it stands. A failure's bundle is written.
+    /// Builds the result as it stands now. For a failure, this also writes the bundle.
     pub fn result(&self) -> CaseResult {
         let bare = CaseResult::new(&self.attempt.case.name, self.outcome, self.reason.clone());
         let Some(scope) = &self.opened else { return bare };

@@ -1,4 +1,4 @@
-//! All cases on one cluster, from their turns to their lines on the console.
+//! Schedules all cases on one cluster, and sends their results to the console.
 
 use std::{
     path::PathBuf,
@@ -25,17 +25,17 @@ pub(super) struct Batch<'a> {
     pub rounds: Arc<Retries>,
 }
 
-/// Where one case's result goes.
+/// Takes one case's result, prints it once, and keeps it for the reports.
 struct ResultSink {
     printer: Sender<CaseResult>,
     artifacts: PathBuf,
-    /// The reason of a result that was printed before the case's namespace had gone.
+    /// Set to the printed reason if the result was printed before the case's namespace was gone.
     printed_early: OnceLock<Option<String>>,
     result: Mutex<CaseResult>,
 }
 
 impl Batch<'_> {
-    /// Replaces each of `results` whose case has ended.
+    /// Runs the cases, and overwrites the entry in `results` of each one that ends or is skipped.
     pub async fn run(
         &self,
         environment: Option<&Arc<Environment>>,
@@ -92,7 +92,8 @@ impl Batch<'_> {
     ) -> Result<()> {
         let (cases, selection) = (&self.plan.cases, &self.settings.selection);
         let threads = selection.test_threads.map_or(DEFAULT_THREADS, Into::into);
-        // Foreseeing costs a list of every kind, which only a short run gains by. And JSON cannot be taken back.
+        // Printing early takes a list request for every kind, which pays off only in a short run.
+        // It is off for JSON output, where a printed result cannot be corrected.
         let may_print_early = chosen.len() <= threads && !console::is_json(selection);
         let start = |index: usize, permit| {
             let (rounds, environment, interrupt) =

@@ -1,4 +1,4 @@
-//! Running a user's function, so that neither a panic nor blocking gets past it.
+//! Runs a user's function on its own task, so that a panic or a blocked thread cannot stop the runner.
 
 use std::{
     sync::Arc,
@@ -45,7 +45,7 @@ pub(super) async fn run(body: &Body, scope: &Arc<CaseScope>, limit: Duration) ->
     let cause = tokio::select! {
         ended = &mut task => {
             let ended = ended.unwrap_or_else(|failure| Err(panic_of(failure)));
-            // A dead operator explains a failure better than what followed from it.
+            // An exit of the operator is reported first, because it probably caused the case's own error.
             return match (scope.check_operator().await, ended) {
                 (Err(death), Err(error)) => Err(anyhow!("{death:#}\nThe case itself failed with: {error:#}")),
                 (checked, ended) => checked.and(ended),
@@ -57,12 +57,12 @@ pub(super) async fn run(body: &Body, scope: &Arc<CaseScope>, limit: Duration) ->
         }
     };
     task.abort();
-    // As it unwinds, an unfinished wait logs what it was missing.
+    // The aborted task gets a moment to end, because a wait that is dropped logs what it was missing.
     let _ = deadline::timeout(Duration::from_secs(1), task).await;
     Err(cause)
 }
 
-/// Runs a part, which gathers its errors, of a clean-up that `began` then.
+/// Runs one part of a clean-up, and joins its errors into one. `began` is when the whole clean-up started.
 pub(super) async fn clean_up(
     work: impl Future<Output = Vec<Error>>,
     log: &CaseLog,

@@ -1,4 +1,5 @@
-//! libtest's output. libtest-mimic cannot cancel or order, so each trial only awaits its outcome.
+//! Console output in libtest's format. libtest-mimic cannot cancel or order tests, so the cases run
+//! elsewhere, and each of its trials only waits for a result.
 
 use std::{
     path::Path,
@@ -27,7 +28,7 @@ pub(super) fn list(plan: &Plan, selection: &Selection) {
     let _ = libtest_mimic::run(&Arguments { list: true, ..arguments(selection) }, trials.collect());
 }
 
-/// Starts printing. Each case of the plan is to get its result through its own sender.
+/// Starts printing. Returns a sender for each case of the plan, which must be sent that case's result.
 pub(super) fn start(
     plan: &Plan,
     decisions: &[GateDecision],
@@ -46,7 +47,7 @@ pub(super) fn start(
         });
         senders.push(sender);
     }
-    // These never run. They are here to be counted as filtered out.
+    // These trials never run. They exist so that the summary line counts them as filtered out.
     trials.extend(plan.filtered_out.iter().map(|name| Trial::test(name, || Err("filtered out".into()))));
 
     let is_serial = selection.test_threads.is_some_and(|threads| threads.get() == 1);
@@ -79,7 +80,7 @@ fn completion(result: &CaseResult, artifacts: &Path) -> Result<Completion, Faile
     }
 }
 
-/// A failure in about a screen. The bundle has the rest.
+/// Shortens a failure to about one screen of text. The bundle has the rest.
 pub(super) fn screen(result: &CaseResult, artifacts: &Path) -> String {
     let reason = result.reason.as_deref().unwrap_or_default();
     let mut lines: Vec<_> = reason.lines().map(|line| shorten(line, 1000)).collect();

@@ -1,3 +1,5 @@
+//! The ways in which the program ends, and their exit codes.
+
 use std::process::ExitCode;
 
 use crate::{output::progress, report::Report};

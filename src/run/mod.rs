@@ -74,7 +74,7 @@ pub(crate) fn check(args: RunArgs, suites: Vec<Suite>, front_ends: &[FrontEnd]) 
     })
 }
 
-/// Prints what is suspect and still runs, and returns how many things are.
+/// Prints the warnings about the settings and the cases, and returns their number.
 fn warn(settings: &Settings, plan: &Plan) -> usize {
     let of_cases = plan
         .cases
@@ -85,9 +85,9 @@ fn warn(settings: &Settings, plan: &Plan) -> usize {
     all.len()
 }
 
-/// Runs `work` on a new runtime. Its error is the environment's.
+/// Runs `work` on a new runtime. An error from it is printed, and becomes `Exit::Environment`.
 pub(crate) fn block_on(work: impl Future<Output = Result<Exit>>) -> Exit {
-    // Spare threads, so that one case that blocks its thread does not stop the deadlines.
+    // There are at least four threads, so that deadlines still fire when a case blocks its thread.
     let threads = std::thread::available_parallelism().map_or(4, |cores| cores.get().clamp(4, 16));
     let (mut builder, secrets) = (tokio::runtime::Builder::new_multi_thread(), Secrets::current());
     builder.on_thread_start(move || secrets.attach());
@@ -106,7 +106,7 @@ fn validate(args: RunArgs, mut suites: Vec<Suite>, front_ends: &[FrontEnd]) -> R
         args.selection.list || std::env::var_os("NEXTEST_EXECUTION_MODE").is_none(),
         "cargo-nextest would start a cluster for each case and show skips as passes; run `cargo test --test e2e`"
     );
-    // Settings may name manifests with Secrets, so the run's list begins before they are read.
+    // The settings may name manifests with Secrets, so the list of values to scrub must exist first.
     Secrets::default().attach();
     let settings = Settings::load(args)?;
     Scale::apply(settings.timeout_scale);
@@ -119,7 +119,7 @@ fn validate(args: RunArgs, mut suites: Vec<Suite>, front_ends: &[FrontEnd]) -> R
 
 async fn run_everywhere(settings: &Settings, caller: Caller, plan: &Plan) -> Result<Exit> {
     let interrupt = Interrupt::listen()?;
-    // Written first, so that a run that is killed leaves no earlier green report behind.
+    // An "unfinished" report is written first, so that a killed run leaves no earlier green report behind.
     let unfinished = settings.targets.iter().map(|target| on_cluster::unfinished(target, plan));
     let mut report = Report::new(plan.shard.clone(), unfinished.collect());
     report::remove_earlier(&settings.artifacts)?;

@@ -1,4 +1,4 @@
-//! The plan on one cluster: provision, gates, operator, set-ups, cases, and all of it undone.
+//! The run on one cluster: provision it, check gates, deploy the operator, run the suites, and tear down.
 
 use std::{
     panic::AssertUnwindSafe,
@@ -68,7 +68,7 @@ pub(super) async fn run(
     let mut guard = ClusterGuard::new(settings.project.dir());
 
     let ended = AssertUnwindSafe(run.provision_and_test(target, &mut guard)).catch_unwind().await;
-    run.record(ended.unwrap_or_else(|_| Err(anyhow!("the runner panicked; pguard report it"))));
+    run.record(ended.unwrap_or_else(|_| Err(anyhow!("the runner panicked; please report it"))));
     run.record(run.bundles.finish());
     run.record(guard.release(run.retention()).await);
     for case in &run.result.cases {
@@ -111,7 +111,7 @@ struct Run<'a> {
 impl Run<'_> {
     async fn provision_and_test(&mut self, target: &Target, guard: &mut ClusterGuard) -> Result<()> {
         let Self { settings, plan, interrupt, .. } = *self;
-        // An empty shard, or slow cases alone, need no cluster.
+        // No cluster is needed if the shard is empty, or if every case is skipped as slow.
         if let Some(decisions) =
             plan.cases.iter().map(|case| self.skip_if_slow(case)).collect::<Option<Vec<_>>>()
         {
@@ -165,7 +165,7 @@ impl Run<'_> {
         self.record(tested);
         suites.tear_down().await.into_iter().for_each(|error| self.record(Err(error)));
         let Some(operator) = &environment.operator else { return Ok(()) };
-        // If the server is gone, the cases have failed already.
+        // An error is ignored here: if the server is gone, the cases have failed already.
         let _ = interrupt.guard(operator.refresh()).await;
         self.record(unexplained_crash(operator));
         let removes_objects =
@@ -173,7 +173,7 @@ impl Run<'_> {
         interrupt.bound(operator.remove(environment.destination(), removes_objects)).await?
     }
 
-    /// Those that will be needed, unless gates that only the server can settle skip their cases.
+    /// The images to build while the cluster boots. Some may go unused, as most gates need the server first.
     fn likely_images(&self) -> Vec<Image> {
         let may_run = self
             .plan
@@ -225,7 +225,7 @@ impl Run<'_> {
         (case.slow && !selection.ignored && !selection.include_ignored).then_some(skip)
     }
 
-    /// With no environment, every case is one that is skipped.
+    /// Runs the cases and stores their results. `environment` is `None` only if every case is skipped.
     async fn run_cases(
         &mut self,
         environment: Option<&Arc<Environment>>,
@@ -249,7 +249,7 @@ impl Run<'_> {
     }
 }
 
-/// A crash that no case has answered for must not end in a green run.
+/// Fails if the operator had a crash that is attributed to no case, so that the run does not end green.
 fn unexplained_crash(operator: &Operator) -> Result<()> {
     let Some(crash) = operator.monitor.unclaimed().into_iter().find(|exit| exit.is_crash) else {
         return Ok(());

@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub(super) struct Plan {
-    /// The selection, in name order. Each case has its full name.
+    /// The selected cases, sorted by name. Each name has the form `suite::case`.
     pub cases: Vec<Arc<Case>>,
     pub filtered_out: Vec<String>,
     /// The suites that have a set-up, fixtures or a teardown, each with its name.
@@ -85,7 +85,7 @@ fn select(all: &[Case], selection: &Selection) -> Result<Vec<String>> {
     let matches = |case: &Case, filter: &String| {
         if selection.exact { case.name == *filter } else { case.name.contains(filter) }
     };
-    // Each filter must count: one misspelt among several would otherwise go unnoticed.
+    // Each filter must match a case, or a misspelt one among several would go unnoticed.
     if let Some(filter) =
         selection.filters.iter().find(|filter| !all.iter().any(|case| matches(case, filter)))
     {

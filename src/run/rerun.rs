@@ -14,7 +14,7 @@ pub(crate) enum Caller {
 
 #[derive(Clone)]
 pub(super) struct RerunCommands {
-    /// Up to the case's name.
+    /// The start of the rerun command, before `--exact` and the case's name.
     start: Vec<String>,
     options: Vec<String>,
     kubectl: Vec<String>,
@@ -60,7 +60,7 @@ impl RerunCommands {
 fn start(caller: Caller) -> Vec<String> {
     let program = std::env::args_os().next().unwrap_or_default();
     let path = Path::new(&program);
-    // Cargo runs `deps/NAME-HASH`, and tells it its package.
+    // Cargo runs a test binary as `deps/NAME-HASH`, with the package's name in `CARGO_PKG_NAME`.
     let target = path.file_name().and_then(OsStr::to_str).and_then(|name| Some(name.rsplit_once('-')?.0));
     let target = target.filter(|_| path.parent().is_some_and(|folder| folder.ends_with("deps")));
     match (caller, target, std::env::var("CARGO_PKG_NAME")) {

@@ -25,10 +25,11 @@ use crate::{
 
 pub(super) const FAILED_FAST: &str = "not run: --fail-fast, and something has failed";
 
-/// Cases can outrun the namespace controller. Without a bound, its backlog would use up their deadlines.
+/// How many namespaces may be terminating at once. Cases can end faster than the namespace controller
+/// deletes, and an unbounded backlog would make their clean-ups time out.
 const MAX_NAMESPACES_GOING: usize = 128;
 
-/// Shared by all cases on one cluster.
+/// Decides how often each case runs. All cases on one cluster share it, so `--fail-fast` sees them all.
 pub(super) struct Retries {
     retries: u32,
     repeat: u32,
@@ -38,7 +39,7 @@ pub(super) struct Retries {
     commands: RerunCommands,
     has_failure: AtomicBool,
     namespaces_going: Semaphore,
-    /// The locks whose pods `--keep-failed` has left running, each with its case.
+    /// Maps each lock to the case that still holds it, because `--keep-failed` has left its pods running.
     kept_locks: Mutex<BTreeMap<String, String>>,
 }
 
@@ -57,7 +58,7 @@ impl Retries {
         }
     }
 
-    /// Runs a case as often as it is to run. It keeps its turn from one round to the next.
+    /// Runs a case with its retries or repeats. The case keeps its `permit` from one attempt to the next.
     ///
     /// `print_early` may get the result early, when all that is left is to wait for the namespace.
     pub async fn run(
@@ -83,7 +84,7 @@ impl Retries {
 
             let is_last = self.is_last(case, &ended, round, interrupt);
             let _going = interrupt.guard(async { Ok(self.namespaces_going.acquire().await?) }).await;
-            // The next case may share a namespace with this one, in which objects are still going.
+            // With a shared namespace the permit is kept, so that the next case meets no terminating object.
             if is_last && !case.policy.shares_a_namespace {
                 permit = None;
             }
@@ -100,7 +101,8 @@ impl Retries {
         }
     }
 
-    /// Asked before the turn is freed, so that the next case knows of a failure.
+    /// Whether this attempt is the case's last. It also records a failure and any kept locks, so it is
+    /// called before the permit is dropped and the next case starts.
     fn is_last(&self, case: &Case, ended: &Ended<'_>, round: u32, interrupt: &Interrupt) -> bool {
         if ended.is_kept {
             self.kept_locks
@@ -148,7 +150,7 @@ impl Retries {
     }
 }
 
-/// A case's earlier rounds.
+/// The totals and the failures of a case's earlier attempts.
 #[derive(Default)]
 struct Past {
     rounds: u32,

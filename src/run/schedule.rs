@@ -7,7 +7,7 @@ use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::case::Case;
 
-/// A case's thread and locks. Dropping it frees them, which may be before the case's task ends.
+/// A case's hold on a test thread and its locks. Dropping it frees them, even before the case's task ends.
 pub(super) struct Permit {
     index: usize,
     freed: mpsc::UnboundedSender<usize>,
@@ -19,7 +19,7 @@ impl Drop for Permit {
     }
 }
 
-/// Calls `start` for each of the `chosen` cases when its turn comes, and waits for all of them.
+/// Calls `start` for each of the `chosen` cases once its locks and a thread are free, and waits for all.
 ///
 /// If one of their tasks panics, the others still run, and the panic is the error.
 pub(super) async fn run<F>(
@@ -61,7 +61,7 @@ mod tests {
 
     use super::*;
 
-    /// For each case as it starts, which cases are running then.
+    /// Returns, for each case in the order of starting, the names of the cases that are running at its start.
     async fn company(cases: Vec<Case>, threads: usize) -> Vec<String> {
         let cases: Vec<_> = cases.into_iter().map(Arc::new).collect();
         let (running, mut seen) = (Arc::new(Mutex::new(String::new())), Vec::new());

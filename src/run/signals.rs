@@ -1,3 +1,5 @@
+//! Handling signals: work is cancelled, and clean-up gets a grace period.
+
 use std::{
     sync::{Arc, OnceLock},
     time::{Duration, Instant},
@@ -16,7 +18,7 @@ const CLEAN_UP_GRACE: Duration = Duration::from_secs(45);
 /// The first SIGINT, SIGTERM or SIGHUP winds the run down. A second ends it at once.
 #[derive(Clone, Default)]
 pub(super) struct Interrupt {
-    /// Its number, and when it came.
+    /// The number of the first signal, and when it arrived.
     first: Arc<OnceLock<(u8, Instant)>>,
     received: CancellationToken,
 }
@@ -67,12 +69,12 @@ impl Interrupt {
         }
     }
 
-    /// Runs a clean-up, which a signal only puts a limit on.
+    /// Runs a clean-up. A signal does not cancel it, but limits it to `CLEAN_UP_GRACE` from then on.
     pub async fn bound<T>(&self, clean_up: impl Future<Output = T>) -> Result<T> {
         self.bound_since(Instant::now(), clean_up).await
     }
 
-    /// Like `bound`, for a part of a clean-up that `began` earlier.
+    /// Like `bound`, for one part of a clean-up. All parts with the same `began` share one grace period.
     pub async fn bound_since<T>(&self, began: Instant, clean_up: impl Future<Output = T>) -> Result<T> {
         let grace = crate::deadline::scaled(CLEAN_UP_GRACE);
         let overdue = async {

@@ -16,12 +16,12 @@ use kind_e2e::{
 
 use super::{pods, sample::Sample, settings::Component};
 
-/// Covers the 30 s for which cluster DNS may remember that a name did not exist.
+/// How long a look-up or connection is retried. Cluster DNS may cache for 30 s that a name does not exist.
 const NETWORK_SETTLES: Duration = Duration::from_secs(45);
 
 pub(super) async fn resolves_cluster_dns(cx: Context, mut sample: Sample) -> Result<()> {
     sample.create_on_host().await?;
-    // Readiness comes last: a pod without DNS may never be ready, and the look-up says why.
+    // Readiness is checked last: a pod without DNS may never be ready, and a failed look-up says why.
     let started =
         |pod: &Pod| has(json!({"spec": {"hostNetwork": true}}))(pod).and_then(|()| pods::has_address(pod));
     for component in sample.components() {
@@ -46,7 +46,7 @@ pub(super) async fn resolves_cluster_dns(cx: Context, mut sample: Sample) -> Res
 
 pub(super) async fn reachable_across_nodes(cx: Context, mut sample: Sample) -> Result<()> {
     sample.create_on_host().await?;
-    // Of two probes, one is always on another node than a given pod.
+    // With probes on two nodes, every pod has a probe on a node other than its own.
     let mut probes = Vec::new();
     for (index, node) in cx.workers().await?.iter().map(ResourceExt::name_any).take(2).enumerate() {
         probes.push((cx.start_probe(&format!("probe-{index}"), json!({"nodeName": node})).await?, node));
@@ -88,7 +88,7 @@ fn one_attempt(cx: &Context) -> String {
     cx.scaled(Duration::from_secs(2)).as_secs().max(1).to_string()
 }
 
-/// In full, because BusyBox does not complete partial names.
+/// The Service's fully qualified name, because BusyBox does not complete partial names.
 fn service_name(cx: &Context, sample: &Sample, component: &Component) -> String {
     format!("{}.{}.svc.{}", component.service, cx.namespace(), sample.settings.cluster_domain)
 }

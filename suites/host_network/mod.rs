@@ -1,3 +1,5 @@
+//! The `host_network` suite. A "switch" is the field of the user's resource that turns on hostNetwork.
+
 mod connectivity;
 mod pods;
 mod revision;

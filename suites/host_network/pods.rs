@@ -32,7 +32,7 @@ pub(super) fn has_address(pod: &Pod) -> Check {
     )
 }
 
-/// On the host network, with cluster DNS and its node's address; or off it, with an address of its own.
+/// Checks that a pod is on the host network with cluster DNS and its node's address, or off it with its own.
 pub(super) fn on_network(host: bool) -> impl Fn(&Pod) -> Check {
     move |pod| {
         let seen = uses_host_network(pod);
@@ -50,7 +50,7 @@ pub(super) fn on_network(host: bool) -> impl Fn(&Pod) -> Check {
     }
 }
 
-/// With ClusterFirst, a pod on the host network silently gets the node's DNS.
+/// Rejects hostNetwork with dnsPolicy ClusterFirst, where a pod silently gets the node's DNS.
 pub(super) fn keeps_cluster_dns(pod: &Pod) -> Check {
     Mismatch::unless(
         network(&json!(pod)) != (true, "ClusterFirst".to_owned()),
@@ -67,7 +67,7 @@ pub(super) async fn agrees_with_its_controller(cx: &Context, pod: &Pod) -> Resul
     let hash = || {
         pod.labels().get("controller-revision-hash").context("the pod has no controller-revision-hash label")
     };
-    // As JSON, because which fields are optional differs between k8s-openapi's version features.
+    // The objects are read as JSON, because k8s-openapi's version features differ in what is optional.
     let (controller, revision) = match (owner.api_version.as_str(), owner.kind.as_str()) {
         ("apps/v1", "StatefulSet") => {
             (json!(cx.get::<StatefulSet>(&owner.name).await?), Some(hash()?.clone()))

@@ -1,4 +1,4 @@
-//! The StatefulSet controller's part in a switch. It needs no operator and no nodes.
+//! How the StatefulSet controller handles a change of hostNetwork. This case needs no operator or nodes.
 
 use anyhow::{Context as _, Result};
 use kind_e2e::{

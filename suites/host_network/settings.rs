@@ -92,13 +92,13 @@ impl Settings {
         })
     }
 
-    /// On the host network, each replica of a component takes a node.
+    /// The largest replica count. On the host network each replica needs a worker of its own.
     pub fn most_replicas(&self) -> usize {
         self.components.iter().map(|component| component.replicas.count_in(&self.resource)).max().unwrap_or(1)
     }
 }
 
-/// Keys joined by dots. A number picks an item of a list: `spec.pools.0.replicas`.
+/// A field's path, as keys joined by dots. A number picks an item of a list: `spec.pools.0.replicas`.
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
 pub(super) struct FieldPath(pub String);
@@ -133,7 +133,7 @@ impl FieldPath {
                 Value::Object(_) | Value::Null => Some(&mut place[key]),
                 _ => None,
             }
-            .with_context(|| format!("{} leads nowhere at `{key}`", self.0))?;
+            .with_context(|| format!("cannot follow the path {} at `{key}`", self.0))?;
         }
         *place = value;
         Ok(())

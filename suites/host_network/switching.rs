@@ -97,7 +97,7 @@ async fn switch(
     Ok(())
 }
 
-/// Only this watch's own mismatch is the bug's symptom, and not an error of `work`.
+/// Runs `work`, and fails if a pod loses cluster DNS meanwhile. Only that failure is the bug's symptom.
 async fn keeping_cluster_dns(
     cx: &Context,
     component: &Component,

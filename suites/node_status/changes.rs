@@ -32,7 +32,7 @@ pub(super) async fn stopped_runtime_is_reported(cx: Context) -> Result<()> {
     )?;
     Mismatch::unless(
         after["lastTransitionTime"].as_str() > before["lastTransitionTime"].as_str(),
-        "the transition time stayed",
+        "Ready's lastTransitionTime did not advance",
     )?;
 
     fault.undo().await?;
@@ -42,7 +42,7 @@ pub(super) async fn stopped_runtime_is_reported(cx: Context) -> Result<()> {
 pub(super) async fn deleted_node_registers_again(cx: Context) -> Result<()> {
     let node = cx.some_node().await?;
     let label = |value| json!({"metadata": {"labels": {"kind-e2e.local/custom": value}}});
-    // Whatever happens next, the kubelet restarts, so the node comes back.
+    // The clean-up restarts the kubelet, so that the Node is registered again even if the case fails.
     let restart = node.clone();
     cx.defer(async move { restart.stop_kubelet().await?.undo().await });
     let first = cx.patch::<Node>(node.name(), label(json!("yes"))).await?;
@@ -57,7 +57,7 @@ pub(super) async fn deleted_node_registers_again(cx: Context) -> Result<()> {
     Ok(has(label(json!(null)))(&second)?)
 }
 
-/// The Node returns with another pod subnet, where their addresses may not be routed.
+/// Deletes the node's pod-network pods. The new Node gets another pod CIDR, so their IPs may not be routed.
 async fn delete_pods_with_own_addresses(cx: &Context, node: &str) -> Result<()> {
     let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
     for pod in Api::<Pod>::all(cx.client()).list(&on_node).await? {
@@ -102,7 +102,7 @@ pub(super) async fn disk_pressure_outlasts_its_cause(cx: Context) -> Result<()> 
     cx.wait::<Node>(node.name()).until(condition("DiskPressure", "True")).await?;
 
     node.run(&["rm", FILLER]).await?;
-    // The period runs from the kubelet's last look at the disk, up to 10 s ago.
+    // Only 30 s of the 45 s period are checked: it runs from the kubelet's last disk check, up to 10 s ago.
     cx.wait::<Node>(node.name()).stays(condition("DiskPressure", "True"), Duration::from_secs(30)).await?;
     cx.wait::<Node>(node.name()).until(condition("DiskPressure", "False")).await.map(drop)
 }

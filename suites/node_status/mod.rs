@@ -1,3 +1,5 @@
+//! The `node_status` suite: what a kubelet reports when its node is healthy, and after a fault.
+
 mod changes;
 mod steady;
 

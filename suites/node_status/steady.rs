@@ -102,7 +102,7 @@ pub(super) async fn images_are_listed_largest_first(cx: Context) -> Result<()> {
         let sizes: Vec<_> = images.iter().map(|image| image["sizeBytes"].as_u64().unwrap_or(0)).collect();
         Mismatch::unless(
             sizes.iter().rev().is_sorted() && sizes[0] > 0,
-            format!("the sizes do not fall: {sizes:?}"),
+            format!("the images are not largest first: {sizes:?}"),
         )?;
         images.iter().try_for_each(|image| {
             let names = &image["names"];
@@ -119,7 +119,7 @@ async fn a_worker(cx: &Context) -> Result<Node> {
     cx.workers().await?.pop().context("the cluster has no ready worker")
 }
 
-/// Every node with a kubelet, also one that is unwell. Simulated nodes have no such label.
+/// Checks every node with a kubelet, ready or not. Selecting by the OS label leaves out simulated nodes.
 async fn every_node(cx: &Context, check: impl Fn(&Node) -> Check) -> Result<()> {
     let label =
         if cx.server_version().is_in(">=1.14")? { "kubernetes.io/os" } else { "beta.kubernetes.io/os" };
