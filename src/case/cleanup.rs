@@ -61,10 +61,9 @@ impl CleanupStack {
         self.deferred.lock().unwrap().push(step.boxed());
     }
 
-    /// Like `defer`, for a step that restores a node or the operator. It gets longer, as later cases need it.
-    pub(super) fn defer_recovery(&self, step: impl Future<Output = Result<()>> + Send + 'static) {
+    /// Gives deferred steps the time to restore a node or the operator, which later cases need.
+    pub(super) fn allow_for_recovery(&self) {
         self.has_recovery.store(true, Ordering::Relaxed);
-        self.defer(step);
     }
 
     pub(super) fn add_object(&self, object: Created) {

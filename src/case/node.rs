@@ -42,6 +42,7 @@ impl NodeHandle {
             "{name} is not a node of this kind cluster; these are: {}",
             names.join(", ")
         );
+        scope.cleanup.allow_for_recovery();
         Ok(Self { scope: scope.clone(), nodes, faults, name: name.to_owned() })
     }
 
@@ -101,7 +102,7 @@ impl NodeHandle {
         scope.home.state.update(|record| record.open_faults += 1)?;
         let guard = NodeFault { node: self.clone(), fault, is_undone: Arc::default() };
         // The undo is registered before the damage, because the case can be cancelled at any await.
-        scope.cleanup.defer_recovery(guard.clone().undo());
+        scope.cleanup.defer(guard.clone().undo());
         self.nodes.inject(name, &guard.fault).await?;
         Ok(guard)
     }

@@ -19,7 +19,8 @@ pub(super) async fn kill(scope: &CaseScope) -> Result<()> {
 
 pub(super) async fn deploy_previous(scope: &Arc<CaseScope>) -> Result<()> {
     let later = scope.clone();
-    scope.cleanup.defer_recovery(async move {
+    scope.cleanup.allow_for_recovery();
+    scope.cleanup.defer(async move {
         let operator = deployed(&later)?;
         let restored = if operator.runs_previous() { upgrade(&later).await } else { Ok(()) };
         restored.inspect_err(|error| operator.give_up(error))

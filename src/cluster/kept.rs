@@ -27,8 +27,8 @@ pub(crate) async fn open_kept(project: &Path, provider: Option<ProviderName>) ->
 /// Removes a cluster, its credentials and its folder.
 pub(super) async fn destroy(state: StateDir) -> Result<()> {
     let failed = format!("cannot remove the cluster {}; try `kind-e2e down`", state.name);
-    provider_of(state.record().provider).remove(&state).await.context(failed.clone())?;
-    state.delete().await.context(failed)
+    provider_of(state.record().provider).remove(&state).await.context(failed)?;
+    state.delete().await
 }
 
 /// Removes the clusters that killed runs have left. A failure is only a warning, so that this run can go on.

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::record::{self, Record};
 use crate::tools::{blocking, cache};
@@ -74,8 +74,10 @@ impl StateDir {
     pub fn update(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
         blocking(|| {
             let mut record = self.record.lock().unwrap();
-            change(&mut record);
-            record.write(&self.dir)
+            // A change that cannot be stored is not made.
+            let mut changed = record.clone();
+            change(&mut changed);
+            changed.write(&self.dir).map(|()| *record = changed)
         })
     }
 
@@ -101,9 +103,10 @@ impl StateDir {
 
     /// Removes the folder of a cluster that has been removed, with its credentials.
     pub(super) async fn delete(self) -> Result<()> {
-        self.clear()?;
+        let failed = || format!("cannot remove {}; try `kind-e2e down`", self.dir.display());
+        self.clear().with_context(failed)?;
         let _registry = cache::lock("clusters").await?;
-        Ok(blocking(|| fs::remove_dir_all(&self.dir))?)
+        blocking(|| fs::remove_dir_all(&self.dir)).with_context(failed)
     }
 }
 

@@ -53,8 +53,12 @@ fn some_names_are_known_to_their_own_folders_alone() {
     ];
     for (name, owners) in owners {
         let has_it = |tokens: &TokenStream| flat(tokens.clone()).iter().any(|token| token == name);
-        let users: BTreeSet<_> = sources().filter(|(.., tokens)| has_it(tokens)).map(|(folder, ..)| folder).collect();
-        assert!(!users.is_empty() && users.iter().all(|user| owners.contains(&&**user)), "{name} is in {users:?}");
+        let users: BTreeSet<_> =
+            sources().filter(|(.., tokens)| has_it(tokens)).map(|(folder, ..)| folder).collect();
+        assert!(
+            !users.is_empty() && users.iter().all(|user| owners.contains(&&**user)),
+            "{name} is in {users:?}"
+        );
     }
 }
 
@@ -87,7 +91,8 @@ fn imports(tokens: TokenStream, depth: usize) -> Vec<String> {
         for pair in rest.windows(2) {
             nesting += i32::from(pair[1] == "(") - i32::from(pair[1] == ")");
             let starts_a_path = nesting == 0 || (nesting == 1 && matches!(&*pair[0], "(" | ","));
-            found.extend((starts_a_path && pair[1].starts_with(char::is_alphabetic)).then(|| pair[1].clone()));
+            found
+                .extend((starts_a_path && pair[1].starts_with(char::is_alphabetic)).then(|| pair[1].clone()));
             if nesting == 0 {
                 break;
             }
@@ -99,7 +104,9 @@ fn imports(tokens: TokenStream, depth: usize) -> Vec<String> {
 /// The tokens as text, with every kind of bracket as `(` and `)`.
 fn flat(tokens: TokenStream) -> Vec<String> {
     let spread = |token| match token {
-        TokenTree::Group(group) => [vec!["(".to_owned()], flat(group.stream()), vec![")".to_owned()]].concat(),
+        TokenTree::Group(group) => {
+            [vec!["(".to_owned()], flat(group.stream()), vec![")".to_owned()]].concat()
+        }
         other => vec![other.to_string()],
     };
     tokens.into_iter().flat_map(spread).collect()

@@ -13,8 +13,16 @@ fn typed_objects_fixtures_tables_conditions_and_commands() {
         .case("typed::size_two", "passed", &["size 2, from run 1 of the fixture"])
         .case("typed::commands_reach_the_cluster", "passed", &["end `sleep 600`"])
         .case("typed::fails_for_size_three", "failed", &["size < 3"])
-        .case("typed::fails_for_a_missing_fixture", "failed", &["no fixture that gives a alloc::string::String"])
-        .case("typed::fails_for_an_unmet_condition", "failed", &["kube's condition is not met", "last seen: w"]);
+        .case(
+            "typed::fails_for_a_missing_fixture",
+            "failed",
+            &["no fixture that gives a alloc::string::String"],
+        )
+        .case(
+            "typed::fails_for_an_unmet_condition",
+            "failed",
+            &["kube's condition is not met", "last seen: w"],
+        );
     assert_eq!(processes_in(&sandbox.path), 0);
     assert!(!sandbox.inventory().contains("widgets"));
 }

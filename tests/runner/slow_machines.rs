@@ -18,7 +18,9 @@ fn a_scale_multiplies_deadlines_and_no_window() {
     sandbox.write("cases/assert/00-assert.yaml", &format!("{assert}\n---\n{never}"));
     sandbox.write("cases/command/00-step.yaml", step);
     sandbox
-        .run("run --keep --kuttl cases kuttl:: failing::wrong_value failing::hangs window::stays_for_a_second")
+        .run(
+            "run --keep --kuttl cases kuttl:: failing::wrong_value failing::hangs window::stays_for_a_second",
+        )
         .exits(101)
         .case("failing::wrong_value", "failed", &["timed out after 3s"])
         .case("failing::hangs", "failed", &["deadline of 7s 500ms"])
