@@ -1,13 +1,21 @@
 //! The `upgrade` suite, which goes from the operator's previous build to the current one.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Error, Result};
 use kind_e2e::{
     Case, Context, Mismatch, Project, Suite, Value,
-    conditions::{Check, ready},
+    conditions::{Check, exists, ready},
     k8s_openapi::api::core::v1::Pod,
-    kube::ResourceExt,
+    kube::{
+        ResourceExt,
+        api::{DynamicObject, TypeMeta},
+    },
 };
 use serde::Deserialize;
 
@@ -73,7 +81,7 @@ async fn keeps_the_resource_ready_and_its_pods(cx: Context, settings: Arc<Settin
         cx.apply(object).await?;
     }
     let resource = cx.apply(&settings.resource).await?;
-    let is_ready = |resource: &_| settings.ready.check(resource);
+    let is_ready = |resource: &DynamicObject| settings.ready.check(resource);
     cx.wait_object(&resource).await?.until(is_ready).await?;
     let pods = cx.wait_all(&settings.selector).until(all_serve).await?;
     let before: BTreeMap<_, _> = pods.iter().map(|pod| (pod.uid(), restarts(pod))).collect();
@@ -88,17 +96,70 @@ async fn keeps_the_resource_ready_and_its_pods(cx: Context, settings: Arc<Settin
             Mismatch::unless(restarts(pod) == *count, "the upgrade has restarted a container of this pod")
         }
     };
-    let watch = cx.wait_object(&resource).await?.open().await?;
     let upgrade = async {
         cx.upgrade_operator().await?;
         cx.log(format_args!("observe for {}", humantime::format_duration(settings.observe)));
         tokio::time::sleep(settings.observe).await;
         Ok(())
     };
-    cx.wait_all(&settings.selector).each_during(is_undisturbed, upgrade).await?;
-    // The watch has kept every version of the resource. It is checked last, because a replaced pod
-    // explains a failure better than the unready resource that results from it.
-    watch.stays(is_ready, Duration::ZERO).await.context("the resource did not stay ready")
+    let mut lapse = None;
+    let follow = async {
+        lapse = Some(first_lapse(&cx, &resource, is_ready).await);
+        std::future::pending().await
+    };
+    tokio::select! {
+        biased;
+        never = follow => never,
+        upgraded = cx.wait_all(&settings.selector).each_during(is_undisturbed, upgrade) => upgraded?,
+    }
+    // This comes last, because a replaced pod explains a failure better than the unready resource that
+    // results.
+    if let Some(lapse) = lapse {
+        return Err(lapse.context("the resource did not stay ready"));
+    }
+    ensure_readable(&cx, &resource).await?;
+    cx.wait_object(&resource)
+        .await?
+        .stays(is_ready, Duration::ZERO)
+        .await
+        .context("the resource did not stay ready")
+}
+
+/// Reads the resource in the version in which it was made, and in every other that the server now serves.
+async fn ensure_readable(cx: &Context, resource: &DynamicObject) -> Result<()> {
+    let own = resource.types.clone().unwrap_or_default();
+    let group = own.api_version.split_once('/').map(|(group, _)| group);
+    let groups =
+        cx.client().list_api_groups().await?.groups.into_iter().filter(|other| Some(&*other.name) == group);
+    let listed = groups.flat_map(|group| group.versions).map(|version| version.group_version);
+    for api_version in listed.chain([own.api_version.clone()]).collect::<BTreeSet<_>>() {
+        if api_version == own.api_version || cx.serves(&api_version, &own.kind).await? {
+            let unreadable = format!("the stored resource can no longer be read as {api_version}");
+            let same =
+                DynamicObject { types: Some(TypeMeta { api_version, ..own.clone() }), ..resource.clone() };
+            async { cx.wait_object(&same).await?.until(exists()).await }.await.context(unreadable)?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns when the resource is seen to be unready, which may be never.
+///
+/// A change of its CRD ends every watch of the kind, and the server cannot resume them, so it starts again.
+async fn first_lapse(
+    cx: &Context,
+    resource: &DynamicObject,
+    is_ready: impl Fn(&DynamicObject) -> Check,
+) -> Error {
+    loop {
+        match async { cx.wait_object(resource).await?.stays(&is_ready, Duration::from_hours(24)).await }.await
+        {
+            Err(error) if error.is::<Mismatch>() => return error,
+            Err(error) => cx.log(format_args!("{error:#}")),
+            Ok(()) => {}
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
 }
 
 fn all_serve(pods: &[Pod]) -> Check {

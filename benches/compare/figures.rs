@@ -17,7 +17,7 @@ enum Reach {
     AtMost(f64),
 }
 
-const KEYS: [(&str, Reach); 9] = [
+const KEYS: [(&str, Reach); 10] = [
     ("suite_vs_peer_defaults", AtLeast(4.0)),
     ("suite_vs_peer_tuned", AtLeast(1.0)),
     ("verdicts_vs_fastest_peer", AtLeast(1.5)),
@@ -27,6 +27,7 @@ const KEYS: [(&str, Reach); 9] = [
     ("warm_vs_kubectl", AtMost(3.0)),
     ("time_1000_vs_100", AtMost(11.0)),
     ("peak_mb_1000", AtMost(100.0)),
+    ("peak_mb_secrets", AtMost(200.0)),
 ];
 
 /// One value for each round, by what was measured.

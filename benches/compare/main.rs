@@ -10,6 +10,7 @@ mod project;
 mod rounds;
 mod runners;
 mod scale;
+mod secrets;
 mod suite;
 mod timed;
 mod waits;
@@ -30,6 +31,7 @@ enum Part {
     Verdicts,
     Waits,
     Scale,
+    Secrets,
     Warm,
     Cold,
 }
@@ -79,6 +81,7 @@ async fn compare(args: &Args) -> Result<()> {
             Part::Verdicts => suite::until_the_verdicts(&peers, rounds, &mut figures).await?,
             Part::Waits => waits::compare(&peers, rounds, &mut figures).await?,
             Part::Scale => scale::compare(rounds, &mut figures).await?,
+            Part::Secrets => secrets::measure(rounds, &mut figures).await?,
             Part::Warm => warm::compare(rounds, &mut figures).await?,
             Part::Cold => cold::compare(rounds, &mut figures).await?,
         }

@@ -35,7 +35,8 @@ impl Server {
         limit: Duration,
     ) -> Result<Api<DynamicObject>> {
         let text = |key| object[key].as_str().with_context(|| format!("the object has no `{key}`"));
-        let namespace = object["metadata"]["namespace"].as_str().unwrap_or(namespace);
+        let namespace =
+            object["metadata"]["namespace"].as_str().filter(|own| !own.is_empty()).unwrap_or(namespace);
         self.api_of(text("apiVersion")?, text("kind")?, namespace, limit).await
     }
 
@@ -88,7 +89,10 @@ impl Server {
         }
         // Servers before 1.16 lack server-side apply. Some look the object up first, so 415 is not certain.
         let lacks_apply = code == StatusCode::UNSUPPORTED_MEDIA_TYPE || self.version.number().minor < 16;
-        if !lacks_apply {
+        // Server-side apply refuses a port or a variable that is listed twice, which the server itself
+        // allows.
+        let has_twins = String::from_utf8_lossy(&body).contains("duplicate entries for key");
+        if !lacks_apply && !has_twins {
             let plain = |_| Status::failure(&String::from_utf8_lossy(&body), "").with_code(code.as_u16());
             return Err(kube::Error::Api(serde_json::from_slice(&body).unwrap_or_else(plain).boxed()).into());
         }
@@ -119,6 +123,10 @@ impl Created {
     pub fn new(api: Api<DynamicObject>, object: &DynamicObject) -> Self {
         let kind = object.types.as_ref().map(|types| types.kind.clone()).unwrap_or_default();
         Self { api, kind, name: object.name_any(), uid: object.uid() }
+    }
+
+    pub fn has_uid(&self, uid: &str) -> bool {
+        self.uid.as_deref() == Some(uid)
     }
 
     pub fn is_in(&self, namespace: &str) -> bool {

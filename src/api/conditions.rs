@@ -56,9 +56,7 @@ pub fn exists<K>() -> impl Fn(&K) -> Check {
 pub fn has<K: Serialize>(pattern: Value) -> impl Fn(&K) -> Check {
     move |object| {
         let object = as_json(object)?;
-        if pattern.get("status").is_some() {
-            is_current(&object, &object["status"])?;
-        }
+        is_status_current(&pattern, &object)?;
         manifest::matches(&pattern, &object)
     }
 }
@@ -133,7 +131,35 @@ fn as_json(object: &impl Serialize) -> Result<Value, Mismatch> {
     serde_json::to_value(object).map_err(Mismatch::new)
 }
 
-pub(crate) fn is_current(object: &Value, status: &Value) -> Check {
+/// Checks `observedGeneration` of the status, and of each condition in it that `pattern` names.
+pub(crate) fn is_status_current(pattern: &Value, object: &Value) -> Check {
+    let Some(wanted) = pattern.get("status") else { return Ok(()) };
+    is_current(object, &object["status"])?;
+    are_conditions_current(object, "status", wanted, &object["status"])
+}
+
+/// Conditions may be nested, as in a Gateway's `status.listeners`. `key` is the name of the field `actual`.
+fn are_conditions_current(object: &Value, key: &str, wanted: &Value, actual: &Value) -> Check {
+    match (wanted, actual) {
+        (Value::Object(fields), _) => fields
+            .iter()
+            .try_for_each(|(key, wanted)| are_conditions_current(object, key, wanted, &actual[key])),
+        (Value::Array(wanted), Value::Array(items)) => wanted.iter().try_for_each(|wanted| {
+            let check = |item: &Value| match key {
+                "conditions" => is_current(object, item).map_err(|stale| {
+                    stale.of(format!("condition {}", item["type"].as_str().unwrap_or_default()))
+                }),
+                _ => are_conditions_current(object, "", wanted, item),
+            };
+            // One current item is enough. If none matches, the pattern itself says what is wrong.
+            let matching = items.iter().filter(|item| manifest::matches(wanted, item).is_ok());
+            matching.map(check).reduce(Check::or).unwrap_or(Ok(()))
+        }),
+        _ => Ok(()),
+    }
+}
+
+fn is_current(object: &Value, status: &Value) -> Check {
     match (object["metadata"]["generation"].as_i64(), status["observedGeneration"].as_i64()) {
         (Some(generation), Some(observed)) if observed < generation => Err(Mismatch::new(format!(
             "the status is stale: generation {generation}, observedGeneration {observed}"
@@ -144,6 +170,7 @@ pub(crate) fn is_current(object: &Value, status: &Value) -> Check {
 
 #[cfg(test)]
 mod tests {
+
     use k8s_openapi::api::core::v1::Pod;
 
     use super::*;
@@ -180,5 +207,22 @@ mod tests {
         assert_eq!(rolled_out()(&deployment(2)), Ok(()));
         assert_eq!(rolled_out()(&deployment(3)), Err(Mismatch::new("status.replicas: expected 2, saw 3")));
         assert!(rolled_out()(&json!({"spec": {"replicas": 0}, "status": {}})).is_err());
+    }
+
+    #[test]
+    fn has_does_not_believe_a_condition_that_is_behind() {
+        let conditions = |seen: u32| json!([{"type": "Ready", "status": "True", "observedGeneration": seen}, {"type": "Old", "observedGeneration": 1}]);
+        let wanted = json!([{"type": "Ready", "status": "True"}]);
+        for nest in
+            [|list| json!({"conditions": list}), |list: Value| json!({"parents": [{"conditions": list}]})]
+        {
+            let check = |seen| {
+                has(json!({"status": nest(wanted.clone())}))(
+                    &json!({"metadata": {"generation": 2}, "status": nest(conditions(seen))}),
+                )
+            };
+            assert_eq!(check(2), Ok(()));
+            assert!(check(1).unwrap_err().to_string().starts_with("condition Ready: the status is stale"));
+        }
     }
 }

@@ -3,13 +3,14 @@
 use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use anyhow::{Context, Error, Result, anyhow};
+use futures::{StreamExt, stream};
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::APIResource};
 use kube::{
     Api,
     api::{ApiResource, DynamicObject, GroupVersionKind},
 };
 
-use super::{Server, within};
+use super::{REQUESTS_AT_ONCE, Server, within};
 use crate::manifest;
 
 #[derive(Default)]
@@ -67,15 +68,16 @@ impl Server {
         wanted: impl Fn(&str) -> bool,
         verb: &str,
     ) -> Result<(Vec<Kind>, Option<Error>)> {
-        let groups = self.client.list_api_groups().await.context("cannot list the API groups")?.groups;
         // All versions are read, because a kind may be missing from the preferred one, which comes first.
-        let versions =
-            groups.into_iter().filter(|group| wanted(&group.name)).flat_map(|group| group.versions);
-        let versions: Vec<_> =
-            ["v1".to_owned()].into_iter().chain(versions.map(|of| of.group_version)).collect();
-        let listing = versions.iter().map(|version| within(Duration::from_secs(5), self.discover(version)));
+        let mut versions = self.group_versions().await?;
+        versions.retain(|version| version.split_once('/').is_some_and(|(group, _)| wanted(group)));
+        versions.insert(0, "v1".to_owned());
+        let discover =
+            |version: String| async move { within(Duration::from_secs(5), self.discover(&version)).await };
+        let listed: Vec<_> =
+            stream::iter(versions.clone()).map(discover).buffered(REQUESTS_AT_ONCE).collect().await;
         let (mut kinds, mut failure) = (Vec::<Kind>::new(), None);
-        for (version, resources) in versions.iter().zip(futures::future::join_all(listing).await) {
+        for (version, resources) in versions.iter().zip(listed) {
             for found in resources.map_err(|error| failure = Some(error)).unwrap_or_default() {
                 let (kind, has_verb) =
                     (Kind::new(version, &found), found.verbs.iter().any(|other| other == verb));
@@ -85,6 +87,12 @@ impl Server {
             }
         }
         Ok((kinds, failure))
+    }
+
+    /// Every group version that the server lists, such as `apps/v1`.
+    pub async fn group_versions(&self) -> Result<Vec<String>> {
+        let groups = self.client.list_api_groups().await.context("cannot list the API groups")?.groups;
+        Ok(groups.into_iter().flat_map(|group| group.versions).map(|version| version.group_version).collect())
     }
 
     pub async fn serves(&self, api_version: &str, kind: &str) -> Result<bool> {
@@ -122,7 +130,9 @@ impl Server {
     }
 
     async fn find(&self, api_version: &str, kind: &str) -> Result<Option<APIResource>> {
-        let pick = |resources: &Vec<APIResource>| resources.iter().find(|api| api.kind == kind).cloned();
+        // Go's clients also take a kind in lower case.
+        let is_meant = |api: &&APIResource| api.kind == kind || api.kind.to_lowercase() == kind;
+        let pick = |resources: &Vec<APIResource>| resources.iter().find(is_meant).cloned();
         let cached = self.discovery.0.lock().unwrap().get(api_version).and_then(pick);
         Ok(if cached.is_some() { cached } else { pick(&self.discover(api_version).await?) })
     }

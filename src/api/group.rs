@@ -29,6 +29,14 @@ impl WatchGroup {
         Ok(())
     }
 
+    /// Lists afresh the objects of these queries, because a watch may lag.
+    pub async fn list_again(&mut self, queries: &[&Query]) -> Result<()> {
+        for (_, watch) in self.0.iter_mut().filter(|(query, _)| queries.contains(&query)) {
+            watch.list_again().await?;
+        }
+        Ok(())
+    }
+
     pub fn objects(&self, query: &Query) -> Vec<Value> {
         let watches = self.0.iter().filter(|(other, _)| other == query);
         watches.flat_map(|(_, watch)| &watch.objects).map(|object| query.typed(object.clone())).collect()

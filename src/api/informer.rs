@@ -1,6 +1,6 @@
 //! Informers: background watches that pass every change of an object to a callback.
 
-use futures::StreamExt;
+use futures::{Stream, StreamExt};
 use kube::{
     Api,
     api::DynamicObject,
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Kind, Server, watch::relisting};
+use super::{Kind, Server};
 
 /// Selects objects of one kind, for a list or a watch.
 #[derive(Clone, Debug, PartialEq)]
@@ -112,4 +112,22 @@ impl Query {
         object["kind"] = json!(self.kind.resource.kind);
         object
     }
+}
+
+/// A watcher that relists after any 410. kube's does so for a 410 event, but not for an HTTP 410 reply.
+fn relisting(
+    api: Api<DynamicObject>,
+    config: watcher::Config,
+) -> impl Stream<Item = watcher::Result<Event<DynamicObject>>> {
+    let has_expired = |event: &watcher::Result<_>| match event {
+        Err(watcher::Error::WatchStartFailed(error) | watcher::Error::WatchFailed(error)) => {
+            matches!(error, kube::Error::Api(status) if status.code == 410)
+        }
+        _ => false,
+    };
+    let until_expiry = move || {
+        watcher::watcher(api.clone(), config.clone())
+            .take_while(move |event| std::future::ready(!has_expired(event)))
+    };
+    futures::stream::repeat_with(until_expiry).flatten()
 }

@@ -2,7 +2,9 @@
 
 mod admission;
 mod apply;
+mod changes;
 mod client;
+mod client_key;
 pub mod conditions;
 mod discovery;
 mod eventually;
@@ -15,6 +17,7 @@ mod logs;
 mod namespace;
 mod object;
 mod pod;
+mod retry;
 mod server;
 mod summary;
 mod wait;
@@ -22,7 +25,7 @@ mod watch;
 
 pub(crate) use admission::{refusal, retry_while_webhook_is_down};
 pub(crate) use apply::{Created, create_request};
-pub(crate) use client::client_for;
+pub(crate) use client::{Connections, client_for};
 pub(crate) use discovery::Kind;
 pub(crate) use eventually::eventually;
 pub(crate) use group::WatchGroup;
@@ -33,7 +36,8 @@ pub use object::Object;
 pub(crate) use object::{Watchable, api_for};
 pub use pod::{ExecOutput, PodHandle, PortForward};
 pub(crate) use pod::{MAX_OUTPUT_BYTES, probe_pod};
-pub(crate) use server::{Server, within};
+pub(crate) use retry::Retried;
+pub(crate) use server::{REQUESTS_AT_ONCE, Server, within};
 pub(crate) use summary::{last_seen, pull_failure, warnings};
 pub(crate) use wait::Timeout;
 pub use wait::{Wait, WaitAll};

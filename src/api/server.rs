@@ -6,11 +6,14 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, config::Kubeconfig};
 
-use super::{client_for, conditions, discovery::Discovery};
+use super::{Connections, client_for, conditions, discovery::Discovery};
 use crate::{
     deadline::{self, Expired},
     version::ServerVersion,
 };
+
+/// Each request in flight holds a socket, and a cluster may have hundreds of kinds to ask for.
+pub(crate) const REQUESTS_AT_ONCE: usize = 8;
 
 /// A connection to one API server.
 #[derive(Clone)]
@@ -21,8 +24,8 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub async fn connect(kubeconfig: &Kubeconfig) -> Result<Self> {
-        let client = client_for(kubeconfig).await?;
+    pub async fn connect(kubeconfig: &Kubeconfig, connections: Connections) -> Result<Self> {
+        let client = client_for(kubeconfig, connections).await?;
         let request = client.request(http::Request::get("/version").body(Vec::new())?);
         let reply = within(Duration::from_secs(20), async { Ok(request.await?) });
         let address = kubeconfig.clusters.first().and_then(|named| named.cluster.as_ref()?.server.as_deref());
@@ -30,6 +33,20 @@ impl Server {
             format!("the API server at {} does not answer; is it running?", address.unwrap_or_default())
         })?;
         Ok(Self { version: ServerVersion::from_reply(&reply)?, discovery: Arc::default(), client })
+    }
+
+    /// Fails if the server is gone, or says that it or its etcd is unwell.
+    pub async fn ensure_healthy(&self) -> Result<()> {
+        let ask = || async {
+            match self.client.request_text(http::Request::get("/healthz").body(Vec::new())?).await {
+                Err(kube::Error::Api(status)) if status.code < 500 => Ok(()),
+                reply => Ok(reply.map(drop)?),
+            }
+        };
+        let asked = deadline::retry(Duration::from_secs(5), Duration::from_millis(250), |_| true, ask);
+        within(Duration::from_secs(20), asked)
+            .await
+            .context("the API server is down, so the failures may not be the operator's")
     }
 
     pub async fn workers(&self) -> Result<Vec<Node>> {

@@ -1,6 +1,6 @@
 //! Waits that watch objects until they meet a condition or a deadline passes.
 
-use std::{pin::pin, time::Duration};
+use std::{panic::Location, pin::pin, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use humantime::format_duration;
@@ -38,7 +38,17 @@ pub struct Wait<K>(WaitAll<K>);
 impl<K: Watchable> Wait<K> {
     pub(crate) fn new(api: Api<K>, kind: &str, name: &str, timeout: Timeout) -> Self {
         let watch = Watch::new(api, ListParams::default().fields(&format!("metadata.name={name}")));
-        Self(WaitAll { watch, subject: format!("{kind} {name}"), if_empty: "it does not exist", timeout })
+        Self(WaitAll {
+            watch,
+            subject: format!("{kind} {name}"),
+            if_empty: "it does not exist",
+            timeout,
+            caller: None,
+        })
+    }
+
+    pub(crate) fn begun_at(self, caller: &'static Location<'static>) -> Self {
+        Self(self.0.begun_at(caller))
     }
 
     /// Replaces the default deadline, which is `wait_timeout` in e2e.toml. `--timeout-scale` multiplies it.
@@ -107,6 +117,8 @@ pub struct WaitAll<K> {
     subject: String,
     if_empty: &'static str,
     timeout: Timeout,
+    /// Where a case's code has begun this wait.
+    caller: Option<&'static Location<'static>>,
 }
 
 impl<K: Watchable> WaitAll<K> {
@@ -114,7 +126,17 @@ impl<K: Watchable> WaitAll<K> {
         let watch = Watch::new(api, ListParams::default().labels(labels));
         let subject =
             if labels.is_empty() { format!("every {kind}") } else { format!("every {kind} with {labels}") };
-        Self { watch, subject, if_empty: "0 matched", timeout }
+        Self { watch, subject, if_empty: "0 matched", timeout, caller: None }
+    }
+
+    pub(crate) fn begun_at(self, caller: &'static Location<'static>) -> Self {
+        Self { caller: Some(caller), ..self }
+    }
+
+    /// Returns a function that tells the case's log that an error came from this wait.
+    fn noting(&self) -> impl Fn(&anyhow::Error) + use<K> {
+        let (log, caller) = (self.timeout.log.clone(), self.caller);
+        move |error| caller.into_iter().for_each(|caller| log.note_error(error, caller))
     }
 
     /// Replaces the default deadline, which is `wait_timeout` in e2e.toml. `--timeout-scale` multiplies it.
@@ -128,7 +150,8 @@ impl<K: Watchable> WaitAll<K> {
         let listed = deadline::timeout(self.timeout.limit, self.watch.list_once()).await;
         listed
             .unwrap_or_else(|_| Err(self.silence()))
-            .with_context(|| format!("cannot watch {}", self.subject))?;
+            .with_context(|| format!("cannot watch {}", self.subject))
+            .inspect_err(self.noting())?;
         Ok(self)
     }
 
@@ -172,8 +195,9 @@ impl<K: Watchable> WaitAll<K> {
                 .iter()
                 .try_for_each(|object| condition(object).map_err(|mismatch| mismatch.of(object.name_any())))
         };
+        let note = self.noting();
         let value = self.supervise(check, work).await?;
-        Mismatch::unless(versions > 0, nothing)?;
+        Mismatch::unless(versions > 0, nothing).map_err(Into::into).inspect_err(note)?;
         Ok(value)
     }
 
@@ -187,9 +211,14 @@ impl<K: Watchable> WaitAll<K> {
     }
 
     async fn settle(mut self, goal: &str, check: impl Fn(&[K]) -> Check) -> Result<Vec<K>> {
-        let waiting = format!("waiting for {}{goal}", self.subject);
+        let (waiting, note) = (format!("waiting for {}{goal}", self.subject), self.noting());
         self.timeout.log.write(&waiting);
-        let mut missing = Unfinished { log: self.timeout.log.clone(), waiting: &waiting, mismatch: None };
+        let mut missing = Unfinished {
+            log: self.timeout.log.clone(),
+            waiting: &waiting,
+            caller: self.caller,
+            mismatch: None,
+        };
         let watch = &mut self.watch;
         watch.look_again_within(self.timeout.limit);
         let settled = deadline::timeout(self.timeout.limit, async {
@@ -201,7 +230,9 @@ impl<K: Watchable> WaitAll<K> {
             anyhow::Ok(())
         });
         let error = match (settled.await, missing.mismatch.take()) {
-            (Ok(ended), _) => return ended.map(|()| self.watch.objects).context(waiting.clone()),
+            (Ok(ended), _) => {
+                return ended.map(|()| self.watch.objects).context(waiting.clone()).inspect_err(note);
+            }
             (Err(_), None) => self.silence(),
             (Err(_), Some(mismatch)) => {
                 let seen = format!("{mismatch}{}", last_seen(&self.watch.objects));
@@ -214,6 +245,7 @@ impl<K: Watchable> WaitAll<K> {
         };
         Err(error
             .context(Expired(format!("timed out after {} {waiting}", deadline::shown(self.timeout.limit)))))
+        .inspect_err(note)
     }
 
     /// Runs `work`, and calls `check(changed, all)` on the initial list and after every change.
@@ -222,8 +254,13 @@ impl<K: Watchable> WaitAll<K> {
         mut check: impl FnMut(&[K], &[K]) -> Check,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
+        let caller = self.caller;
         let Self { mut watch, subject, timeout, .. } = self.open().await?;
-        let watching = || format!("while watching {subject}");
+        let watching = || {
+            let text = format!("while watching {subject}");
+            caller.inspect(|caller| timeout.log.note_error(&text, caller));
+            text
+        };
 
         let mut inspect = |changed: &[K], all: &[K]| {
             check(changed, all)
@@ -241,13 +278,14 @@ impl<K: Watchable> WaitAll<K> {
             }
         };
         let rest = watch.catch_up(|changed, all| inspect(std::slice::from_ref(changed), all));
-        let caught_up = deadline::timeout(timeout.limit, rest).await.context("the server stopped answering");
-        caught_up.flatten().with_context(watching)?;
-        if let Some(trouble) = &watch.trouble {
-            return Err(anyhow!("the watch failed, so some changes may not have been seen: {trouble}")
-                .context(watching()));
-        }
-
+        let caught_up = deadline::timeout(timeout.limit, rest).await;
+        let trouble = || {
+            format!(
+                "the watch failed, so some changes may not have been seen: {}",
+                watch.trouble.as_deref().unwrap_or("the server stopped answering")
+            )
+        };
+        caught_up.ok().with_context(trouble).flatten().with_context(watching)?;
         Ok(value)
     }
 
@@ -260,13 +298,15 @@ impl<K: Watchable> WaitAll<K> {
 struct Unfinished<'a> {
     log: CaseLog,
     waiting: &'a str,
+    caller: Option<&'static Location<'static>>,
     mismatch: Option<Mismatch>,
 }
 
 impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
         if let Some(mismatch) = &self.mismatch {
-            self.log.write(format_args!("stopped {}: {mismatch}", self.waiting));
+            let place = self.caller.map(|caller| format!(" (at {caller})")).unwrap_or_default();
+            self.log.write(format_args!("stopped {}: {mismatch}{place}", self.waiting));
         }
     }
 }

@@ -1,51 +1,44 @@
 //! The list-and-watch cache behind every wait.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    time::Duration,
-};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use futures::{StreamExt, stream::BoxStream};
-use kube::{
-    Api, ResourceExt,
-    api::ListParams,
-    runtime::watcher::{self, Event},
-};
-
+use futures::StreamExt;
+use kube::{Api, ResourceExt, api::ListParams};
 use tokio::time::{Instant, timeout_at};
 
-use super::object::Watchable;
+use super::{
+    changes::{Change, Changes, WATCH_SECONDS, changes},
+    object::Watchable,
+};
 
-/// The timeout of each watch request. It is short, so that a silent connection is soon replaced.
-const WATCH_SECONDS: u32 = 15;
-
-type Events<K> = BoxStream<'static, watcher::Result<Event<K>>>;
+const GAP: &str = "the watch expired, so some changes were not seen";
 
 /// A cache of the objects that match a selector, kept current by a list and a watch.
 pub(super) struct Watch<K> {
     api: Api<K>,
     selector: ListParams,
-    events: Events<K>,
-    listing: Vec<K>,
+    changes: Changes<K>,
     /// The cached objects, sorted by namespace and name.
     pub objects: Vec<K>,
-    pub has_listed: bool,
-    /// The latest list or watch error. The next event or completed list clears it.
+    has_listed: bool,
+    /// The resourceVersion up to which every change is in `objects`. `None` while a list is due.
+    version: Option<String>,
+    /// The latest list or watch error. The next word from the server clears it.
     pub trouble: Option<String>,
     last_look: Option<Instant>,
 }
 
 impl<K: Watchable> Watch<K> {
     pub fn new(api: Api<K>, selector: ListParams) -> Self {
-        let events = events(&api, &selector);
+        let changes = changes(&api, &selector, None, WATCH_SECONDS);
         Self {
             api,
             selector,
-            events,
-            listing: Vec::new(),
+            changes,
             objects: Vec::new(),
             has_listed: false,
+            version: None,
             trouble: None,
             last_look: None,
         }
@@ -55,85 +48,68 @@ impl<K: Watchable> Watch<K> {
     pub async fn next(&mut self) -> Result<Option<K>> {
         loop {
             let arrived = match self.last_look.filter(|_| self.has_listed) {
-                Some(moment) => timeout_at(moment, self.events.next()).await.ok(),
-                None => Some(self.events.next().await),
+                Some(moment) => timeout_at(moment, self.changes.next()).await.ok(),
+                None => Some(self.changes.next().await),
             };
             let Some(arrived) = arrived else {
-                (self.events, self.last_look) = (events(&self.api, &self.selector), None);
+                self.last_look = None;
+                self.start_again();
                 self.trouble.get_or_insert_with(|| "the server stopped answering".to_owned());
                 continue;
             };
-            let event = match arrived.context("the watch ended")? {
-                Ok(event) => event,
+            match arrived.context("the watch ended")? {
                 // Kubernetes 1.9 returns no resourceVersion for a list by a name that does not exist.
-                Err(watcher::Error::NoResourceVersion) => {
-                    self.events = events_filtered_here(&self.api, &self.selector);
+                Change::Listed(_, version) if version.is_empty() => {
+                    self.changes = self.changes_filtered_here(None, WATCH_SECONDS);
                     self.trouble = Some("the list has no resourceVersion".to_owned());
                     tokio::time::sleep(Duration::from_millis(20)).await;
-                    continue;
                 }
-                Err(error) if self.is_final(&error) => match error {
-                    watcher::Error::InitialListFailed(cause) => return Err(cause.into()),
-                    error => bail!("{error}"),
-                },
-                Err(error) => {
-                    self.trouble = Some(error.to_string());
-                    tokio::time::sleep(Duration::from_millis(200)).await;
-                    continue;
+                Change::Listed(objects, version) => {
+                    (self.objects, self.version, self.has_listed, self.trouble) =
+                        (objects, Some(version), true, None);
+                    self.objects.sort_by(|a, b| key(a).cmp(&key(b)));
+                    return Ok(None);
                 }
-            };
-            let changed = match event {
-                Event::Init => {
-                    self.listing.clear();
-                    continue;
-                }
-                Event::InitApply(object) => {
-                    self.listing.push(object);
-                    continue;
-                }
-                Event::InitDone => {
-                    self.objects = std::mem::take(&mut self.listing);
-                    self.objects.sort_by_key(key);
-                    self.has_listed = true;
-                    None
-                }
-                Event::Apply(object) => {
-                    match self.objects.binary_search_by_key(&key(&object), key) {
-                        Ok(at) => self.objects[at] = object.clone(),
-                        Err(at) => self.objects.insert(at, object.clone()),
+                Change::ListFailed(error) if self.is_final(&error) => return Err(error.into()),
+                change => {
+                    if let Some(object) = self.apply(change) {
+                        return Ok(Some(object));
                     }
-                    Some(object)
                 }
-                Event::Delete(object) => {
-                    self.objects.retain(|other| key(other) != key(&object));
-                    Some(object)
-                }
-            };
-            self.trouble = None;
-            return Ok(changed);
+            }
         }
     }
 
     /// Like `next`, but a relist is an error, because a check of every version would have missed some.
     pub async fn next_without_gap(&mut self) -> Result<K> {
-        self.next().await?.context("the watch expired, so some changes were not seen")
+        self.next().await?.context(GAP)
     }
 
-    /// Calls `inspect` on each change until the cache has caught up with a fresh list.
+    /// Calls `inspect` on each change that has happened by now and has not arrived yet.
+    ///
+    /// A fresh list cannot show an object that came and went. So the server is asked to send the changes
+    /// again from the last one seen, in a watch that it ends after a second.
     pub async fn catch_up(&mut self, mut inspect: impl FnMut(&K, &[K]) -> Result<()>) -> Result<()> {
-        let present = self.api.list(&self.selector).await?.items;
-        let versions: BTreeMap<_, _> =
-            present.iter().map(|object| (object.uid(), object.resource_version())).collect();
-        let is_present = |object: &K| versions.get(&object.uid()) == Some(&object.resource_version());
-        let mut awaited: HashSet<_> = present.iter().chain(&self.objects).map(K::uid).collect();
-        for object in self.objects.iter().filter(|object| is_present(object)) {
-            awaited.remove(&object.uid());
-        }
-        while !awaited.is_empty() {
-            let object = self.next_without_gap().await?;
-            inspect(&object, &self.objects)?;
-            if is_present(&object) || self.objects.iter().all(|other| other.uid() != object.uid()) {
-                awaited.remove(&object.uid());
+        let number = |version: Option<String>| version.and_then(|version| version.parse::<u64>().ok());
+        let present = self.api.list(&self.selector).await?;
+        let newest = present.iter().filter_map(|object| number(object.resource_version())).max();
+        let end = number(present.metadata.resource_version);
+        let since = self.version.clone().context(GAP)?;
+        self.changes = match end {
+            Some(_) => changes(&self.api, &self.selector, Some(since), 1),
+            None => self.changes_filtered_here(Some(since), 1),
+        };
+        let is_past = |version: Option<u64>| end.zip(version).is_some_and(|(end, version)| version > end);
+        while end.is_none() || number(self.version.clone()) < end {
+            match self.changes.next().await.context("the watch ended")? {
+                Change::Expired | Change::Listed(..) => bail!(GAP),
+                Change::Renewed if number(self.version.clone()) >= newest => break,
+                Change::Applied(object) | Change::Deleted(object)
+                    if is_past(number(object.resource_version())) =>
+                {
+                    break;
+                }
+                change => self.apply(change).map_or(Ok(()), |object| inspect(&object, &self.objects))?,
             }
         }
         Ok(())
@@ -153,56 +129,70 @@ impl<K: Watchable> Watch<K> {
         Ok(())
     }
 
-    /// Whether `error` ends the wait. A 4xx does so only on the first list: a restarting server sends some.
-    fn is_final(&self, error: &watcher::Error) -> bool {
+    /// Replaces the cache by a list that is made now.
+    pub async fn list_again(&mut self) -> Result<()> {
+        self.start_again();
+        self.next().await.map(drop)
+    }
+
+    fn start_again(&mut self) {
+        (self.changes, self.version) = (changes(&self.api, &self.selector, None, WATCH_SECONDS), None);
+    }
+
+    /// Updates the cache, and returns the object if the change is of one.
+    fn apply(&mut self, change: Change<K>) -> Option<K> {
+        match &change {
+            Change::Applied(object) | Change::Deleted(object) => {
+                (self.version, self.trouble) = (object.resource_version(), None);
+                self.objects.retain(|other| key(other) != key(object));
+            }
+            Change::Reached(version) => (self.version, self.trouble) = (Some(version.clone()), None),
+            Change::Expired => self.version = None,
+            Change::ListFailed(error) | Change::WatchFailed(error) => self.trouble = Some(error.to_string()),
+            Change::Listed(..) | Change::Renewed | Change::Cut => {}
+        }
+        match change {
+            Change::Applied(object) => {
+                self.objects
+                    .insert(self.objects.partition_point(|other| key(other) < key(&object)), object.clone());
+                Some(object)
+            }
+            Change::Deleted(object) => Some(object),
+            _ => None,
+        }
+    }
+
+    /// Whether a failed list ends the wait. A 4xx does so only at first: a restarting server sends some.
+    fn is_final(&self, error: &kube::Error) -> bool {
         match error {
-            watcher::Error::InitialListFailed(kube::Error::Api(status)) => {
+            kube::Error::Api(status) => {
                 !self.has_listed && (400..500).contains(&status.code) && !matches!(status.code, 410 | 429)
             }
-            watcher::Error::InitialListFailed(kube::Error::SerdeError(_)) => true,
-            _ => false,
+            error => matches!(error, kube::Error::SerdeError(_)),
         }
+    }
+
+    /// Like `changes`, but it filters by name in the client, for servers that cannot watch a missing name.
+    fn changes_filtered_here(&self, version: Option<String>, seconds: u32) -> Changes<K> {
+        let by_name = self.selector.field_selector.clone();
+        let is_wanted = move |object: &K| {
+            by_name.as_ref().is_none_or(|by_name| *by_name == format!("metadata.name={}", object.name_any()))
+        };
+        let narrow = move |change| match change {
+            Change::Listed(objects, version) => {
+                Change::Listed(objects.into_iter().filter(&is_wanted).collect(), version)
+            }
+            Change::Applied(object) | Change::Deleted(object) if !is_wanted(&object) => {
+                Change::Reached(object.resource_version().unwrap_or_default())
+            }
+            change => change,
+        };
+        changes(&self.api, &ListParams { field_selector: None, ..self.selector.clone() }, version, seconds)
+            .map(narrow)
+            .boxed()
     }
 }
 
-fn events<K: Watchable>(api: &Api<K>, selector: &ListParams) -> Events<K> {
-    let config = watcher::Config {
-        label_selector: selector.label_selector.clone(),
-        field_selector: selector.field_selector.clone(),
-        timeout: Some(WATCH_SECONDS),
-        ..watcher::Config::default()
-    };
-    relisting(api.clone(), config)
-}
-
-/// A watcher that relists after any 410. kube's does so for a 410 event, but not for an HTTP 410 reply.
-pub(super) fn relisting<K: Watchable>(api: Api<K>, config: watcher::Config) -> Events<K> {
-    let has_expired = |event: &watcher::Result<Event<K>>| match event {
-        Err(watcher::Error::WatchStartFailed(error) | watcher::Error::WatchFailed(error)) => {
-            matches!(error, kube::Error::Api(status) if status.code == 410)
-        }
-        _ => false,
-    };
-    let until_expiry = move || {
-        watcher::watcher(api.clone(), config.clone())
-            .take_while(move |event| std::future::ready(!has_expired(event)))
-    };
-    futures::stream::repeat_with(until_expiry).flatten().boxed()
-}
-
-/// Like `events`, but it filters by name in the client, for servers that cannot watch a missing name.
-fn events_filtered_here<K: Watchable>(api: &Api<K>, selector: &ListParams) -> Events<K> {
-    let by_name = selector.field_selector.clone();
-    let is_wanted = move |event: &watcher::Result<Event<K>>| match (event, &by_name) {
-        (Ok(Event::InitApply(object) | Event::Apply(object) | Event::Delete(object)), Some(by_name)) => {
-            *by_name == format!("metadata.name={}", object.name_any())
-        }
-        _ => true,
-    };
-    let all = events(api, &ListParams { field_selector: None, ..selector.clone() });
-    all.filter(move |event| std::future::ready(is_wanted(event))).boxed()
-}
-
-fn key<K: Watchable>(object: &K) -> (Option<String>, String) {
-    (object.namespace(), object.name_any())
+fn key<K: Watchable>(object: &K) -> (Option<&str>, Option<&str>) {
+    (object.meta().namespace.as_deref(), object.meta().name.as_deref())
 }

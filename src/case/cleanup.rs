@@ -30,8 +30,10 @@ const RECOVERY_LIMIT: Duration = Duration::from_mins(6);
 pub(crate) struct CleanupStack {
     home: ClusterHandle,
     policy: CasePolicy,
-    /// On a cluster that is about to be removed, nothing is gained by waiting for the namespace.
-    waits_for_namespace: bool,
+    /// The namespace was made for the case, so it goes with it.
+    pub(super) owns_namespace: bool,
+    /// The cluster is about to be removed, so a namespace that nothing can hold need not be waited for.
+    is_cluster_disposable: bool,
     /// Writes in flight. Clean-up waits for them, so that it misses no object.
     pub(super) writes: TaskTracker,
     deferred: Mutex<Vec<BoxFuture<'static, Result<()>>>>,
@@ -43,12 +45,17 @@ pub(crate) struct CleanupStack {
 }
 
 impl CleanupStack {
-    pub(super) fn new(home: ClusterHandle, policy: CasePolicy, is_cluster_disposable: bool) -> Self {
+    pub(super) fn new(
+        home: ClusterHandle,
+        policy: CasePolicy,
+        owns_namespace: bool,
+        is_cluster_disposable: bool,
+    ) -> Self {
         Self {
             home,
             policy,
-            waits_for_namespace: !policy.leaves_objects
-                && (!is_cluster_disposable || policy.always_waits_for_namespace),
+            owns_namespace,
+            is_cluster_disposable,
             writes: TaskTracker::new(),
             deferred: Mutex::default(),
             has_recovery: AtomicBool::default(),
@@ -68,6 +75,10 @@ impl CleanupStack {
 
     pub(super) fn add_object(&self, object: Created) {
         self.objects.lock().unwrap().push(object);
+    }
+
+    pub fn has_created(&self, uid: &str) -> bool {
+        self.objects.lock().unwrap().iter().any(|object| object.has_uid(uid))
     }
 
     /// Runs the deferred steps, newest first. It goes on after an error, and returns them all.
@@ -106,6 +117,9 @@ impl CleanupStack {
                 Ok(()) => errors.extend(object.gone(&until(deadline)).await.err()),
             }
         }
+        if !self.owns_namespace {
+            return errors;
+        }
         errors.extend(api::within(REQUEST_LIMIT, self.delete_namespace()).await.err());
         let pods = WaitAll::new(self.home.api::<Pod>(), "Pod", "", Timeout::unlogged(self.limit()));
         errors.extend(pods.gone().await.err());
@@ -117,7 +131,11 @@ impl CleanupStack {
         let (deadline, name) = (deadline::after(self.limit()), &self.home.namespace);
         let mut objects = std::mem::take(&mut *self.terminating.lock().unwrap());
         let (mut of_namespace, mut of_objects) = (None, Vec::new());
-        if self.waits_for_namespace {
+        // The verdict must not depend on whether the cluster stays, so only a wait that cannot fail is left
+        // out.
+        if self.deletes_namespace()
+            && !(self.is_cluster_disposable && self.nothing_can_hold_the_namespace().await)
+        {
             let wait =
                 Wait::new(self.home.api::<Namespace>(), "Namespace", name, Timeout::unlogged(self.limit()));
             of_namespace = wait.gone().await.err();
@@ -134,7 +152,19 @@ impl CleanupStack {
         let name = &self.home.namespace;
         let is_all_inside = self.terminating.lock().unwrap().iter().all(|object| object.is_in(name));
         let has_finalizers = api::within(Duration::from_secs(5), self.home.server.has_finalizers_in(name));
-        self.waits_for_namespace && is_all_inside && matches!(has_finalizers.await, Ok(false))
+        self.deletes_namespace() && is_all_inside && matches!(has_finalizers.await, Ok(false))
+    }
+
+    async fn nothing_can_hold_the_namespace(&self) -> bool {
+        let (server, name) = (&self.home.server, &self.home.namespace);
+        let may_be_held =
+            async { Ok(server.has_admission_rules().await? || server.has_finalizers_in(name).await?) };
+        !self.policy.always_waits_for_namespace
+            && matches!(api::within(Duration::from_secs(5), may_be_held).await, Ok(false))
+    }
+
+    fn deletes_namespace(&self) -> bool {
+        self.owns_namespace && !self.policy.leaves_objects
     }
 
     /// The timeout of a clean-up wait. `wait_timeout` may be too short: deleting a namespace takes over 5 s.

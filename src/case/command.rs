@@ -14,7 +14,7 @@ use crate::{
 /// A program set up for the case's cluster. Get it from [`Context::command`](crate::Context::command).
 ///
 /// It runs in the project's folder with `KUBECONFIG`, `NAMESPACE` and a matching `kubectl` on PATH. No shell
-/// reads its arguments. Its process group is ended when the case ends.
+/// reads its arguments. It and its descendants are ended when the case ends.
 #[must_use = "a command does nothing until `output` or `spawn` is awaited"]
 pub struct Command {
     scope: Arc<CaseScope>,
@@ -26,8 +26,9 @@ pub struct Command {
 impl Command {
     pub(super) fn new(scope: Arc<CaseScope>, cluster: ClusterHandle, program: &str) -> Self {
         // The case's own deadline ends a command that hangs.
-        let command =
-            Cmd::of_user(&[program.to_owned()], scope.environment.project.dir()).timeout(Duration::MAX);
+        let command = Cmd::of_user(&[program.to_owned()], scope.environment.project.dir())
+            .timeout(Duration::MAX)
+            .with_all_descendants();
         Self { scope, cluster, command, env: Env::default() }
     }
 

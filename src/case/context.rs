@@ -1,8 +1,9 @@
 //! `Context`, the API that a running case calls. Its methods only delegate.
 
-use std::{fmt::Display, path::Path, sync::Arc, time::Duration};
+use std::{fmt::Display, panic::Location, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result};
+use futures::TryFutureExt;
 use k8s_openapi::{
     api::core::v1::Node, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
@@ -37,6 +38,13 @@ impl Context {
 
     pub(crate) fn writer(&self) -> Writer<'_> {
         Writer { scope: &self.scope, cluster: &self.cluster }
+    }
+
+    /// Lets a failure name the line of the case that has called the method. An `async fn` cannot know that.
+    #[track_caller]
+    fn located<T>(&self, work: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
+        let caller = Location::caller();
+        work.inspect_err(move |error| self.scope.log.note_error(error, caller))
     }
 
     /// The case's namespace.
@@ -116,8 +124,9 @@ impl Context {
     }
 
     /// Creates or updates an object, typed or written with `json!`, and returns it as stored.
-    pub async fn apply(&self, object: &(impl Serialize + Sync)) -> Result<DynamicObject> {
-        self.writer().apply(serde_json::to_value(object)?).await
+    #[track_caller]
+    pub fn apply(&self, object: &(impl Serialize + Sync)) -> impl Future<Output = Result<DynamicObject>> {
+        self.located(async move { self.writer().apply(serde_json::to_value(object)?).await })
     }
 
     /// Like [`apply`](Self::apply), and returns the stored object as its own type.
@@ -135,18 +144,23 @@ impl Context {
     ///     Ok(())
     /// }
     /// ```
-    pub async fn apply_typed<K: Object>(&self, object: &K) -> Result<K> {
-        Ok(self.apply(object).await?.try_parse()?)
+    #[track_caller]
+    pub fn apply_typed<K: Object>(&self, object: &K) -> impl Future<Output = Result<K>> {
+        self.located(async move { Ok(self.apply(object).await?.try_parse()?) })
     }
 
     /// Creates an object, and returns it as stored. It is an error if the name is taken.
-    pub async fn create<K: Object>(&self, object: &K) -> Result<K> {
-        Ok(self.writer().create(serde_json::to_value(object)?).await?.try_parse()?)
+    #[track_caller]
+    pub fn create<K: Object>(&self, object: &K) -> impl Future<Output = Result<K>> {
+        self.located(
+            async move { Ok(self.writer().create(serde_json::to_value(object)?).await?.try_parse()?) },
+        )
     }
 
     /// Reads an object as it is now. It is an error if there is none; [`wait`](Self::wait) waits for one.
-    pub async fn get<K: Object>(&self, name: &str) -> Result<K> {
-        self.cluster.get(name).await
+    #[track_caller]
+    pub fn get<K: Object>(&self, name: &str) -> impl Future<Output = Result<K>> {
+        self.located(async move { self.cluster.get(name).await })
     }
 
     /// Applies a CRD, and waits until the server serves its kind. Needs Kubernetes 1.16.
@@ -160,25 +174,37 @@ impl Context {
     ///     suite.set_up(|cx| async move { cx.install_crd(&MyKind::crd()).await })
     /// }
     /// ```
-    pub async fn install_crd(&self, crd: &CustomResourceDefinition) -> Result<()> {
-        self.writer().install_crd(crd).await
+    #[track_caller]
+    pub fn install_crd(&self, crd: &CustomResourceDefinition) -> impl Future<Output = Result<()>> {
+        self.located(async move { self.writer().install_crd(crd).await })
     }
 
     /// Checks that the server refuses an object, with `reason` somewhere in its message.
     ///
     /// A webhook that cannot be reached has refused nothing: that is retried, and then an error.
-    pub async fn apply_is_refused(&self, object: &(impl Serialize + Sync), reason: &str) -> Result<()> {
-        self.writer().apply_is_refused(serde_json::to_value(object)?, reason).await
+    #[track_caller]
+    pub fn apply_is_refused(
+        &self,
+        object: &(impl Serialize + Sync),
+        reason: &str,
+    ) -> impl Future<Output = Result<()>> {
+        self.located(
+            async move { self.writer().apply_is_refused(serde_json::to_value(object)?, reason).await },
+        )
     }
 
     /// Applies the objects in a YAML or JSON text, in order.
-    pub async fn apply_yaml(&self, text: &str) -> Result<Vec<DynamicObject>> {
-        self.writer().apply_each(manifest::objects(text).context("in the YAML text")?).await
+    #[track_caller]
+    pub fn apply_yaml(&self, text: &str) -> impl Future<Output = Result<Vec<DynamicObject>>> {
+        self.located(async move {
+            self.writer().apply_each(manifest::objects(text).context("in the YAML text")?).await
+        })
     }
 
     /// Applies the objects in a file or a folder. The path is relative to e2e.toml.
-    pub async fn apply_file(&self, path: impl AsRef<Path>) -> Result<Vec<DynamicObject>> {
-        self.writer().apply_each(self.read_objects(path)?).await
+    #[track_caller]
+    pub fn apply_file(&self, path: impl AsRef<Path>) -> impl Future<Output = Result<Vec<DynamicObject>>> {
+        self.located(async move { self.writer().apply_each(self.read_objects(path)?).await })
     }
 
     /// Reads what [`apply_file`](Self::apply_file) would apply, so that it can be changed first.
@@ -187,40 +213,56 @@ impl Context {
     }
 
     /// Changes an object with a JSON merge patch: maps merge, lists are replaced, `null` removes.
-    pub async fn patch<K: Object>(&self, name: &str, patch: Value) -> Result<K> {
-        self.writer().patch(self.api(), &K::kind(&()), name, patch).await
+    #[track_caller]
+    pub fn patch<K: Object>(&self, name: &str, patch: Value) -> impl Future<Output = Result<K>> {
+        self.located(async move { self.writer().patch(self.api(), &K::kind(&()), name, patch).await })
     }
 
     /// Like [`patch`](Self::patch), for an object that `apply` returned.
-    pub async fn patch_object(&self, object: &DynamicObject, patch: Value) -> Result<DynamicObject> {
-        let (api, kind) = self.cluster.locate(object).await?;
-        self.writer().patch(api, &kind, &object.name_any(), patch).await
+    #[track_caller]
+    pub fn patch_object(
+        &self,
+        object: &DynamicObject,
+        patch: Value,
+    ) -> impl Future<Output = Result<DynamicObject>> {
+        self.located(async move {
+            let (api, kind) = self.cluster.locate(object).await?;
+            self.writer().patch(api, &kind, &object.name_any(), patch).await
+        })
     }
 
     /// Asks for an object's deletion. [`Wait::gone`] waits for it.
-    pub async fn delete<K: Object>(&self, name: &str) -> Result<()> {
-        self.writer().delete(self.api::<K>(), &K::kind(&()), name).await
+    #[track_caller]
+    pub fn delete<K: Object>(&self, name: &str) -> impl Future<Output = Result<()>> {
+        self.located(async move { self.writer().delete(self.api::<K>(), &K::kind(&()), name).await })
     }
 
     /// Like [`delete`](Self::delete), for an object that `apply` returned.
-    pub async fn delete_object(&self, object: &DynamicObject) -> Result<()> {
-        let (api, kind) = self.cluster.locate(object).await?;
-        self.writer().delete(api, &kind, &object.name_any()).await
+    #[track_caller]
+    pub fn delete_object(&self, object: &DynamicObject) -> impl Future<Output = Result<()>> {
+        self.located(async move {
+            let (api, kind) = self.cluster.locate(object).await?;
+            self.writer().delete(api, &kind, &object.name_any()).await
+        })
     }
 
     /// Waits for one object, by watching it.
+    #[track_caller]
     pub fn wait<K: Object>(&self, name: &str) -> Wait<K> {
-        self.cluster.wait(name)
+        self.cluster.wait(name).begun_at(Location::caller())
     }
 
     /// Like [`wait`](Self::wait), for an object that `apply` returned. It needs no Rust type.
-    pub async fn wait_object(&self, object: &DynamicObject) -> Result<Wait<DynamicObject>> {
-        self.cluster.wait_object(object).await
+    #[track_caller]
+    pub fn wait_object(&self, object: &DynamicObject) -> impl Future<Output = Result<Wait<DynamicObject>>> {
+        let caller = Location::caller();
+        self.located(async move { Ok(self.cluster.wait_object(object).await?.begun_at(caller)) })
     }
 
     /// Waits for the objects that a label selector, such as `"app=db"`, matches.
+    #[track_caller]
     pub fn wait_all<K: Object>(&self, labels: &str) -> WaitAll<K> {
-        self.cluster.wait_all(labels)
+        self.cluster.wait_all(labels).begun_at(Location::caller())
     }
 
     /// A time limit of your own, multiplied by `--timeout-scale`.
@@ -234,11 +276,16 @@ impl Context {
     /// Repeats `attempt` while it fails with a [`Mismatch`](crate::Mismatch), for at most `limit`.
     ///
     /// This polls. It is for what cannot be watched, such as the result of a command.
-    pub async fn eventually<T, F>(&self, limit: Duration, attempt: impl FnMut() -> F) -> Result<T>
+    #[track_caller]
+    pub fn eventually<T, F>(
+        &self,
+        limit: Duration,
+        attempt: impl FnMut() -> F,
+    ) -> impl Future<Output = Result<T>>
     where
         F: Future<Output = Result<T>>,
     {
-        api::eventually(limit, attempt).await
+        self.located(async move { api::eventually(limit, attempt).await })
     }
 
     /// A pod to run commands in, read the log of, or forward a port to.
@@ -255,35 +302,40 @@ impl Context {
     ///
     /// `spec` is merged into the pod's spec, as in `json!({"nodeName": node})`. Under the key
     /// `container` it can also hold fields for the pod's one container.
-    pub async fn start_probe(&self, name: &str, spec: Value) -> Result<PodHandle> {
-        self.writer().start_probe(name, spec).await
+    #[track_caller]
+    pub fn start_probe(&self, name: &str, spec: Value) -> impl Future<Output = Result<PodHandle>> {
+        self.located(async move { self.writer().start_probe(name, spec).await })
     }
 
     /// Kills the operator, and returns once it is dead. The next case that needs it waits for the new one.
     ///
     /// The case must be marked `needs_operator` and `alone`.
-    pub async fn kill_operator(&self) -> Result<()> {
-        operator::kill(&self.scope).await
+    #[track_caller]
+    pub fn kill_operator(&self) -> impl Future<Output = Result<()>> {
+        self.located(async move { operator::kill(&self.scope).await })
     }
 
     /// Replaces the operator with the build of `[operator.previous]`, and waits until that is ready.
     ///
     /// The case must be marked `needs_previous_operator`. However it ends, the current build is restored.
-    pub async fn deploy_previous_operator(&self) -> Result<()> {
-        operator::deploy_previous(&self.scope).await
+    #[track_caller]
+    pub fn deploy_previous_operator(&self) -> impl Future<Output = Result<()>> {
+        self.located(async move { operator::deploy_previous(&self.scope).await })
     }
 
     /// Deploys the current build over the previous one, and waits until it is ready.
-    pub async fn upgrade_operator(&self) -> Result<()> {
-        operator::upgrade(&self.scope).await
+    #[track_caller]
+    pub fn upgrade_operator(&self) -> impl Future<Output = Result<()>> {
+        self.located(async move { operator::upgrade(&self.scope).await })
     }
 
     /// Waits until none of the case's objects has been written for `time`. A reconcile loop fails this.
     ///
     /// The quiet period must begin within `wait_timeout`. Events and Leases do not count, and a write
     /// that changes nothing cannot be seen.
-    pub async fn operator_goes_quiet(&self, time: Duration) -> Result<()> {
-        operator::goes_quiet(&self.scope, time).await
+    #[track_caller]
+    pub fn operator_goes_quiet(&self, time: Duration) -> impl Future<Output = Result<()>> {
+        self.located(async move { operator::goes_quiet(&self.scope, time).await })
     }
 
     /// A node to break. The case must be marked [`disrupts_nodes`](crate::Case::disrupts_nodes).

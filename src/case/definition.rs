@@ -6,7 +6,10 @@ use anyhow::Result;
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{CasePolicy, Context, gates::Gates};
-use crate::version::VersionRange;
+use crate::{
+    output::{CaseResult, Outcome, Warning, secrets::scrub},
+    version::VersionRange,
+};
 
 pub(crate) type Body = Arc<dyn Fn(Context) -> BoxFuture<'static, Result<()>> + Send + Sync>;
 
@@ -31,7 +34,9 @@ pub struct Case {
     pub(crate) slow: bool,
     pub(crate) policy: CasePolicy,
     /// Warnings about the case's definition, which are printed before the run starts.
-    pub(crate) warnings: Vec<String>,
+    pub(crate) warnings: Vec<Warning>,
+    /// The namespace to run in, in place of a new one. It is made, and then removed, only if it is missing.
+    pub(crate) namespace: Option<String>,
     /// Why the case cannot run. Unlike `mistakes`, this stops the run only if the case is selected.
     pub(crate) refusal: Option<anyhow::Error>,
     pub(crate) timeout: Option<Duration>,
@@ -55,6 +60,7 @@ impl Case {
             slow: false,
             policy: CasePolicy::default(),
             warnings: Vec::new(),
+            namespace: None,
             refusal: None,
             timeout: None,
             mistakes: Vec::new(),
@@ -212,6 +218,12 @@ impl Case {
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.timeout = Some(limit);
         self
+    }
+
+    /// A result that has the warnings about this case's definition.
+    pub(crate) fn result(&self, outcome: Outcome, reason: Option<String>) -> CaseResult {
+        let warnings = self.warnings.iter().map(|warning| scrub(&warning.text)).collect();
+        CaseResult { warnings, ..CaseResult::new(&self.name, outcome, reason) }
     }
 
     fn parse(&mut self, range: &str) -> Option<VersionRange> {

@@ -2,7 +2,7 @@
 
 use std::{
     any::{Any, TypeId, type_name},
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -30,7 +30,10 @@ pub(crate) struct Environment {
     pub echo: bool,
     /// The cluster is removed at the end of the run, whatever happens.
     pub is_disposable: bool,
+    pub strict: bool,
     pub fixtures: Fixtures,
+    /// The namespaces that have been made for cases, by which the operator's log lines are told apart.
+    pub(super) namespaces: Mutex<HashSet<String>>,
     operator_namespaces: Vec<String>,
     observer: OnceCell<Observer>,
 }
@@ -49,7 +52,9 @@ impl Environment {
             may_disrupt,
             echo: settings.selection.nocapture,
             is_disposable: cluster.can.is_ours && !settings.keep && !settings.keep_failed,
+            strict: settings.strict,
             fixtures: Fixtures::default(),
+            namespaces: Mutex::default(),
             operator_namespaces: operator.iter().map(|operator| operator.current.namespace.clone()).collect(),
             observer: OnceCell::new(),
             cluster: Arc::new(cluster),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
 
-use super::CaseScope;
+use super::{CaseScope, operator_log::OperatorLog};
 use crate::{
     api,
     deadline::timeout,
@@ -41,17 +41,25 @@ pub(crate) async fn collect(scope: &CaseScope) -> Evidence {
     let warnings = looked.and_then(|(_, warnings)| warnings.ok()).unwrap_or_default();
     let pod_logs = scope.recording.pod_logs().await;
 
-    let operator = scope.watchdog.operator_log();
+    let operator = OperatorLog::of(scope);
+    let last = |lines: &[Line], count: usize| scope.log.dated(&lines[lines.len().saturating_sub(count)..]);
+    let (title, count) = if operator.about_this_case.is_empty() {
+        ("The operator's last lines", 10)
+    } else {
+        ("The operator's other last lines", 3)
+    };
     let sections = [
         ("Warning events", warnings.iter().map(|line| format!("    {}\n", shorten(line, 400))).collect()),
-        ("The operator's last lines", scope.log.dated(&operator[operator.len().saturating_sub(10)..])),
+        ("The operator's last lines about this case", last(&operator.about_this_case, 10)),
+        (title, last(&operator.general, count)),
+        ("The operator's last lines about other cases", last(&operator.about_other_cases, 2)),
     ];
     let filled = sections.into_iter().filter(|(_, text): &(_, String)| !text.is_empty());
     let digest = filled.map(|(title, text)| format!("\n{title}:\n{text}")).collect();
 
     let mut files =
         vec![("events.txt".to_owned(), scope.log.dated(&scope.recording.events(scope.log.started)))];
-    files.extend(scope.watchdog.watched().map(|_| ("operator.log".to_owned(), scope.log.dated(&operator))));
+    files.extend(scope.watchdog.watched().map(|_| ("operator.log".to_owned(), operator.text(scope))));
     files.extend(pod_logs.into_iter().map(|(name, text)| (format!("pods/{name}"), text)));
     files.iter_mut().for_each(|(_, text)| *text = scrub(text));
     files.push(("objects.yaml".to_owned(), stale + &scope.recording.objects_as_yaml()));
@@ -68,7 +76,7 @@ pub(crate) async fn learn_secrets(scope: &CaseScope) {
 
 /// The case's steps, object changes, events and operator log, sorted by time and with Secret values scrubbed.
 pub(crate) fn timeline(scope: &CaseScope, failure: Option<Line>) -> Vec<TimelineEntry> {
-    let mut operator = scope.watchdog.operator_log();
+    let mut operator = OperatorLog::of(scope).without_other_cases();
     if let cut @ 1.. = operator.len().saturating_sub(200) {
         operator.drain(..cut - 1);
         operator[0].text = format!("[{cut} earlier lines cut]");

@@ -9,6 +9,7 @@ pub(crate) mod evidence;
 mod gates;
 mod node;
 mod operator;
+mod operator_log;
 mod policy;
 mod scope;
 mod simulated;

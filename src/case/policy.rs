@@ -7,6 +7,8 @@ use std::time::Duration;
 pub(crate) enum Severity {
     #[default]
     Fail,
+    /// A warning, which `--strict` makes a failure.
+    FailIfStrict,
     Warn,
 }
 
@@ -31,10 +33,9 @@ pub(crate) struct CasePolicy {
     pub leaves_objects: bool,
     /// Clean-up deletes all objects before it waits for any, and not one after another.
     pub deletes_objects_at_once: bool,
-    /// A namespace stuck in Terminating fails the case, even on a cluster that is about to be removed.
+    /// Clean-up waits for the namespace even on a cluster that is about to be removed. With many cases, that
+    /// costs less than making sure that nothing can hold each namespace.
     pub always_waits_for_namespace: bool,
-    /// The next case may use the same namespace, so it cannot start until this one's objects are gone.
-    pub shares_a_namespace: bool,
     /// The timeout of each clean-up wait, if it is longer than the default one.
     pub clean_up_limit: Duration,
     /// The case's name comes from elsewhere, such as a folder, and may have any characters.

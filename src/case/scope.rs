@@ -18,11 +18,11 @@ use super::{
     watchdog::Watchdog,
 };
 use crate::{
-    api::{self, Timeout},
+    api::{self, Retried, Timeout},
     cluster::{ClusterHandle, RUN_LABEL},
     deadline,
     observe::Recording,
-    output::{CaseLog, secrets::scrub},
+    output::{CaseLog, Warning, secrets::scrub},
 };
 
 /// The state of one running case. A suite's set-up, fixtures and teardown also share one `CaseScope`.
@@ -38,7 +38,8 @@ pub(crate) struct CaseScope {
     pub watchdog: Watchdog,
     /// `None` unless the case has declared that it breaks nodes.
     pub(super) faults: Option<OpenFaults>,
-    warnings: Mutex<Vec<String>>,
+    pub retried: Retried,
+    warnings: Mutex<Vec<Warning>>,
 }
 
 impl CaseScope {
@@ -46,23 +47,27 @@ impl CaseScope {
     pub async fn open(
         environment: &Arc<Environment>,
         name: &str,
+        wanted_namespace: Option<&str>,
         policy: CasePolicy,
         gates: &Gates,
     ) -> Result<Arc<Self>> {
         let log = CaseLog::new(environment.echo.then_some(name));
         let observer = api::within(REQUEST_LIMIT, environment.observer()).await?;
-        let created = api::within(REQUEST_LIMIT, create_namespace(environment, name)).await;
-        let namespace = created.context("cannot create the case's namespace")?;
+        let created =
+            api::within(REQUEST_LIMIT, provide_namespace(environment, name, wanted_namespace)).await;
+        let (namespace, is_new) = created.context("cannot create the case's namespace")?;
+        environment.namespaces.lock().unwrap().extend(is_new.then(|| namespace.clone()));
         log.write(format_args!("namespace {namespace}"));
         let timeout = Timeout { limit: environment.wait_timeout, log: log.clone() };
         let home = ClusterHandle::new(environment.cluster.clone(), &namespace, timeout);
         Ok(Arc::new(Self {
             environment: environment.clone(),
             suite: name.split("::").next().unwrap_or(name).to_owned(),
-            recording: observer.record(&namespace).await,
-            cleanup: CleanupStack::new(home.clone(), policy, environment.is_disposable),
+            recording: observer.record(&namespace, is_new).await,
+            cleanup: CleanupStack::new(home.clone(), policy, is_new, environment.is_disposable),
             watchdog: Watchdog::new(environment.operator.clone(), log.started, gates.operator, policy),
             faults: gates.node_faults.then(OpenFaults::default),
+            retried: Retried::default(),
             warnings: Mutex::default(),
             home,
             log,
@@ -78,7 +83,11 @@ impl CaseScope {
         if deadline::timeout(Duration::from_millis(250), recorded).await.is_ok() {
             return Ok(());
         }
-        self.home.wait_until_pods_are_admitted().await
+        let admitted = self.home.wait_until_pods_are_admitted().await;
+        // A namespace that was there before may be one whose ServiceAccounts this user cannot read.
+        admitted.or_else(|error| {
+            if !self.cleanup.owns_namespace && api::refusal(&error).is_some() { Ok(()) } else { Err(error) }
+        })
     }
 
     /// Returns when an operator exit, or an image that cannot be pulled, fails the case. That may be never.
@@ -108,19 +117,33 @@ impl CaseScope {
 
     /// Returns the error, or records it as a warning of the case. The same warning is recorded once.
     pub fn fail_or_warn(&self, severity: Severity, error: Error) -> Result<()> {
-        if severity == Severity::Fail {
+        if self.fails_on(severity) {
             return Err(error);
         }
         let (text, mut warnings) = (format!("{error:#}"), self.warnings.lock().unwrap());
-        if warnings.iter().all(|earlier| earlier.lines().next() != text.lines().next()) {
+        if warnings.iter().all(|earlier| earlier.text.lines().next() != text.lines().next()) {
             self.log.write(format_args!("warning: {text}"));
-            warnings.push(text);
+            warnings.push(Warning { text, is_serious: severity == Severity::FailIfStrict });
         }
         Ok(())
     }
 
-    pub fn warnings(&self) -> Vec<String> {
-        self.warnings.lock().unwrap().iter().map(|warning| scrub(warning)).collect()
+    pub fn fails_on(&self, severity: Severity) -> bool {
+        severity == Severity::Fail || (severity == Severity::FailIfStrict && self.environment.strict)
+    }
+
+    pub fn warnings(&self) -> Vec<Warning> {
+        self.warnings
+            .lock()
+            .unwrap()
+            .iter()
+            .map(|warning| Warning { text: scrub(&warning.text), ..*warning })
+            .collect()
+    }
+
+    /// Whether the namespace is one that was made for this case.
+    pub fn owns(&self, namespace: Option<&str>) -> bool {
+        self.cleanup.owns_namespace && namespace == Some(&self.home.namespace)
     }
 
     /// Cleans up until the case's pods are gone. It goes on after an error, and returns them all.
@@ -143,14 +166,28 @@ impl CaseScope {
     }
 }
 
-async fn create_namespace(environment: &Environment, case: &str) -> Result<String> {
+/// Returns the namespace's name, and whether it is new.
+async fn provide_namespace(
+    environment: &Environment,
+    case: &str,
+    wanted: Option<&str>,
+) -> Result<(String, bool)> {
+    let api = Api::<Namespace>::all(environment.cluster.server.client.clone());
+    if let Some(name) = wanted {
+        match api.get_opt(name).await {
+            Ok(None) => {}
+            // A user who may work in only this namespace may not be allowed to read the Namespace itself.
+            Err(kube::Error::Api(status)) if status.code == 403 => return Ok((name.to_owned(), false)),
+            found => return Ok((found.map(|_| name.to_owned())?, false)),
+        }
+    }
     let own_name = case.rsplit("::").next().unwrap_or(case).to_lowercase();
     let slug: String = own_name.replace(|c: char| !c.is_ascii_alphanumeric(), "-").chars().take(24).collect();
     let namespace: Namespace = serde_json::from_value(json!({"metadata": {
+        "name": wanted,
         "generateName": format!("e2e-{}-", slug.trim_matches('-')),
         "labels": {"app.kubernetes.io/managed-by": "kind-e2e", RUN_LABEL: environment.cluster.state.name},
         "annotations": {"kind-e2e.local/case": case},
     }}))?;
-    let api = Api::all(environment.cluster.server.client.clone());
-    Ok(api.create(&Default::default(), &namespace).await?.name_any())
+    Ok((api.create(&Default::default(), &namespace).await?.name_any(), true))
 }

@@ -6,7 +6,10 @@ use anyhow::Result;
 use serde::de::DeserializeOwned;
 
 use super::{Body, Case, CasePolicy, Context, definition::boxed};
-use crate::config::{Project, Settings};
+use crate::{
+    config::{Project, Settings},
+    output::Warning,
+};
 
 /// Turns tests of another format, such as kuttl, into suites. It returns none if the settings name no tests.
 pub(crate) type FrontEnd = fn(&Settings) -> Result<Vec<Suite>>;
@@ -20,6 +23,8 @@ pub struct Suite {
     pub(crate) cases: Vec<Case>,
     pub(crate) sources: Vec<CaseSource>,
     pub(crate) hooks: SuiteHooks,
+    /// Warnings about the suite's files that belong to no case.
+    pub(crate) warnings: Vec<Warning>,
 }
 
 /// What runs once on each cluster, before and after a suite's cases.
@@ -29,6 +34,8 @@ pub(crate) struct SuiteHooks {
     pub fixtures: Vec<Body>,
     pub teardown: Option<Body>,
     pub policy: CasePolicy,
+    /// The namespace to run in, in place of a new one.
+    pub namespace: Option<String>,
     /// The deadline of the set-up and of each fixture. With `None`, they get a case's default deadline.
     pub timeout: Option<Duration>,
 }
@@ -42,7 +49,13 @@ impl SuiteHooks {
 impl Suite {
     /// A suite with no cases yet. Names consist of letters, digits, `_`, `-` and `.`.
     pub fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), cases: Vec::new(), sources: Vec::new(), hooks: SuiteHooks::default() }
+        Self {
+            name: name.to_owned(),
+            cases: Vec::new(),
+            sources: Vec::new(),
+            hooks: SuiteHooks::default(),
+            warnings: Vec::new(),
+        }
     }
 
     /// Adds a case.

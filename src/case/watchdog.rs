@@ -80,7 +80,7 @@ impl Watchdog {
         let Some(exit) = claimed.iter().find(|exit| self.is_unexpected(exit)) else { return Ok(()) };
         let (verb, advice) = match (exit.is_crash, self.policy.operator_exit) {
             (true, _) => ("crashed", ""),
-            (false, Severity::Warn) => ("was restarted", ""),
+            (false, Severity::Warn | Severity::FailIfStrict) => ("was restarted", ""),
             (false, Severity::Fail) => {
                 ("was restarted", " If this case does that, mark it `restarts_operator()`.")
             }

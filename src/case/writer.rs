@@ -131,14 +131,15 @@ impl Writer<'_> {
         let write_and_note = async move {
             let (stored, created) = write.await?;
             let Some(created) = created else { return Ok(stored) };
-            let is_outside = !created.is_in(&scope.home.namespace);
+            let is_outside = !scope.owns(stored.metadata.namespace.as_deref());
             scope.cleanup.add_object(created);
             if is_outside {
                 Inventory::of_cases(&scope.home.state.dir).add(&stored)?;
             }
             anyhow::Ok(stored)
         };
-        let stored = self.scope.cleanup.writes.spawn(write_and_note).await??;
+        let stored =
+            self.scope.cleanup.writes.spawn(self.scope.retried.clone().watch(write_and_note)).await??;
         let types = stored.types.clone().unwrap_or_default();
         let kind = self.cluster.server.kind(&types.api_version, &types.kind, Duration::ZERO).await?;
         self.scope.recording.include(kind, stored.metadata.namespace.as_deref(), &stored.name_any()).await;

@@ -119,7 +119,9 @@ pub fn command(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
     process::prepare();
     match CommandLine::parse().command {
         Command::Run(args) => run::run(*args, Caller::Command, suites.into_iter().collect(), FRONT_ENDS),
-        Command::Init => init::init().map_or_else(|error| Exit::BadInput.because(&error), |()| Exit::Success),
+        Command::Init => run::block_on(async {
+            Ok(init::init().await.map_or_else(|error| Exit::BadInput.because(&error), |()| Exit::Success))
+        }),
         Command::Check(args) => run::check(*args, suites.into_iter().collect(), FRONT_ENDS),
         Command::Exec { project, provider, command } => {
             in_project(&project, async |project| exec::exec(project.dir(), provider, &command).await)

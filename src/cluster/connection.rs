@@ -9,9 +9,9 @@ use tokio::sync::OnceCell;
 
 use super::{Capabilities, Nodes, StateDir, kind};
 use crate::{
-    api::Server,
+    api::{Connections, Server},
     engine::Tunnel,
-    output::progress,
+    output::Warning,
     tools::{Env, PINS, Program},
 };
 
@@ -24,7 +24,7 @@ pub(crate) struct Cluster {
     /// Present if the cluster [controls its nodes](Capabilities::controls_nodes).
     pub nodes: Option<Nodes>,
     /// Set if the API server is reached through the engine. Dropping it closes the tunnel.
-    pub(super) tunnel: Option<Tunnel>,
+    _tunnel: Option<Tunnel>,
     kubeconfig: NamedTempFile,
     /// A folder with links to a matching kubectl and kind. It is made on first use.
     programs: OnceCell<Option<TempDir>>,
@@ -35,17 +35,20 @@ impl Cluster {
         can: Capabilities,
         kubeconfig: &Kubeconfig,
         state: &StateDir,
+        tunnel: Option<Tunnel>,
     ) -> Result<Self> {
+        // A tunnel starts a process in the engine for each connection, and a run holds dozens of watches.
+        let connections = if tunnel.is_some() { Connections::Shared } else { Connections::OneEach };
         // The kubeconfig holds credentials. A temporary file has mode 0600 and is deleted on drop.
         let mut file = NamedTempFile::with_prefix_in("kubeconfig-", &state.dir)?;
         file.write_all(&serde_json::to_vec_pretty(kubeconfig)?)?;
         Ok(Self {
-            server: Server::connect(kubeconfig).await?,
+            server: Server::connect(kubeconfig, connections).await?,
             can,
             state: state.clone(),
             probe_image: PINS.probe_image.clone(),
             nodes: None,
-            tunnel: None,
+            _tunnel: tunnel,
             kubeconfig: file,
             programs: OnceCell::new(),
         })
@@ -71,7 +74,7 @@ impl Cluster {
 
     /// Like `env`, with a kubectl that fits the server first on PATH. A kind cluster adds `kind`.
     pub async fn env_with_kubectl(&self) -> Env {
-        let warn = |error| progress::note(format_args!("warning: {error:#}"));
+        let warn = |error| Warning::minor(format!("{error:#}")).raise();
         let provide = async || {
             // Links are used because the programs' own folders may hold others that would shadow the user's.
             let folder = tempfile::tempdir_in(&self.state.dir)?;

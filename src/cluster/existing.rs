@@ -19,7 +19,7 @@ use super::{
 use crate::{
     api::{Inventory, Server, Timeout, WaitAll, api_for, within},
     config::{ProviderName, Target},
-    output::progress,
+    output::{Warning, progress},
     tools::cache,
 };
 
@@ -56,7 +56,7 @@ impl Prepared for Kubeconfig {
     }
 
     async fn create(&self, state: &StateDir, _: Booting) -> Result<Cluster> {
-        let cluster = Cluster::connect(CAN, self, state).await?;
+        let cluster = Cluster::connect(CAN, self, state, None).await?;
         remove_leftovers(&cluster.server, &self.fingerprint()).await?;
         Ok(cluster)
     }
@@ -70,9 +70,7 @@ async fn remove_leftovers(server: &Server, fingerprint: &str) -> Result<()> {
         let label = format!("Removing what the run {} left on this cluster", state.name);
         match progress::step(label, within(Duration::from_mins(10), empty(server, &state))).await {
             Ok(()) => state.delete().await?,
-            Err(error) => {
-                progress::note(format_args!("warning: {error:#}\n`kind-e2e down` stops these attempts."))
-            }
+            Err(error) => Warning::minor(format!("{error:#}\n`kind-e2e down` stops these attempts.")).raise(),
         }
     }
     Ok(())
@@ -124,22 +122,27 @@ pub(super) fn selector(state: &StateDir) -> String {
 async fn namespaces(server: &Server, state: &StateDir) -> Result<Vec<Namespace>> {
     let (api, selector) =
         (api_for::<Namespace>(&server.client, ""), ListParams::default().labels(&selector(state)));
-    within(Duration::from_secs(10), async { Ok(api.list(&selector).await?.items) }).await
+    match within(Duration::from_secs(10), async { Ok(api.list(&selector).await) }).await? {
+        // A user who may not list namespaces works in one that was there before.
+        Err(kube::Error::Api(status)) if status.code == 403 => Ok(Vec::new()),
+        listed => Ok(listed?.items),
+    }
 }
 
 /// Deletes what a run left. The operator goes last, because it may have to remove the objects' finalizers.
 async fn empty(server: &Server, state: &StateDir) -> Result<()> {
     let api = api_for::<Namespace>(&server.client, "");
-    for namespace in
-        namespaces(server, state).await?.iter().filter(|left| left.metadata.deletion_timestamp.is_none())
-    {
+    let left = namespaces(server, state).await?;
+    for namespace in left.iter().filter(|left| left.metadata.deletion_timestamp.is_none()) {
         api.delete(&namespace.name_any(), &DeleteParams::default()).await?;
     }
     // This precedes the wait, because a pod on a simulated node disappears only once its Node is deleted.
     let mut first_error = Inventory::of_cases(&state.dir).remove_unless(server, |_| false).await;
     let namespaces =
         WaitAll::new(api, "Namespace", &selector(state), Timeout::unlogged(Duration::from_mins(3)));
-    first_error = first_error.and(namespaces.gone().await);
+    if !left.is_empty() {
+        first_error = first_error.and(namespaces.gone().await);
+    }
     for inventory in Inventory::of_all_packages(&state.dir) {
         first_error = first_error.and(inventory.remove_unless(server, |_| false).await);
     }

@@ -5,7 +5,10 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::{Cluster, StateDir, existing, kind, provider_of, record::Record};
-use crate::{config::ProviderName, output::progress};
+use crate::{
+    config::ProviderName,
+    output::{Warning, progress},
+};
 
 /// Connects to the project's kept cluster, or else to the one that a run is using now.
 pub(crate) async fn open_kept(project: &Path, provider: Option<ProviderName>) -> Result<Cluster> {
@@ -47,7 +50,7 @@ pub(super) async fn remove_leftovers() {
         if had_engine { kind::stop_idle_engine().await.map(drop) } else { Ok(()) }
     };
     if let Err(error) = remove.await {
-        progress::note(format_args!("warning: {error:#}"));
+        Warning::minor(format!("{error:#}")).raise();
     }
 }
 
@@ -67,7 +70,7 @@ pub(crate) async fn down(project: Option<&Path>) -> Result<()> {
         if let Err(error) =
             progress::step(format!("Removing the cluster {}", state.name), destroy(state)).await
         {
-            progress::note(format_args!("error: {error:#}"));
+            progress::labelled("error", format_args!("{error:#}"));
             failures += 1;
         }
     }

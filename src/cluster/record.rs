@@ -8,10 +8,12 @@ use std::{
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{config::ProviderName, engine::EngineKind};
 
 pub(super) const FILE: &str = "record.json";
+pub(super) const DRAFT: &str = "record.draft";
 const FORMAT: u32 = 1;
 
 /// The contents of record.json. A new field needs a default; any other change needs a new `FORMAT`.
@@ -46,6 +48,9 @@ pub(crate) struct Record {
     /// The packages whose Helm release the runner created on an existing cluster, and so may uninstall.
     #[serde(default)]
     pub helm_releases: BTreeSet<String>,
+    /// The Leases that the last local operator held, as `NAMESPACE/NAME`. The next is ready once it has one.
+    #[serde(default)]
+    pub operator_leases: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,22 +75,32 @@ impl Record {
             images: BTreeMap::new(),
             probe_image: None,
             helm_releases: BTreeSet::new(),
+            operator_leases: BTreeSet::new(),
         }
     }
 
-    /// `None` if the file is missing or damaged, or if a later release wrote it in a format of its own.
+    /// `None` if the file is missing, or if a later release wrote it in a format of its own.
     pub(super) fn read(dir: &Path) -> Option<Self> {
-        let mut record: Self = serde_json::from_slice(&fs::read(dir.join(FILE)).ok()?).ok()?;
+        let stored = serde_json::from_slice(&fs::read(dir.join(FILE)).ok()?).unwrap_or(Value::Null);
+        if stored["format"].as_u64() > Some(FORMAT.into()) {
+            return None;
+        }
+        let mut record = Self::deserialize(stored).unwrap_or_else(|_| {
+            // A damaged record counts as a killed run's, so that whatever still runs from its folder is
+            // removed.
+            let provider = if super::kind::was_begun(dir) { ProviderName::Kind } else { ProviderName::Bare };
+            Self::new(Path::new(""), provider, None)
+        });
         if record.format == 0 {
             markers(dir).for_each(|marker| record.take_marker(dir, &marker));
         }
-        (record.format <= FORMAT).then_some(record)
+        Some(record)
     }
 
     /// Replaces the file in one step, and removes the marker files that it has taken over.
     pub(super) fn write(&mut self, dir: &Path) -> Result<()> {
         let had_markers = std::mem::replace(&mut self.format, FORMAT) == 0;
-        let draft = dir.join("record.draft");
+        let draft = dir.join(DRAFT);
         fs::write(&draft, serde_json::to_vec(self)?)?;
         fs::rename(draft, dir.join(FILE))?;
         if had_markers {
@@ -145,7 +160,7 @@ mod tests {
         let mut expected: serde_json::Value = serde_json::from_str(released).unwrap();
         let added = serde_json::json!({
             "format": 1, "engine_id": "docker.id", "has_case_objects": true, "open_faults": 2,
-            "images": {"1": {"id": "image-1", "sources": "sources-1"}}, "helm_releases": ["operator"],
+            "images": {"1": {"id": "image-1", "sources": "sources-1"}}, "helm_releases": ["operator"], "operator_leases": [],
         });
         json_patch::merge(&mut expected, &added);
         expected["probe_image"].take();

@@ -38,9 +38,11 @@ impl StateDir {
     pub(super) async fn claim(wanted: impl Fn(&Record) -> bool) -> Result<Vec<Self>> {
         let _registry = cache::lock("clusters").await?;
         blocking(|| {
-            // A run that was killed while it made or removed its folder leaves one with no record.
+            // A run that was killed while it made its folder leaves one with no record, and with no other
+            // data.
             for dir in folders()?.iter().filter(|dir| !dir.join(record::FILE).exists()) {
-                let _ = fs::remove_dir_all(dir);
+                [LOCK, record::DRAFT].iter().for_each(|name| _ = fs::remove_file(dir.join(name)));
+                let _ = fs::remove_dir(dir);
             }
             let mut claimed = Vec::new();
             for state in Self::read_all()?.into_iter().filter(|state| wanted(&state.record())) {
@@ -110,9 +112,16 @@ impl StateDir {
     }
 }
 
+/// The folders that are named as `StateDir::create` names them. The cache may be a folder that has others.
 fn folders() -> Result<Vec<PathBuf>> {
+    let is_ours = |entry: &fs::DirEntry| {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let is_hash =
+            |id: &str| id.len() == 8 && id.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        name.strip_prefix("e2e-").is_some_and(is_hash) && entry.file_type().is_ok_and(|kind| kind.is_dir())
+    };
     match cache::root()?.join("clusters").read_dir() {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
-        entries => entries?.map(|entry| Ok(entry?.path())).collect(),
+        entries => Ok(entries?.flatten().filter(is_ours).map(|entry| entry.path()).collect()),
     }
 }

@@ -136,6 +136,10 @@ pub(crate) struct RunArgs {
     /// Exit with 101 if every selected case is skipped on some version
     #[arg(long, env = "E2E_FAIL_IF_ALL_SKIPPED", value_parser = BoolishValueParser::new())]
     pub fail_if_all_skipped: bool,
+    /// Fail on each warning that says that something was not checked, or that the operator misbehaved
+    #[arg(long, env = "E2E_STRICT", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub strict: Option<bool>,
     /// Give a failed case up to N more attempts; a later pass is reported as flaky [default: 0]
     #[arg(long, env = "E2E_RETRIES", value_name = "N")]
     pub retries: Option<u32>,

@@ -27,6 +27,7 @@ pub(super) struct Root {
     pub wait_timeout: Option<Time>,
     pub timeout_scale: Option<Scale>,
     pub probe_image: Option<String>,
+    pub strict: bool,
     pub operator: Option<OperatorTable>,
     pub kuttl: KuttlTable,
     pub suite: BTreeMap<Spanned<String>, IgnoredAny>,

@@ -10,7 +10,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{Project, RunArgs};
-use crate::manifest;
+use crate::{manifest, output::Warning};
 
 /// Keys that get a warning and are ignored. They affect only kuttl's own cluster, log or report.
 const WITHOUT_EFFECT: [&str; 8] = [
@@ -23,10 +23,17 @@ const WITHOUT_EFFECT: [&str; 8] = [
     "reportName",
     "suppress",
 ];
-/// kuttl's keys, used only to suggest the nearest one for a typo.
-const KEYS: &str = "apply assert assertAll assertAny background celExpr collectors command commands crdDir delete error \
-    ignoreFailure kindConfig kindContainers labels manifestDirs namespace namespaced parallel resourceRefs script \
-    selector skipDelete skipLogOutput startKIND testDirs testRunSelector timeout";
+/// kuttl's keys by the place where they belong. They are used only for the hint about an unknown key.
+const KEYS: [(&str, &str); 5] = [
+    ("a TestAssert", "assertAll assertAny celExpr collectors commands resourceRefs timeout"),
+    ("a TestStep", "apply assert delete error"),
+    ("a command", "background command ignoreFailure namespaced script skipLogOutput"),
+    (
+        "a TestSuite",
+        "crdDir kindConfig kindContainers manifestDirs namespace parallel skipDelete startKIND testDirs",
+    ),
+    ("a TestFile", "testRunSelector"),
+];
 
 /// `[kuttl]` in e2e.toml.
 #[derive(Default, Deserialize)]
@@ -43,7 +50,7 @@ pub(crate) struct KuttlSettings {
     /// What a TestFile's selector is matched against.
     pub labels: BTreeMap<String, String>,
     pub suite: TestSuite,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -108,7 +115,7 @@ impl KuttlSettings {
         if let (None, Some(file)) = (&dirs, &file) {
             let advice = format!("{} has no `testDirs`; add them, or pass --kuttl DIR", file.display());
             ensure!(chosen.is_none(), advice);
-            return Ok(Self { warnings: vec![advice], ..Self::default() });
+            return Ok(Self { warnings: vec![Warning::serious(advice)], ..Self::default() });
         }
         for dir in dirs.unwrap_or_default() {
             ensure!(
@@ -123,7 +130,7 @@ impl KuttlSettings {
 
     fn read(&mut self, file: &Path) -> Result<()> {
         let (objects, complaint) = manifest::loose_objects(&manifest::read_text(file)?)?;
-        let mut warnings: Vec<_> = complaint.iter().map(ToString::to_string).collect();
+        let mut warnings: Vec<_> = complaint.iter().map(Warning::serious).collect();
         let suite = objects.into_iter().rfind(|object| object["kind"] == "TestSuite");
         let mut suite =
             suite.context("there is no TestSuite; --kuttl takes a folder of cases, or a kuttl-test.yaml")?;
@@ -134,9 +141,9 @@ impl KuttlSettings {
         let idle = WITHOUT_EFFECT
             .into_iter()
             .filter(|key| suite.as_object_mut().and_then(|fields| fields.remove(*key)).is_some());
-        warnings.extend(idle.map(|key| format!("`{key}` has no effect in kind-e2e")));
+        warnings.extend(idle.map(|key| Warning::minor(format!("`{key}` has no effect in kind-e2e"))));
         self.suite = read_kuttl_object(suite, &mut warnings)?;
-        self.warnings = warnings.iter().map(|warning| format!("{}: {warning}", file.display())).collect();
+        self.warnings = warnings.into_iter().map(|warning| warning.of(file.display())).collect();
         self.suite.commands.iter().try_for_each(KuttlCommand::check)
     }
 }
@@ -158,7 +165,7 @@ impl KuttlCommand {
 /// Reads a TestSuite, TestStep or the like. As in kuttl an unknown key is no error, so it gets a warning.
 pub(crate) fn read_kuttl_object<T: DeserializeOwned>(
     mut object: Value,
-    warnings: &mut Vec<String>,
+    warnings: &mut Vec<Warning>,
 ) -> Result<T> {
     let (kind, api_version) = (object["kind"].take(), object["apiVersion"].take());
     let kind = kind.as_str().unwrap_or_default();
@@ -167,16 +174,25 @@ pub(crate) fn read_kuttl_object<T: DeserializeOwned>(
     drop_nulls(&mut object);
     let mut warn = |path: serde_ignored::Path<'_>| {
         let path = path.to_string().replace(".?", "");
-        let key = path.rsplit('.').next().unwrap_or_default();
-        let nearest = manifest::nearest(key, KEYS.split_whitespace(), 1).concat();
         if !path.starts_with("metadata") {
-            warnings.push(format!(
-                "{kind} has no key `{path}`, so it does nothing, in kuttl too; did you mean `{nearest}`?"
-            ));
+            let hint = hint(path.rsplit('.').next().unwrap_or_default());
+            warnings.push(Warning::serious(format!(
+                "{kind} has no key `{path}`, so it does nothing, in kuttl too; {hint}"
+            )));
         }
     };
     serde_path_to_error::deserialize(serde_ignored::Deserializer::new(object, &mut warn))
         .with_context(|| format!("in the {kind}"))
+}
+
+fn hint(unknown: &str) -> String {
+    if let Some((place, _)) = KEYS.iter().find(|(_, keys)| keys.split(' ').any(|key| key == unknown)) {
+        return format!("it belongs in {place}");
+    }
+    match manifest::nearest(unknown, KEYS.iter().flat_map(|(_, keys)| keys.split(' ')), 1)[..] {
+        [nearest] if strsim::jaro_winkler(unknown, nearest) > 0.7 => format!("did you mean `{nearest}`?"),
+        _ => "remove it, or check its indentation".to_owned(),
+    }
 }
 
 /// Removes null fields, because kuttl, like other Go programs, treats them as absent.

@@ -9,7 +9,7 @@ use super::{
     EngineChoice, KindConfig, KuttlSettings, OperatorSettings, Project, ProviderName, RunArgs, Selection,
     file::Root,
 };
-use crate::{deadline::Scale, version::WantedVersion};
+use crate::{deadline::Scale, output::Warning, version::WantedVersion};
 
 /// One cluster to run on. A provider reads the fields that apply to it, and the others have their defaults.
 #[derive(Clone)]
@@ -43,7 +43,8 @@ pub(crate) struct Settings {
     pub wait_timeout: Duration,
     pub timeout_scale: Option<Scale>,
     /// Problems in the settings that are reported but do not stop a run.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
+    pub strict: bool,
     pub allow_disruption: bool,
     pub keep: bool,
     pub keep_failed: bool,
@@ -85,6 +86,7 @@ impl Settings {
             wait_timeout: root.wait_timeout.map_or(Duration::from_mins(2), |time| time.0),
             timeout_scale: args.timeout_scale.or(root.timeout_scale),
             warnings: kuttl.warnings.clone(),
+            strict: args.strict.unwrap_or(root.strict),
             allow_disruption: args.allow_disruption,
             keep: args.keep || (targets.len() == 1 && (suite.skip_cluster_delete || suite.skip_delete)),
             keep_failed: args.keep_failed,
@@ -153,8 +155,14 @@ fn named_cluster(args: &RunArgs) -> Result<Kubeconfig> {
     let path = args.kubeconfig.as_ref().context(
         "the provider `existing` needs --kubeconfig FILE; KUBECONFIG and ~/.kube/config are never used",
     )?;
-    let mut file = Kubeconfig::read_from(std::path::absolute(path)?)
-        .with_context(|| format!("cannot read the kubeconfig {}", path.display()))?;
+    let read = || {
+        // A shell's `<(kind get kubeconfig)` is a pipe that has a writer, so it cannot block for ever.
+        if !path.starts_with("/dev/fd") {
+            crate::manifest::ensure_ordinary_file(path)?;
+        }
+        anyhow::Ok(Kubeconfig::read_from(std::path::absolute(path)?)?)
+    };
+    let mut file = read().with_context(|| format!("cannot read the kubeconfig {}", path.display()))?;
     let names: Vec<_> = file.contexts.iter().map(|context| context.name.clone()).collect();
     file.current_context = args.context.clone().or(file.current_context);
     file.contexts.retain(|context| Some(&context.name) == file.current_context.as_ref());

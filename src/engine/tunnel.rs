@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Engine, private};
 use crate::{
     deadline,
-    output::progress,
+    output::Warning,
     tools::{Cmd, is_loopback},
 };
 
@@ -79,7 +79,7 @@ impl Engine {
                 let join = join.clone();
                 connections.spawn(async move {
                     if let Err(error) = carry(client, join).await {
-                        progress::note(format_args!("warning: {error:#}"));
+                        Warning::minor(format!("{error:#}")).raise();
                     }
                 });
             }

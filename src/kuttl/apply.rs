@@ -12,14 +12,19 @@ use serde_json::Value;
 use super::kinds::Reference;
 use crate::{
     api::{self, Created, Query, Timeout},
-    case::Context,
+    case::{Context, Severity},
     manifest::describe,
 };
 
 /// Merge-patches the object, or creates it if it does not exist. Returns it as stored.
 pub(super) async fn create_or_patch(cx: &Context, object: &Value, limit: Duration) -> Result<DynamicObject> {
     cx.log(format_args!("apply {}", describe(object)));
-    let (own_cx, own_object) = (cx.clone(), object.clone());
+    let (own_cx, mut own_object) = (cx.clone(), object.clone());
+    // kuttl patches whatever version is there, even if the file names an older one.
+    own_object
+        .get_mut("metadata")
+        .and_then(Value::as_object_mut)
+        .and_then(|metadata| metadata.remove("resourceVersion"));
     let apply = async move {
         let (cx, object) = (&own_cx, &own_object);
         let api = cx.cluster.server.api_of_object(object, cx.namespace(), limit).await?;
@@ -87,6 +92,15 @@ pub(super) async fn delete(cx: &Context, targets: &[Reference], limit: Duration)
         let api = query.kind.api(&cx.cluster.server, query.namespace.as_deref());
         cx.writer().check_reach(&api)?;
         for object in api::within(limit, async { Ok(query.list(&cx.cluster.server).await?) }).await? {
+            let is_ours = cx.scope.environment.may_disrupt
+                || cx.scope.owns(query.namespace.as_deref())
+                || cx.scope.cleanup.has_created(object["metadata"]["uid"].as_str().unwrap_or_default());
+            if name.is_empty() && labels.is_empty() && !is_ours {
+                let why = "since the entry of `delete` names nothing and the case did not create it; --allow-disruption deletes it";
+                cx.scope
+                    .fail_or_warn(Severity::Warn, anyhow!("{} is not deleted, {why}", describe(&object)))?;
+                continue;
+            }
             cx.log(format_args!("delete {}", describe(&object)));
             let object = Created::new(api.clone(), &serde_json::from_value(object)?);
             api::within(limit, object.delete()).await?;

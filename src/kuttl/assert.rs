@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Error, Result, anyhow};
 use serde::Deserialize;
-use serde_json::Value;
+
 use tokio::time::{sleep, timeout_at};
 
-use super::{Step, StepContext, apply::query_of, command};
+use super::{Step, StepContext, apply::query_of, command, step::Written};
 use crate::{
-    api::{Query, WatchGroup, conditions::is_current, last_seen},
+    api::{Query, WatchGroup, conditions::is_status_current, last_seen},
     case::Context,
     deadline,
     manifest::{Mismatch, matches_in_order},
@@ -21,8 +21,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// A step's patterns and `resourceRefs`, each with the query for the objects that it is checked against.
 struct Checks<'a> {
     step: &'a Step,
-    present: Vec<(Query, &'a Value)>,
-    absent: Vec<(Query, &'a Value)>,
+    present: Vec<(Query, Written)>,
+    absent: Vec<(Query, Written)>,
     variables: Vec<(Query, &'a str)>,
     watches: WatchGroup,
 }
@@ -39,18 +39,40 @@ pub(super) async fn wait(step: &Step, context: &StepContext, limit: Duration) ->
         opening.await.unwrap_or_else(|_| Err(anyhow!("the server did not answer").context(timed_out())))?;
 
     let (mut unmet, mut pause, mut output) = (None, FIRST_PAUSE, String::new());
+    let (has_commands, at_the_assert) =
+        (!step.assert.commands.is_empty(), at(step.assert_place.as_deref().unwrap_or_default()));
     let rounds = async {
         loop {
+            // As in kuttl, the assert files are checked first, then the commands, and then the rest.
+            if has_commands && unmet.is_some() {
+                checks
+                    .watches
+                    .list_again(&checks.present.iter().map(|(query, _)| query).collect::<Vec<_>>())
+                    .await?;
+            }
+            checks.watches.catch_up()?;
+            let (mut missing, stale) = (checks.unmatched(), checks.stale_statuses());
+            missing.extend(stale.iter().filter(|_| cx.scope.fails_on(cx.scope.policy.stale_status)).cloned());
             let failed_command;
             (failed_command, output) = command::try_all(context, &step.assert.commands).await?;
-            checks.watches.catch_up()?;
-            let mut missing = checks.missing()?;
-            missing.extend(failed_command);
+            missing.extend(failed_command.map(|failure| failure + &at_the_assert));
+            // One watch may lag behind another, so what is read last is listed afresh before it counts as a
+            // pass.
+            if has_commands || (missing.is_empty() && unmet.is_some()) {
+                let later = checks
+                    .absent
+                    .iter()
+                    .map(|(query, _)| query)
+                    .chain(checks.variables.iter().map(|(query, _)| query));
+                checks.watches.list_again(&later.collect::<Vec<_>>()).await?;
+            }
+            missing.extend(checks.false_expressions()?.into_iter().map(|failure| failure + &at_the_assert));
+            missing.extend(checks.forbidden());
             if missing.is_empty() && checks.watches.trouble().is_none() {
-                return anyhow::Ok(());
+                return anyhow::Ok(stale);
             }
             unmet = Some(missing.join("\n"));
-            if step.assert.commands.is_empty() {
+            if !has_commands {
                 checks.watches.changed().await?;
             } else {
                 sleep(pause).await;
@@ -63,8 +85,13 @@ pub(super) async fn wait(step: &Step, context: &StepContext, limit: Duration) ->
         cx.log(output);
     }
     let error: Error = match (ended, unmet, checks.watches.trouble()) {
-        (Ok(ended), ..) => return ended.and_then(|()| checks.check_for_stale_statuses(cx)),
-        (_, None, _) => anyhow!("a command of the TestAssert did not end"),
+        (Ok(ended), ..) => {
+            let warn = |stale| {
+                cx.scope.fail_or_warn(cx.scope.policy.stale_status, anyhow!("step {}: {stale}", step.title))
+            };
+            return ended?.into_iter().try_for_each(warn);
+        }
+        (_, None, _) => anyhow!("a command of the TestAssert did not end{at_the_assert}"),
         (_, Some(unmet), Some(trouble)) => anyhow!("{unmet}\nthe watch was failing: {trouble}"),
         (_, Some(unmet), None) => Mismatch::new(unmet).into(),
     };
@@ -82,16 +109,20 @@ impl<'a> Checks<'a> {
         };
         for (patterns, queries) in [(&step.present, &mut checks.present), (&step.absent, &mut checks.absent)]
         {
-            for pattern in patterns {
+            for Written { object: pattern, place } in patterns {
                 let metadata = &pattern["metadata"];
                 let identity =
                     [&pattern["apiVersion"], &pattern["kind"], &metadata["namespace"], &metadata["name"]];
                 let labels = Deserialize::deserialize(&metadata["labels"]).unwrap_or_default();
-                queries.push((
+                let query =
                     query_of(cx, identity.map(|text| text.as_str().unwrap_or_default()), &labels, limit)
-                        .await?,
-                    pattern,
-                ));
+                        .await;
+                let query = query.inspect_err(|error| cx.scope.log.note_error(error, place))?;
+                // With its kind in lower case, a pattern would match nothing, and an errors file could
+                // never fail.
+                let mut object = pattern.clone();
+                object["kind"] = query.kind.resource.kind.as_str().into();
+                queries.push((query, Written { object, place: place.clone() }));
             }
         }
         for to in &step.assert.resource_refs {
@@ -111,10 +142,10 @@ impl<'a> Checks<'a> {
         Ok(checks)
     }
 
-    /// Describes each assertion that does not hold now.
-    fn missing(&self) -> Result<Vec<String>> {
+    /// Describes each pattern of an assert file that no object matches now.
+    fn unmatched(&self) -> Vec<String> {
         let mut missing = Vec::new();
-        for (query, pattern) in &self.present {
+        for (query, Written { object: pattern, place }) in &self.present {
             let objects = self.watches.objects(query);
             let differences = objects
                 .iter()
@@ -123,21 +154,32 @@ impl<'a> Checks<'a> {
             let closest = differences.into_iter().min_by_key(|text| text.matches("; ").count());
             let nothing = if query.name.is_some() { "it does not exist" } else { "0 matched" };
             missing.push(format!(
-                "{}: {}{}",
+                "{}: {}{}{}",
                 subject(query),
                 closest.as_deref().unwrap_or(nothing),
+                at(place),
                 last_seen(&objects)
             ));
         }
-        for (query, pattern) in &self.absent {
+        missing
+    }
+
+    /// Describes each pattern of an errors file that some object matches now.
+    fn forbidden(&self) -> Vec<String> {
+        let mut missing = Vec::new();
+        for (query, Written { object: pattern, place }) in &self.absent {
             let mut objects = self.watches.objects(query);
             objects.retain(|object| matches_in_order(pattern, object).is_ok());
             if !objects.is_empty() {
-                missing.push(format!("{}: it matches an errors file{}", subject(query), last_seen(&objects)));
+                missing.push(format!(
+                    "{}: it matches an errors file{}{}",
+                    subject(query),
+                    at(place),
+                    last_seen(&objects)
+                ));
             }
         }
-        missing.extend(self.false_expressions()?);
-        Ok(missing)
+        missing
     }
 
     fn false_expressions(&self) -> Result<Vec<String>> {
@@ -164,22 +206,21 @@ impl<'a> Checks<'a> {
         Ok(failed)
     }
 
-    fn check_for_stale_statuses(&self, cx: &Context) -> Result<()> {
-        for (query, pattern) in self.present.iter().filter(|(_, pattern)| pattern.get("status").is_some()) {
+    /// Describes each pattern that only objects with a stale status match.
+    fn stale_statuses(&self) -> Vec<String> {
+        let with_status = self.present.iter().filter(|(_, pattern)| pattern.object.get("status").is_some());
+        let describe = |(query, Written { object: pattern, place }): &(Query, Written)| {
             let objects = self.watches.objects(query);
             let matching = objects.iter().filter(|object| matches_in_order(pattern, object).is_ok());
-            let stale = matching
-                .map(|object| is_current(object, &object["status"]).err())
-                .collect::<Option<Vec<_>>>();
-            if let Some(why) = stale.and_then(|mut all| all.pop()) {
-                cx.scope.fail_or_warn(
-                    cx.scope.policy.stale_status,
-                    anyhow!("step {}: {} matched, but {why}", self.step.title, subject(query)),
-                )?;
-            }
-        }
-        Ok(())
+            let why = matching.map(|object| is_status_current(pattern, object)).reduce(Result::or)?.err()?;
+            Some(format!("{} matched, but {why}{}", subject(query), at(place)))
+        };
+        with_status.filter_map(describe).collect()
     }
+}
+
+fn at(place: &str) -> String {
+    format!("\nat {place}")
 }
 
 fn subject(query: &Query) -> String {

@@ -4,7 +4,10 @@ use std::{fs::File, time::Duration};
 
 use anyhow::{Context as _, Result, ensure};
 
-use super::{NO_DEADLINE, StepContext};
+use super::{
+    NO_DEADLINE, StepContext,
+    words::{expand, split},
+};
 use crate::{
     config::KuttlCommand,
     output::shorten,
@@ -66,26 +69,11 @@ pub(super) async fn try_all(
     Ok((None, text.trim_end().to_owned()))
 }
 
-/// Replaces `$NAME` and `${NAME}`, with nothing if it is not set, and `$$` with `$`.
-pub(super) fn expand(text: &str, variable: impl Fn(&str) -> Option<String>) -> String {
-    let (mut done, mut rest) = (String::new(), text);
-    while let Some((before, after)) = rest.split_once('$') {
-        let word = after.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(after.len());
-        let is_special = after.starts_with(|c: char| c.is_ascii_digit() || "*#$@!?-".contains(c));
-        let braced = after.strip_prefix('{').and_then(|inside| inside.split_once('}'));
-        let name;
-        (name, rest) = braced.unwrap_or_else(|| after.split_at(if is_special { 1 } else { word }));
-        done += before;
-        done += &if matches!(name, "" | "$") { "$".to_owned() } else { variable(name).unwrap_or_default() };
-    }
-    done + rest
-}
-
 async fn prepare(context: &StepContext, command: &KuttlCommand) -> Result<Cmd> {
     let (cx, namespace) = (&context.cx, context.cx.namespace());
     let env = cx.cluster.command_env().await.prepend_path(&cx.scope.environment.project.dir().join("bin"));
     let mut words = match command.script.as_str() {
-        "" => shlex::split(&expand(&command.command, |name| env.get(name)))
+        "" => split(&expand(&command.command, |name| env.get(name)))
             .context("the command has an unclosed quote")?,
         script => ["sh", "-c", script].map(str::to_owned).into(),
     };
@@ -95,7 +83,7 @@ async fn prepare(context: &StepContext, command: &KuttlCommand) -> Result<Cmd> {
     if command.namespaced && !words.iter().take_while(|word| *word != "--").any(names_one) {
         words.extend(["--namespace".to_owned(), namespace.to_owned()]);
     }
-    Ok(Cmd::of_user(&words, &context.dir).env(&env))
+    Ok(Cmd::of_user(&words, &context.dir).env(&env).with_all_descendants())
 }
 
 fn keep(context: &StepContext, group: Group, background: Option<(KuttlCommand, File)>) {
@@ -127,15 +115,4 @@ fn title(command: &KuttlCommand) -> String {
     let lines = command.command.lines().chain(command.script.lines()).map(str::trim);
     let lines: Vec<_> = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
     format!("`{}`", shorten(&lines.join("; "), 200))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn variables_are_replaced_as_go_does_it() {
-        let expand = |text| expand(text, |name| (name == "A").then(|| "$B".to_owned()));
-        assert_eq!(expand("$A-${A}x $Ax. $$A $1st a$ $(b) 5$"), "$B-$Bx . $A st a$ $(b) 5$");
-    }
 }

@@ -11,30 +11,37 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
-    command::expand,
     file_name::{FileName, Role},
     kinds::{TestAssert, TestFile, TestStep},
-    step::Step,
+    step::{Step, Written},
+    unchecked,
+    words::expand,
 };
 use crate::{
     config::{KuttlSettings, read_kuttl_object},
     manifest,
+    output::Warning,
 };
 
 pub(super) struct Folder {
     pub steps: Vec<Step>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 struct Reader<'a> {
     dir: &'a Path,
     settings: &'a KuttlSettings,
-    warnings: Vec<String>,
+    warnings: Vec<Warning>,
+    /// The files that belong to no step.
+    unread: Vec<PathBuf>,
+    /// The text of every TestStep and TestAssert, which may name such a file.
+    references: String,
 }
 
 impl Folder {
     pub fn read(dir: &Path, settings: &KuttlSettings) -> Result<Self> {
-        let mut reader = Reader { dir, settings, warnings: Vec::new() };
+        let mut reader =
+            Reader { dir, settings, warnings: Vec::new(), unread: Vec::new(), references: String::new() };
         let mut steps = Vec::new();
         for (index, files) in reader.files_by_step()? {
             let mut step = Step { index, title: index.to_string(), ..Step::default() };
@@ -43,12 +50,10 @@ impl Folder {
             }
             steps.push(step);
         }
-        if !steps.iter().any(Step::asserts_something) {
-            reader.warnings.push(
-                "it asserts nothing, so it passes whatever the operator does; add an NN-assert.yaml"
-                    .to_owned(),
-            );
-        }
+        reader.warnings.extend(
+            reader.unread.iter().filter_map(|file| unchecked::of_unread_file(file, &reader.references)),
+        );
+        reader.warnings.extend(unchecked::of_steps(&steps));
         Ok(Self { steps, warnings: reader.warnings })
     }
 }
@@ -68,12 +73,7 @@ impl Reader<'_> {
                 } else {
                     vec![path]
                 }),
-                None if name.starts_with(|c: char| c.is_ascii_digit()) => {
-                    self.warnings.push(format!(
-                        "{name} is passed over, by kuttl too; a step's file is named NN-WORDS.yaml"
-                    ));
-                }
-                None => {}
+                None => self.unread.push(path),
             }
         }
         Ok(steps)
@@ -88,9 +88,9 @@ impl Reader<'_> {
             "Go templates (.gotmpl.yaml) are not supported; use a script with $NAMESPACE"
         );
         let (selectors, objects): (Vec<_>, Vec<_>) =
-            self.objects(file)?.into_iter().partition(|object| is(object, "TestFile"));
+            self.objects(file)?.into_iter().partition(|written| is(&written.object, "TestFile"));
         ensure!(selectors.len() <= 1, "a file may hold one TestFile");
-        if let Some(object) = selectors.into_iter().next() {
+        if let Some(Written { object, .. }) = selectors.into_iter().next() {
             // As in Kubernetes, a missing selector matches nothing, so the file is then skipped.
             let selector = self
                 .typed::<TestFile>(object, &name)?
@@ -106,17 +106,20 @@ impl Reader<'_> {
                 step.title = format!("{}-{}", step.index, parsed.words);
             }
             if matches!(parsed.words.split('-').next(), Some("error" | "asserts")) {
-                self.warnings.push(format!(
+                self.warnings.push(Warning::serious(format!(
                     "{name} is applied, not checked; the words for a check are `assert` and `errors`"
-                ));
+                )));
             }
         }
         self.add_objects(step, parsed.role, objects, &name)
     }
 
-    fn add_objects(&mut self, step: &mut Step, role: Role, objects: Vec<Value>, file: &str) -> Result<()> {
+    fn add_objects(&mut self, step: &mut Step, role: Role, objects: Vec<Written>, file: &str) -> Result<()> {
+        if objects.is_empty() && role != Role::Apply {
+            self.warnings.push(Warning::serious(format!("{file} holds no object, so it checks nothing")));
+        }
         let mut named_files = Vec::new();
-        for object in objects {
+        for Written { object, place } in objects {
             match role {
                 Role::Apply if is(&object, "TestStep") => {
                     let settings: TestStep = self.typed(object, file)?;
@@ -135,14 +138,23 @@ impl Reader<'_> {
                             .into_iter()
                             .flat_map(|(role, paths)| paths.iter().map(move |path| (role, path.clone()))),
                     );
-                    step.settings = Some(settings);
+                    self.warnings.extend(unchecked::of_deletions(&settings).map(|warning| warning.of(file)));
+                    (step.settings, step.settings_place) = (Some(settings), place);
                 }
                 Role::Assert if is(&object, "TestAssert") => {
+                    if let Some(earlier) =
+                        step.assert_place.replace(place).filter(|_| step.assert.asserts_something())
+                    {
+                        let text = format!(
+                            "its TestAssert replaces the one at {earlier}, whose checks never run, in kuttl too; join them"
+                        );
+                        self.warnings.push(Warning::serious(text).of(file));
+                    }
                     step.assert = self.typed::<TestAssert>(object, file)?;
                     step.assert.check()?;
                     let complaints =
                         step.assert.collectors.iter().filter_map(|collector| collector.command().err());
-                    self.warnings.extend(complaints.map(|complaint| format!("{file}: {complaint}")));
+                    self.warnings.extend(complaints.map(|complaint| Warning::minor(complaint).of(file)));
                 }
                 _ if is(&object, "TestStep") => {
                     bail!("a TestStep cannot be in an assert or errors file; move it")
@@ -150,9 +162,9 @@ impl Reader<'_> {
                 _ if is(&object, "TestAssert") => {
                     bail!("a TestAssert belongs in a file named NN-assert.yaml; move it")
                 }
-                Role::Apply => step.apply.push(object),
-                Role::Assert => step.present.push(object),
-                Role::Errors => step.absent.push(object),
+                Role::Apply => step.apply.push(Written { object, place }),
+                Role::Assert => step.present.push(Written { object, place }),
+                Role::Errors => step.absent.push(Written { object, place }),
             }
         }
         for (role, path) in named_files {
@@ -164,9 +176,26 @@ impl Reader<'_> {
             let path = self.dir.join(path);
             let is_yaml =
                 |file: &PathBuf| file.extension().is_some_and(|ending| ending == "yaml") && !file.is_dir();
-            for file in
-                if path.is_dir() { entries(&path)?.into_iter().filter(is_yaml).collect() } else { vec![path] }
-            {
+            let (files, others): (Vec<_>, Vec<_>) = if path.is_dir() {
+                entries(&path)?.into_iter().partition(is_yaml)
+            } else {
+                (vec![path.clone()], Vec::new())
+            };
+            let is_a_manifest = |file: &&PathBuf| {
+                file.is_dir() || file.extension().is_some_and(|ending| ending == "yml" || ending == "json")
+            };
+            for other in others.iter().filter(is_a_manifest) {
+                let text = format!(
+                    "{} is passed over, by kuttl too; only the .yaml files of a folder are read",
+                    shown(other)
+                );
+                self.warnings.push(Warning::serious(text));
+            }
+            if files.is_empty() && others.is_empty() && role != Role::Apply {
+                self.warnings
+                    .push(Warning::serious(format!("{} is empty, so it checks nothing", shown(&path))));
+            }
+            for file in files {
                 let added = self
                     .objects(&file)
                     .and_then(|objects| self.add_objects(step, role, objects, &name_of(&file)));
@@ -176,22 +205,32 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn objects(&mut self, file: &Path) -> Result<Vec<Value>> {
-        let (objects, complaint) = manifest::loose_objects(&manifest::read_text(file)?)?;
-        self.warnings.extend(
-            complaint.map(|complaint| {
-                format!("{}: the last of two equal keys counts: {complaint}", name_of(file))
-            }),
-        );
-        Ok(objects)
+    fn objects(&mut self, file: &Path) -> Result<Vec<Written>> {
+        let (objects, duplicate) = manifest::numbered_objects(&manifest::read_text(file)?)?;
+        let warning = |duplicate| {
+            Warning::serious(format!("the last of two equal keys counts: {duplicate}")).of(name_of(file))
+        };
+        self.warnings.extend(duplicate.map(warning));
+        let file = shown(file);
+        Ok(objects
+            .into_iter()
+            .map(|(line, object)| Written { object, place: format!("{file}:{line}") })
+            .collect())
     }
 
     fn typed<T: DeserializeOwned>(&mut self, object: Value, file: &str) -> Result<T> {
+        self.references += &object.to_string();
         let mut warnings = Vec::new();
         let typed = read_kuttl_object(object, &mut warnings);
-        self.warnings.extend(warnings.iter().map(|warning| format!("{file}: {warning}")));
+        self.warnings.extend(warnings.into_iter().map(|warning| warning.of(file)));
         typed
     }
+}
+
+/// A path from the current folder if it is in there, so that a terminal or an editor can open it.
+fn shown(path: &Path) -> String {
+    let inside = std::env::current_dir().ok().and_then(|current| path.strip_prefix(current).ok());
+    inside.unwrap_or(path).display().to_string()
 }
 
 /// What a folder holds, in name order.

@@ -11,6 +11,8 @@ mod kinds;
 mod run;
 mod set_up;
 mod step;
+mod unchecked;
+mod words;
 
 use std::{
     collections::HashMap,
@@ -20,7 +22,6 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, ensure};
-use serde_json::json;
 
 use self::{
     case_settings::CaseSettings,
@@ -30,7 +31,7 @@ use self::{
 use crate::{
     case::{Case, CasePolicy, Context, Severity, Suite, SuiteHooks, symptom},
     config::{KuttlSettings, Settings},
-    manifest::with_large_stack,
+    output::Warning,
 };
 
 /// Stands for "no timeout". kuttl has a timeout for each step, and none for a whole case.
@@ -39,17 +40,17 @@ const NO_DEADLINE: Duration = Duration::from_hours(7 * 24);
 /// Whatever kuttl lets pass must pass here, so what only our own rules object to is a warning.
 fn policy(kuttl: &KuttlSettings) -> CasePolicy {
     CasePolicy {
-        operator_exit: Severity::Warn,
+        operator_exit: Severity::FailIfStrict,
         write_outside_namespace: Severity::Warn,
-        unknown_field: Severity::Warn,
-        stale_status: Severity::Warn,
-        object_stays: Severity::Warn,
+        unknown_field: Severity::FailIfStrict,
+        stale_status: Severity::FailIfStrict,
+        object_stays: Severity::FailIfStrict,
         restarts_operator: false,
         allows_pull_errors: true,
         leaves_objects: kuttl.suite.skip_delete,
         deletes_objects_at_once: true,
         always_waits_for_namespace: true,
-        shares_a_namespace: !kuttl.suite.namespace.is_empty(),
+
         clean_up_limit: Duration::from_secs(kuttl.suite.timeout),
         allows_any_name: true,
         is_self_contained: true,
@@ -59,16 +60,17 @@ fn policy(kuttl: &KuttlSettings) -> CasePolicy {
 /// The suite `kuttl`, if the settings name any folder.
 pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
     let kuttl = &settings.kuttl;
-    let mut folders = Vec::new();
+    let (mut folders, mut warnings) = (Vec::new(), Vec::new());
     for dir in &kuttl.dirs {
-        folders.extend(case_folders(dir)?);
+        folders.extend(case_folders(dir, &mut warnings)?);
     }
     if folders.is_empty() {
         return Ok(Vec::new());
     }
     let (policy, timeout) = (policy(kuttl), settings.given_timeout.or(Some(NO_DEADLINE)));
-    let hooks = SuiteHooks { policy, timeout, ..SuiteHooks::default() };
-    let mut suite = set_up::add_to(Suite { hooks, ..Suite::new("kuttl") }, settings)?;
+    let hooks =
+        SuiteHooks { policy, timeout, namespace: Some("default".to_owned()), ..SuiteHooks::default() };
+    let mut suite = set_up::add_to(Suite { hooks, warnings, ..Suite::new("kuttl") }, settings)?;
     let mut namesakes = HashMap::<_, Vec<_>>::new();
     folders.iter().for_each(|path| namesakes.entry(path.file_name()).or_default().push(path.clone()));
     let read = |path: &PathBuf| {
@@ -78,7 +80,7 @@ pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
             ..Case::new(&name, |_| async { anyhow::bail!("it was refused") })
         })
     };
-    for mut case in with_large_stack(|| Ok(folders.iter().map(read).collect::<Vec<_>>()))? {
+    for mut case in folders.iter().map(read) {
         case.policy = CasePolicy { restarts_operator: case.policy.restarts_operator, ..policy };
         case.gates.operator = settings.operator.is_some();
         case.timeout = timeout;
@@ -93,17 +95,10 @@ fn case(name: &str, path: &Path, kuttl: &KuttlSettings) -> Result<Case> {
     let (steps, symptom_steps) = (Arc::new(steps), case_settings.symptom_steps());
     let (dir, suite) = (path.to_owned(), kuttl.suite.clone());
     let body = move |cx: Context| {
-        let shares_a_namespace = !suite.namespace.is_empty();
-        let cx = if shares_a_namespace { cx.in_namespace(&suite.namespace) } else { cx };
         let timeout = Duration::from_secs(if suite.timeout == 0 { 30 } else { suite.timeout });
         let (context, steps, symptom_steps) =
             (StepContext { cx, dir: dir.clone(), timeout }, steps.clone(), symptom_steps.clone());
         async move {
-            if shares_a_namespace {
-                let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": context.cx.namespace()}});
-                apply::create_or_patch(&context.cx, &namespace, timeout).await?;
-                context.cx.cluster.wait_until_pods_are_admitted().await?;
-            }
             for step in steps.iter() {
                 let ended = run::run(step, &context).await.with_context(|| format!("step {}", step.title));
                 if symptom_steps.contains(&step.index) { symptom(ended) } else { ended }?;
@@ -115,13 +110,18 @@ fn case(name: &str, path: &Path, kuttl: &KuttlSettings) -> Result<Case> {
     Ok(if kuttl.suite.namespace.is_empty() {
         case
     } else {
-        case.lock(&format!("namespace/{}", kuttl.suite.namespace))
+        Case { namespace: Some(kuttl.suite.namespace.clone()), ..case }
+            .lock(&format!("namespace/{}", kuttl.suite.namespace))
     })
 }
 
-fn case_folders(dir: &Path) -> Result<Vec<PathBuf>> {
+fn case_folders(dir: &Path, warnings: &mut Vec<Warning>) -> Result<Vec<PathBuf>> {
     let mut folders =
         folder::entries(dir).context("--kuttl takes a folder that has a folder for each case")?;
+    let dangling = folders.iter().filter(|path| !path.exists());
+    warnings.extend(dangling.map(|link| {
+        Warning::serious(format!("{} is a link that leads nowhere, so no case runs for it", link.display()))
+    }));
     folders.retain(|path| path.is_dir());
     ensure!(
         !folders.is_empty(),

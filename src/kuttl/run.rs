@@ -2,22 +2,24 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use serde_json::json;
 
-use super::{Step, StepContext, apply, assert, command};
+use super::{Step, StepContext, apply, assert, command, step::Written};
 
 pub(super) async fn run(step: &Step, context: &StepContext) -> Result<()> {
     context.cx.log(format_args!("step {}", step.title));
     let limit =
         if step.assert.timeout == 0 { context.timeout } else { Duration::from_secs(step.assert.timeout) };
     if let Some(settings) = &step.settings {
-        apply::delete(&context.cx, &settings.delete, limit).await?;
-        command::run_all(context, &settings.commands).await?;
+        let note = |error: &Error| context.cx.scope.log.note_error(error, &step.settings_place);
+        apply::delete(&context.cx, &settings.delete, limit).await.inspect_err(note)?;
+        command::run_all(context, &settings.commands).await.inspect_err(note)?;
     }
     let mut last_reply = None;
-    for object in &step.apply {
-        last_reply = Some(apply::create_or_patch(&context.cx, object, context.timeout).await?);
+    for Written { object, place } in &step.apply {
+        let reply = apply::create_or_patch(&context.cx, object, context.timeout).await;
+        last_reply = Some(reply.inspect_err(|error| context.cx.scope.log.note_error(error, place))?);
     }
     if last_reply.is_some_and(|stored| step.is_met_by(&json!(stored), context.cx.namespace())) {
         context.cx.log("the server's reply meets the assertions");

@@ -31,7 +31,7 @@ pub(super) fn add_to(suite: Suite, settings: &Settings) -> Result<Suite> {
 
     let objects = Arc::new(objects);
     Ok(suite.set_up(move |cx: Context| {
-        let (cx, wanted, objects) = (cx.in_namespace("default"), wanted.clone(), objects.clone());
+        let (wanted, objects) = (wanted.clone(), objects.clone());
         async move {
             if let Some(nodes) = &cx.cluster.nodes {
                 for image in &wanted.kind_containers {

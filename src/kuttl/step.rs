@@ -12,12 +12,21 @@ pub(super) struct Step {
     pub index: u32,
     pub title: String,
     pub settings: Option<TestStep>,
-    pub apply: Vec<Value>,
+    pub apply: Vec<Written>,
     pub assert: TestAssert,
     /// The patterns of assert files.
-    pub present: Vec<Value>,
+    pub present: Vec<Written>,
     /// The patterns of errors files.
-    pub absent: Vec<Value>,
+    pub absent: Vec<Written>,
+    /// The file and line of the TestStep and of the TestAssert.
+    pub settings_place: String,
+    pub assert_place: Option<String>,
+}
+
+/// An object or a pattern, with its file and line.
+pub(super) struct Written {
+    pub object: Value,
+    pub place: String,
 }
 
 /// What a case's steps need in order to run.
@@ -37,7 +46,7 @@ impl Step {
     /// Whether `stored`, the reply to a write, meets all the step's assertions, so that no watch is needed.
     /// An assertion on a status never counts, since the watch also checks whether that status is stale.
     pub fn is_met_by(&self, stored: &Value, namespace: &str) -> bool {
-        let is_met = |pattern: &Value| {
+        let is_met = |Written { object: pattern, .. }: &Written| {
             let wanted = pattern["metadata"]["namespace"].as_str().unwrap_or(namespace);
             stored["metadata"]["namespace"] == wanted
                 && pattern.get("status").is_none()
@@ -63,10 +72,9 @@ mod tests {
         let mut stored = map(json!({"name": "m", "namespace": "ours"}), "1");
         stored["status"] = json!({"ready": true});
         let same = map(json!({"name": "m"}), "1");
-        let asserting = |present: &[&Value]| Step {
-            present: present.iter().copied().cloned().collect(),
-            ..Step::default()
-        };
+        let written = |object: &&Value| Written { object: (*object).clone(), place: String::new() };
+        let asserting =
+            |present: &[&Value]| Step { present: present.iter().map(written).collect(), ..Step::default() };
 
         assert!(asserting(&[&same]).is_met_by(&stored, "ours"));
         assert!(!asserting(&[&same]).is_met_by(&stored, "another"));
@@ -74,7 +82,7 @@ mod tests {
         for other in [map(json!({"name": "m"}), "2"), map(json!({"name": "n"}), "1"), stored.clone()] {
             assert!(!asserting(&[&same, &other]).is_met_by(&stored, "ours"), "{other}");
         }
-        assert!(!Step { absent: vec![same.clone()], ..asserting(&[&same]) }.is_met_by(&stored, "ours"));
+        assert!(!Step { absent: vec![written(&&same)], ..asserting(&[&same]) }.is_met_by(&stored, "ours"));
         let assert = serde_json::from_value(json!({"commands": [{"script": "false"}]})).unwrap();
         assert!(!Step { assert, ..asserting(&[&same]) }.is_met_by(&stored, "ours"));
     }

@@ -4,9 +4,11 @@ mod pattern;
 #[cfg(test)]
 mod properties;
 mod read;
+mod scalar;
 mod text;
+mod yaml;
 
 pub use pattern::Mismatch;
 pub(crate) use pattern::{matches, matches_in_order};
-pub(crate) use read::{describe, documents, loose_objects, objects, read_objects, with_large_stack};
-pub(crate) use text::{nearest, read_text};
+pub(crate) use read::{describe, documents, loose_objects, numbered_objects, objects, read_objects};
+pub(crate) use text::{ensure_ordinary_file, nearest, read_text};

@@ -59,6 +59,9 @@ fn judge(
         [pattern, actual].into_iter().for_each(secrets::learn_fields);
     }
     let differences = compare("", pattern, actual);
+    if !differences.is_empty() {
+        secrets::learn(actual);
+    }
     Mismatch::unless(differences.is_empty(), differences.join("; "))
 }
 

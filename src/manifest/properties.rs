@@ -133,11 +133,18 @@ proptest! {
 #[test]
 fn past_a_limit_comes_a_refusal() {
     let bomb: String = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)).collect();
-    for text in
-        [format!("a0: &a0 x\n{bomb}"), "[".repeat(200) + &"]".repeat(200), "---\na: 1\n".repeat(10_001)]
-    {
-        assert!(documents(&text).is_err() && loose_objects(&text).is_err());
+    for (text, limit) in [
+        (format!("a0: &a0 x\n{bomb}"), "more than 1,000,000 nodes"),
+        ("[".repeat(200) + &"]".repeat(200), "more than 128 levels"),
+        ("[".repeat(100_000), "line 1"),
+        ("---\na: 1\n".repeat(10_001), "more than 10,000 documents"),
+    ] {
+        for error in [documents(&text).unwrap_err(), loose_objects(&text).unwrap_err()] {
+            assert!(format!("{error:#}").contains(limit), "{error:#}");
+        }
     }
+    let endless = format!("{:#}", read_text("/dev/zero".as_ref()).unwrap_err());
+    assert!(endless.contains("/dev/zero: it is a device") && endless.contains("32 MiB"), "{endless}");
     let file = tempfile::NamedTempFile::new().unwrap();
     file.as_file().set_len(33 << 20).unwrap();
     assert!(format!("{:#}", read_text(file.path()).unwrap_err()).contains("larger than 32 MiB"));

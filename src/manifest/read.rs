@@ -1,83 +1,42 @@
 //! Parses YAML and JSON manifests into objects, as kubectl does.
 
-use std::{
-    cell::Cell,
-    path::{Path, PathBuf},
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Error, Result, ensure};
+use serde_json::Value;
+
+use super::{
+    read_text,
+    yaml::{self, Parsed},
 };
 
-use anyhow::{Context, Error, Result, anyhow, ensure};
-use serde_json::Value;
-use serde_saphyr::options::DuplicateKeyPolicy;
-
-use super::read_text;
+/// An object, and the number of the line at which its document begins.
+pub(crate) type Numbered = (usize, Value);
 
 /// The documents of a YAML or JSON text, without the empty ones.
 pub(crate) fn documents(text: &str) -> Result<Vec<Value>> {
-    parse(text, DuplicateKeyPolicy::Error)
+    strictly(text).map(without_lines)
 }
 
 /// Reads objects as leniently as Helm and kuttl do: a name is optional, and the last duplicate key wins.
 /// The error for a duplicate key is returned beside the objects, for use as a warning.
 pub(crate) fn loose_objects(text: &str) -> Result<(Vec<Value>, Option<Error>)> {
-    match documents(text) {
-        Ok(documents) => Ok((spread_all(documents, false)?, None)),
-        Err(complaint) => {
-            Ok((spread_all(parse(text, DuplicateKeyPolicy::LastWins)?, false)?, Some(complaint)))
-        }
-    }
+    numbered_objects(text).map(|(objects, duplicate)| (without_lines(objects), duplicate))
 }
 
-/// Runs `work` on a 64 MiB stack, because deeply nested YAML overflows the default one in a debug build.
-///
-/// Each outermost call starts a thread, so wrap the reading of many files in one call.
-pub(crate) fn with_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    thread_local!(static IS_DEEP: Cell<bool> = const { Cell::new(false) });
-    if IS_DEEP.get() {
-        return work();
-    }
-    let secrets = crate::output::secrets::Secrets::current();
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, || {
-            IS_DEEP.set(true);
-            secrets.attach();
-            work()
-        })?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
+/// Like [`loose_objects`], with the line of each object.
+pub(crate) fn numbered_objects(text: &str) -> Result<(Vec<Numbered>, Option<Error>)> {
+    let Parsed { documents, duplicate } = yaml::parse(text)?;
+    Ok((spread_all(documents, false)?, duplicate))
 }
 
-fn parse(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Value>> {
-    with_large_stack(|| parse_here(text, duplicate_keys))
+fn strictly(text: &str) -> Result<Vec<Numbered>> {
+    let Parsed { documents, duplicate } = yaml::parse(text)?;
+    duplicate.map_or(Ok(documents), Err)
 }
 
-fn parse_here(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Value>> {
-    let options = serde_saphyr::options! {
-        // kubectl reads YAML 1.1, where `defaultMode: 0644` is octal.
-        legacy_octal_numbers: true,
-        duplicate_keys: duplicate_keys,
-        // A snippet in the error could show a Secret value that is not yet registered for redaction.
-        with_snippet: !text.contains("Secret"),
-        budget: serde_saphyr::budget! { max_depth: 128, max_documents: 10_000, max_nodes: 1_000_000 },
-    };
-    let mut documents: Vec<Value> =
-        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| anyhow!("{error}"))?;
-    documents.retain(|document| !document.is_null());
-    documents.iter_mut().for_each(make_whole_numbers);
-    Ok(documents)
-}
-
-/// Turns floats such as `1.0` and `1e3` into integers, because kubectl sends them that way.
-fn make_whole_numbers(value: &mut Value) {
-    match value {
-        Value::Number(number) if number.is_f64() => {
-            if let Some(whole) = number.as_f64().and_then(|float| float.to_string().parse::<i64>().ok()) {
-                *number = whole.into();
-            }
-        }
-        Value::Array(items) => items.iter_mut().for_each(make_whole_numbers),
-        Value::Object(fields) => fields.values_mut().for_each(make_whole_numbers),
-        _ => {}
-    }
+fn without_lines(objects: Vec<Numbered>) -> Vec<Value> {
+    objects.into_iter().map(|(_, object)| object).collect()
 }
 
 /// The Kubernetes objects in a text, with each `List` expanded. A text with no object is an error.
@@ -124,15 +83,18 @@ fn manifests_in(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn objects_or_none(text: &str) -> Result<Vec<Value>> {
-    spread_all(documents(text)?, true)
+    spread_all(strictly(text)?, true).map(without_lines)
 }
 
-fn spread_all(documents: Vec<Value>, needs_name: bool) -> Result<Vec<Value>> {
-    let mut objects = Vec::new();
-    for (index, document) in documents.into_iter().enumerate() {
-        spread(document, needs_name, &mut objects).with_context(|| format!("document {}", index + 1))?;
+fn spread_all(documents: Vec<Numbered>, needs_name: bool) -> Result<Vec<Numbered>> {
+    let mut all = Vec::new();
+    for (index, (line, document)) in documents.into_iter().enumerate() {
+        let mut objects = Vec::new();
+        spread(document, needs_name, &mut objects)
+            .with_context(|| format!("line {line}, document {}", index + 1))?;
+        all.extend(objects.into_iter().map(|object| (line, object)));
     }
-    Ok(objects)
+    Ok(all)
 }
 
 fn spread(mut document: Value, needs_name: bool, objects: &mut Vec<Value>) -> Result<()> {
@@ -143,13 +105,20 @@ fn spread(mut document: Value, needs_name: bool, objects: &mut Vec<Value>) -> Re
     if let Some(items) = document.get_mut("items").and_then(Value::as_array_mut).filter(|_| is_list) {
         return items.drain(..).try_for_each(|item| spread(item, needs_name, objects));
     }
+    // To Kubernetes, an empty namespace is the same as none.
+    if let Some(metadata) = document.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.retain(|key, value| key != "namespace" || !(value.is_null() || value == ""));
+    }
     let metadata = &document["metadata"];
     ensure!(
         !needs_name || metadata["name"].is_string() || metadata["generateName"].is_string(),
         "the {} needs `metadata.name`, as text",
         document["kind"]
     );
-    crate::output::secrets::learn(&document);
+    // The words in a file are not public: a test's own script may hold the password that it sets.
+    if document["kind"] == "Secret" {
+        crate::output::secrets::learn(&document);
+    }
     objects.push(document);
     Ok(())
 }
@@ -168,6 +137,25 @@ mod tests {
         let document = &documents(text).unwrap()[0];
         assert_eq!(document["use"], json!({"mode": 420, "net": true, "word": "yes"}));
         assert_eq!(document["text"], "a\n---\nb\n");
+    }
+
+    #[test]
+    fn odd_spellings_are_read_as_kubectl_reads_them() {
+        let remarks = "# a remark\n".repeat(100);
+        let text = format!(
+            "commit: 41e7302\nplain: 089\non: 1e3\nday: 2024-01-02\ndata:\n{remarks}  a: &a 1\nb: [{}]",
+            "*a,".repeat(150)
+        );
+        let expected = json!({"commit": "41e7302", "plain": 89, "true": 1000, "day": "2024-01-02", "data": {"a": 1}, "b": vec![1; 150]});
+        assert_eq!(documents(&text).unwrap(), [expected]);
+        assert_eq!(documents("{\"a\": 1}\n{\"a\": 2}").unwrap(), [json!({"a": 1}), json!({"a": 2})]);
+    }
+
+    #[test]
+    fn an_object_has_its_line_and_no_empty_namespace() {
+        let text = format!("# a remark\n{POD}---\n\n{}", POD.replace("name: a", "name: a, namespace: ''"));
+        let (objects, _) = numbered_objects(&text).unwrap();
+        assert_eq!(objects, [(2, objects[0].1.clone()), (7, objects[0].1.clone())]);
     }
 
     #[test]

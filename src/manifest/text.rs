@@ -9,7 +9,7 @@ const MAX_FILE_BYTES: u64 = 32 << 20;
 /// Reads a user's file: UTF-8, or UTF-16 with a byte-order mark as PowerShell writes it.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let read = || {
-        ensure!(path.metadata()?.len() <= MAX_FILE_BYTES, "it is larger than 32 MiB; split it");
+        ensure_ordinary_file(path)?;
         let bytes = std::fs::read(path)?;
         // `decode` goes by the byte-order mark if there is one, and drops it.
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
@@ -17,6 +17,18 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
         Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
     };
     read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Refuses what could block a reader or fill its memory: a pipe, a device, or a very large file.
+pub(crate) fn ensure_ordinary_file(path: &Path) -> Result<()> {
+    let file = path.metadata()?;
+    ensure!(!file.is_dir(), "it is a folder; name a file");
+    ensure!(
+        file.is_file() || path == Path::new("/dev/null"),
+        "it is a device, a pipe or a socket; name an ordinary file of at most 32 MiB"
+    );
+    ensure!(file.len() <= MAX_FILE_BYTES, "it is larger than 32 MiB; split it");
+    Ok(())
 }
 
 /// The `count` names that are most similar to `typed`, best first, for "did you mean" hints.

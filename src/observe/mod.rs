@@ -14,6 +14,7 @@ use anyhow::Result;
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, ResourceExt, api::ListParams, runtime::watcher::ListSemantic};
+use nix::sys::resource::{Resource, getrlimit};
 use serde_json::Value;
 
 pub(crate) use self::recording::Recording;
@@ -57,6 +58,13 @@ impl Observer {
         // EndpointSlices hold the same data, and old controllers write Endpoints for leader election.
         kinds.retain(|kind| kind.resource.kind != "Endpoints");
 
+        // Each watch holds a socket. A kind that finds no room is recorded once a case applies an object of
+        // it.
+        let open_files = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
+        kinds.sort_by_key(|kind| {
+            !(kind.resource.group.is_empty() || BASIC_GROUPS.contains(&&*kind.resource.group))
+        });
+        kinds.truncate((open_files / 4).try_into().unwrap_or(usize::MAX));
         let left_out = if whole_cluster { Some(Vec::new()) } else { namespaces_if_few(server).await };
         let mut queries = Vec::new();
         for kind in &kinds {
@@ -87,16 +95,24 @@ impl Observer {
         Ok(Self { server: server.clone(), kinds, unshared, routes, _informers: informers })
     }
 
-    /// Records a namespace until the result is dropped.
-    pub async fn record(&self, namespace: &str) -> Recording {
+    /// Records a namespace until the result is dropped. The shared watches have all of it only if it
+    /// `is_new`.
+    pub async fn record(&self, namespace: &str, is_new: bool) -> Recording {
         let sink = Arc::new(Sink::new(&self.server));
-        {
+        if is_new {
             let mut routes = self.routes.lock().unwrap();
             routes.retain(|_, sink| sink.strong_count() > 0);
             routes.insert(namespace.to_owned(), Arc::downgrade(&sink));
         }
         let queries = self.kinds.iter().map(|kind| Query::new(kind.clone(), Some(namespace))).collect();
-        Recording::start(&self.server, namespace, sink, queries, &self.unshared).await
+        Recording::start(
+            &self.server,
+            namespace,
+            sink,
+            queries,
+            if is_new { &self.unshared } else { &self.kinds },
+        )
+        .await
     }
 }
 

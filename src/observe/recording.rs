@@ -6,13 +6,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use futures::future::join_all;
+use futures::{StreamExt, future::join_all, stream};
 use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{FROM_THE_CACHE, history::History, pod_logs::PodLogs};
 use crate::{
-    api::{Informer, Kind, Query, Server, within},
+    api::{Informer, Kind, Query, REQUESTS_AT_ONCE, Server, within},
     deadline,
     manifest::Mismatch,
     output::{Line, secrets},
@@ -124,7 +124,9 @@ impl Recording {
             listed.into_iter().for_each(|object| self.sink.see(object, false));
             Ok(())
         };
-        join_all(queries.into_iter().map(refresh)).await.into_iter().collect()
+        let refreshed: Vec<_> =
+            stream::iter(queries).map(refresh).buffer_unordered(REQUESTS_AT_ONCE).collect().await;
+        refreshed.into_iter().collect()
     }
 
     /// Waits until no recorded object has changed for `time`. The quiet period must begin within `limit`.

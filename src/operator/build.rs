@@ -13,7 +13,7 @@ use super::{Destination, sources};
 use crate::{
     cluster::Nodes,
     config::{Image, Package},
-    output::progress,
+    output::{Warning, progress},
     tools::Cmd,
 };
 
@@ -69,9 +69,7 @@ impl Builder {
         let mut ids = Vec::new();
         let Some(nodes) = &destination.cluster.nodes else {
             if !destination.cluster.can.is_ours && !package.images.is_empty() {
-                progress::note(
-                    "warning: `images` are neither built nor loaded here. The existing cluster pulls what the manifests name.",
-                );
+                Warning::minor("`images` are neither built nor loaded here. The existing cluster pulls what the manifests name.").raise();
             }
             return Ok(ids);
         };

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::Destination;
 use crate::{
+    api::{Inventory, Server},
     config::{Helm, Package},
     deadline, manifest,
     tools::{Cmd, Env, Located, Program, scripts},
@@ -25,9 +26,10 @@ impl<'a> Chart<'a> {
         Ok(Some(Self { helm, package, program: Program::helm().find().await? }))
     }
 
-    /// Renders the chart for a version of Kubernetes, without contacting a cluster.
-    pub async fn render(&self, version: &Version, with_crds: bool) -> Result<Vec<Value>> {
+    /// Renders the chart for a version of Kubernetes that serves `apis`, without contacting a cluster.
+    pub async fn render(&self, version: &Version, apis: &[String], with_crds: bool) -> Result<Vec<Value>> {
         let command = self.with_chart(&["template"]).flag("kube-version", version.to_string());
+        let command = command.args(apis.iter().map(|api| format!("--api-versions={api}")));
         let printed = command.args(with_crds.then_some("--include-crds")).run().await?;
         // For an OCI chart, Helm 4 first prints what it has pulled.
         let documents = printed.split_inclusive('\n').skip_while(|line| !line.starts_with("---"));
@@ -35,12 +37,63 @@ impl<'a> Chart<'a> {
     }
 
     /// The CRDs in the chart's `crds/`. Helm never updates them, so the runner applies them itself.
-    pub async fn crds(&self, version: &Version) -> Result<Vec<Value>> {
-        let (mut all, templated) = tokio::try_join!(self.render(version, true), self.render(version, false))?;
+    pub async fn crds(&self, server: &Server) -> Result<Vec<Value>> {
+        let (version, apis) = (server.version.number(), server.group_versions().await?);
+        let (mut all, templated) =
+            tokio::try_join!(self.render(version, &apis, true), self.render(version, &apis, false))?;
         let is_templated =
             |crd: &Value| templated.iter().any(|other| manifest::describe(other) == manifest::describe(crd));
         all.retain(|object| object["kind"] == "CustomResourceDefinition" && !is_templated(object));
         Ok(all)
+    }
+
+    /// Whether the chart may ask the cluster what it serves or holds. Of a packed chart, that is unknown.
+    pub fn may_ask_the_cluster(&self) -> bool {
+        let asks = |text: String| text.contains(".Capabilities") || text.contains("lookup ");
+        let mut files =
+            ignore::WalkBuilder::new(&self.helm.chart.0).standard_filters(false).build().flatten();
+        !Path::new(&self.helm.chart.0).is_dir()
+            || files.any(|file| manifest::read_text(file.path()).is_ok_and(asks))
+    }
+
+    /// Runs a Helm command, and records the objects that it has made and that `helm uninstall` leaves:
+    /// those of hooks, and those marked to be kept.
+    pub async fn recording_leftovers<T>(
+        &self,
+        destination: Destination<'_>,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let (server, mut before) = (&destination.cluster.server, Vec::new());
+        let find = async |object: &Value| {
+            let api = server.api_of_object(object, &self.package.namespace, Duration::ZERO).await?;
+            anyhow::Ok(api.get_opt(object["metadata"]["name"].as_str().context("it has no name")?).await?)
+        };
+        // A chart that cannot be rendered has had its warning already.
+        for object in self
+            .render(server.version.number(), &server.group_versions().await?, false)
+            .await
+            .unwrap_or_default()
+        {
+            let marks = &object["metadata"]["annotations"];
+            let stays = marks["helm.sh/hook"].is_string() || marks["helm.sh/resource-policy"] == "keep";
+            if stays && let Ok(found) = find(&object).await {
+                before.push((object, found.and_then(|found| found.metadata.uid)));
+            }
+        }
+        let done = work.await;
+        for (object, uid) in before {
+            // Helm deletes a hook's object and makes it again, so it is new if its UID is.
+            if let Ok(Some(created)) = find(&object).await
+                && created.metadata.uid != uid
+            {
+                self.leftovers(destination).add(&created)?;
+            }
+        }
+        done
+    }
+
+    pub fn leftovers(&self, destination: Destination<'_>) -> Inventory {
+        Inventory::of_package(&destination.cluster.state.dir, &format!("{}-helm", self.package.key))
     }
 
     /// Installs or upgrades the release. `adapt` changes the objects before Helm applies them.

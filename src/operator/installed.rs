@@ -42,7 +42,7 @@ impl Installed {
             })
             .await?;
 
-        for object in objects {
+        for &object in &objects {
             let api = self.server.api_of_object(object, &self.namespace, Duration::from_secs(30)).await?;
             if !may_replace
                 && let Some(name) = object["metadata"]["name"].as_str()
@@ -58,9 +58,9 @@ impl Installed {
             if let (stored, Some(_)) = self.server.apply(&api, object, READY_WITHIN).await? {
                 self.inventory.add(&stored)?;
             }
-            if let Some((api_version, kind)) = manifests::defined_kind(object) {
-                self.server.api_of(&api_version, kind, &self.namespace, READY_WITHIN).await?;
-            }
+        }
+        for (api_version, kind) in objects.into_iter().filter_map(manifests::defined_kind) {
+            self.server.api_of(&api_version, kind, &self.namespace, READY_WITHIN).await?;
         }
         Ok(())
     }

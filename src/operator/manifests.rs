@@ -1,9 +1,10 @@
 //! What the runner changes in the operator's manifests before it applies them.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use super::workload::is_workload;
-use crate::config::Package;
+use crate::{config::Package, manifest::describe, output::Warning};
 
 /// Whether to apply an object on a bare cluster, where no pod runs and nothing answers behind a Service.
 pub(super) fn works_without_pods(object: &Value) -> bool {
@@ -14,6 +15,47 @@ pub(super) fn works_without_pods(object: &Value) -> bool {
         .flatten()
         .any(|hook| hook["clientConfig"]["service"].is_object());
     !(is_workload(object) || calls_a_service || matches!(kind, "APIService" | "Job" | "Pod"))
+}
+
+/// Turns off a CRD's conversion through a Service, which on a bare cluster would make its kind unreadable.
+pub(super) fn turn_off_conversion(object: &mut Value) {
+    let conversion = &object["spec"]["conversion"];
+    let has_service = [&conversion["webhook"]["clientConfig"], &conversion["webhookClientConfig"]]
+        .iter()
+        .any(|client| client["service"].is_object());
+    if object["kind"] == "CustomResourceDefinition" && has_service {
+        object["spec"]["conversion"] = json!({"strategy": "None"});
+        let text = "its conversion webhook cannot run here, so its versions differ only in `apiVersion`";
+        Warning::minor(text).of(describe(object)).raise();
+    }
+}
+
+/// Removes what `kubectl apply` ignores in an exported object, and a `caBundle` that is only a placeholder.
+///
+/// With a placeholder, a CRD is not served and a webhook looks as if it had its certificate. Applied again,
+/// it would also replace the real one.
+pub(super) fn tidy(object: &mut Value) {
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.retain(|key, _| !matches!(key.as_str(), "resourceVersion" | "uid" | "managedFields"));
+    }
+    if !matches!(
+        object["kind"].as_str(),
+        Some("CustomResourceDefinition" | "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration")
+    ) {
+        return;
+    }
+    let is_real = |bundle: &Value| {
+        let pem =
+            bundle.as_str().and_then(|bundle| BASE64_STANDARD.decode(bundle.replace(['\r', '\n'], "")).ok());
+        pem.is_some_and(|pem| String::from_utf8_lossy(&pem).contains("-----BEGIN"))
+    };
+    let hooks = (0..object["webhooks"].as_array().map_or(0, Vec::len))
+        .map(|index| format!("/webhooks/{index}/clientConfig"));
+    for path in hooks.chain(["/spec/conversion/webhook/clientConfig".to_owned()]) {
+        if let Some(client) = object.pointer_mut(&path).and_then(Value::as_object_mut) {
+            client.retain(|key, value| key != "caBundle" || is_real(value));
+        }
+    }
 }
 
 /// Namespaces and CRDs come first. After the workloads come webhooks, which would block what

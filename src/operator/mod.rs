@@ -3,10 +3,12 @@
 mod build;
 mod helm;
 mod installed;
+mod leader;
 mod manifests;
 mod monitor;
 mod package;
 mod pods;
+mod policies;
 mod process;
 mod sources;
 mod webhooks;
@@ -27,9 +29,14 @@ pub(crate) use self::{
     build::Builder,
     manifests::defined_kind,
     monitor::{Monitor, OperatorExit},
-    package::{Destination, check},
+    package::{Destination, check, render_kustomization},
 };
-use self::{pods::PodWatch, process::Process, workload::Workload};
+use self::{
+    leader::{AsksForElection, LocalElection},
+    pods::PodWatch,
+    process::Process,
+    workload::Workload,
+};
 use crate::{
     api::{Server, Timeout, within},
     config::{OperatorSettings, Package},
@@ -60,6 +67,8 @@ pub(crate) struct Operator {
     runs_previous: AtomicBool,
     /// Set when the operator did not come back. Later cases then fail at once.
     lost: OnceLock<String>,
+    /// The runner may delete the Lease of a dead leader.
+    may_release: bool,
 }
 
 struct Running {
@@ -76,10 +85,15 @@ impl Operator {
             let env =
                 settings.current.env.iter().fold(cluster.env(), |env, (name, value)| env.set(name, value));
             let command = Cmd::of_user(&local.command.0, destination.project).env(&env);
+            let variables: Vec<_> =
+                settings.current.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
+            let asks = AsksForElection::by(local.command.0.iter().chain(&variables).map(String::as_str));
+            let election = LocalElection::new(cluster, asks);
             let process = Arc::new(Process::new(
                 Daemon::named("operator", &cluster.state.dir),
                 command,
                 monitor.clone(),
+                election,
             ));
             (process.clone(), AbortOnDropHandle::new(tokio::spawn(process.supervise())))
         });
@@ -92,6 +106,7 @@ impl Operator {
             monitor,
             runs_previous: AtomicBool::default(),
             lost: OnceLock::new(),
+            may_release: cluster.can.is_ours,
         }
     }
 
@@ -141,7 +156,8 @@ impl Operator {
         let workloads = deploy_package(package, images, destination).await?;
         self.runs_previous.store(build == Build::Previous, Ordering::SeqCst);
         if let Some((process, _)) = &self.process {
-            return process.start().await;
+            process.start().await?;
+            return process.wait_until_leading().await;
         }
         let images = |workloads: &[Workload]| {
             workloads.iter().flat_map(|workload| workload.images.clone()).collect::<Vec<_>>()
@@ -178,7 +194,9 @@ impl Operator {
         }
         let ready = match (&self.process, self.running()) {
             (Some((process, _)), _) => process.ready().await,
-            (None, Some(running)) => wait_until_ready(&running.workloads, &self.server, false).await,
+            (None, Some(running)) => {
+                wait_until_ready(&running.workloads, &self.server, false, self.may_release).await
+            }
             (None, None) => Ok(()),
         };
         ready.inspect_err(|error| self.give_up(error))
@@ -235,21 +253,38 @@ async fn deploy_package(
     destination: Destination<'_>,
 ) -> Result<Vec<Workload>> {
     let objects = within(DEPLOYED_WITHIN, package::install(package, images, destination)).await?;
+    let enforced =
+        || policies::wait_until_enforced(destination.cluster, &objects, &package.namespace, READY_WITHIN);
     if !destination.cluster.can.runs_pods {
-        return Ok(Vec::new());
+        return enforced().await.map(|()| Vec::new());
     }
     let workloads: Vec<_> =
         objects.iter().filter_map(|object| Workload::of(object, &package.namespace)).collect();
-    within(DEPLOYED_WITHIN, wait_until_ready(&workloads, &destination.cluster.server, true)).await?;
+    within(
+        DEPLOYED_WITHIN,
+        wait_until_ready(&workloads, &destination.cluster.server, true, destination.cluster.can.is_ours),
+    )
+    .await?;
     let namespaces = workloads.iter().map(|workload| workload.namespace.as_str()).collect();
     webhooks::wait_until_answering(destination.cluster, &namespaces, READY_WITHIN).await?;
+    enforced().await?;
     Ok(workloads)
 }
 
-/// Waits for each rollout. A crash loop fails at once only if `is_new`: a build that has run may recover.
-async fn wait_until_ready(workloads: &[Workload], server: &Server, is_new: bool) -> Result<()> {
+/// Waits for each rollout and its leader. A crash loop fails at once only if `is_new`: a build that has run
+/// may recover.
+async fn wait_until_ready(
+    workloads: &[Workload],
+    server: &Server,
+    is_new: bool,
+    may_release: bool,
+) -> Result<()> {
     for workload in workloads {
-        if let Err(error) = workload.ready(server, &Timeout::unlogged(READY_WITHIN), is_new).await {
+        let ready = async {
+            workload.ready(server, &Timeout::unlogged(READY_WITHIN), is_new).await?;
+            leader::wait_for_pods(server, workload, may_release).await
+        };
+        if let Err(error) = ready.await {
             let log = within(Duration::from_secs(10), workload.log_tail(server)).await;
             let advice = crate::deadline::advice(&error);
             bail!("it is not ready: {error:#}{advice}\n{}", log.unwrap_or_default());

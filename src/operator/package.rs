@@ -12,7 +12,7 @@ use crate::{
     cluster::Cluster,
     config::{CommandLine, Package, check_images_are_used},
     manifest,
-    output::progress,
+    output::Warning,
     tools::{Cmd, PINS, Program, cache},
 };
 
@@ -35,7 +35,9 @@ pub(super) async fn install(
     let adapt = |mut objects: Vec<Value>| {
         if !cluster.can.runs_pods {
             objects.retain(manifests::works_without_pods);
+            objects.iter_mut().for_each(manifests::turn_off_conversion);
         }
+        objects.iter_mut().for_each(manifests::tidy);
         let revision = cache::fingerprint(builds.iter().chain([&json!(objects).to_string()]));
         objects
             .iter_mut()
@@ -46,10 +48,10 @@ pub(super) async fn install(
     let (mut objects, mut spares_crds) = (plain_objects(package).await?, false);
     if let Some(chart) = &chart {
         // A chart may refuse to render without a cluster, and still install.
-        match chart.crds(cluster.server.version.number()).await {
+        match chart.crds(&cluster.server).await {
             Ok(crds) => objects.extend(crds),
             Err(error) => {
-                progress::note(format_args!("warning: the chart's CRDs are not refreshed: {error:#}"));
+                Warning::minor(format!("the chart's CRDs are not refreshed: {error:#}")).raise();
                 spares_crds = true;
             }
         }
@@ -68,7 +70,12 @@ pub(super) async fn install(
         if !cluster.can.is_ours && !chart.is_installed(destination).await? {
             cluster.state.update(|record| _ = record.helm_releases.insert(package.key.clone()))?;
         }
-        objects.extend(chart.install(destination, adapt).await?);
+        let install = Box::pin(chart.install(destination, adapt));
+        objects.extend(if cluster.can.is_ours {
+            install.await?
+        } else {
+            chart.recording_leftovers(destination, install).await?
+        });
     }
     if let Some(command) = &package.command {
         run_command(package, command, destination).await?;
@@ -89,10 +96,12 @@ pub(super) async fn install(
 pub(super) async fn remove(package: &Package, destination: Destination<'_>) -> Result<()> {
     let is_our_release = destination.cluster.state.record().helm_releases.contains(&package.key);
     let mut uninstalled = Ok(());
-    if let Some(chart) = Chart::of(package).await?.filter(|_| is_our_release)
-        && chart.is_installed(destination).await?
-    {
-        uninstalled = chart.uninstall(destination).await;
+    if let Some(chart) = Chart::of(package).await?.filter(|_| is_our_release) {
+        if chart.is_installed(destination).await? {
+            uninstalled = chart.recording_leftovers(destination, chart.uninstall(destination)).await;
+        }
+        uninstalled = uninstalled
+            .and(chart.leftovers(destination).remove_unless(&destination.cluster.server, |_| false).await);
     }
     uninstalled.and(Installed::new(destination.cluster, package).remove_all().await)
 }
@@ -101,7 +110,19 @@ pub(super) async fn remove(package: &Package, destination: Destination<'_>) -> R
 pub(crate) async fn check(package: &Package) -> Result<()> {
     let mut objects = plain_objects(package).await?;
     if let Some(chart) = Chart::of(package).await? {
-        objects.extend(chart.render(&PINS.default_release(), true).await?);
+        match chart.render(&PINS.default_release(), &[], true).await {
+            // This is how Helm reports a template's own `fail` or `required`.
+            Err(error)
+                if format!("{error:#}").contains("execution error at") && chart.may_ask_the_cluster() =>
+            {
+                Warning::minor(format!(
+                    "the chart refuses to render with no cluster, so only a run checks it: {error:#}"
+                ))
+                .raise();
+                return Ok(());
+            }
+            rendered => objects.extend(rendered?),
+        }
     }
     objects.iter_mut().for_each(|object| manifests::adapt(object, package, false, ""));
     if package.command.is_none() { check_images_are_used(&package.images, &objects) } else { Ok(()) }
@@ -110,13 +131,15 @@ pub(crate) async fn check(package: &Package) -> Result<()> {
 async fn plain_objects(package: &Package) -> Result<Vec<Value>> {
     let mut objects = package.objects.clone();
     if let Some(folder) = &package.kustomize {
-        let kubectl = Program::kubectl_for(&PINS.default_release()).locate().await?;
-        let rendered = Cmd::new(kubectl).arg("kustomize").arg(folder).run().await?;
-        objects.extend(
-            manifest::objects(&rendered).with_context(|| format!("in what {} renders", folder.display()))?,
-        );
+        objects.extend(render_kustomization(folder).await?);
     }
     Ok(objects)
+}
+
+pub(crate) async fn render_kustomization(folder: &Path) -> Result<Vec<Value>> {
+    let kubectl = Program::kubectl_for(&PINS.default_release()).locate().await?;
+    let rendered = Cmd::new(kubectl).arg("kustomize").arg(folder).run().await?;
+    manifest::objects(&rendered).with_context(|| format!("in what {} renders", folder.display()))
 }
 
 async fn run_command(package: &Package, command: &CommandLine, destination: Destination<'_>) -> Result<()> {

@@ -8,9 +8,10 @@ use std::{
 };
 
 use anyhow::Result;
+
 use tokio::sync::Mutex;
 
-use super::Monitor;
+use super::{Monitor, leader::LocalElection};
 use crate::tools::{Cmd, Daemon};
 
 /// The delay before a crashed operator is restarted, as a kubelet would restart its container.
@@ -20,6 +21,7 @@ pub(super) struct Process {
     daemon: Daemon,
     command: Cmd,
     monitor: Arc<Monitor>,
+    election: LocalElection,
     /// `None` before `start` and after `stop`, when the process must not be restarted.
     state: Mutex<Option<State>>,
 }
@@ -28,21 +30,28 @@ struct State {
     log: File,
     pending: Vec<u8>,
     died: Option<Instant>,
+    /// The present process has been seen to lead, or has no election.
+    leads: bool,
 }
 
 impl Process {
-    pub fn new(daemon: Daemon, command: Cmd, monitor: Arc<Monitor>) -> Self {
-        Self { daemon, command, monitor, state: Mutex::default() }
+    pub fn new(daemon: Daemon, command: Cmd, monitor: Arc<Monitor>, election: LocalElection) -> Self {
+        Self { daemon, command, monitor, election, state: Mutex::default() }
     }
 
     pub async fn start(&self) -> Result<()> {
         let mut state = self.state.lock().await;
         self.daemon.stop(Duration::ZERO).await?;
         let earlier = self.daemon.open_log().and_then(|log| Ok(log.metadata()?.len())).unwrap_or(0);
+        if state.is_some() {
+            self.election.release().await?
+        } else {
+            self.election.begin().await?
+        }
         self.daemon.start(&self.command)?;
         let mut log = self.daemon.open_log()?;
         log.seek(SeekFrom::Start(earlier))?;
-        *state = Some(State { log, pending: Vec::new(), died: None });
+        *state = Some(State { log, pending: Vec::new(), died: None, leads: false });
         Ok(())
     }
 
@@ -69,10 +78,11 @@ impl Process {
                 self.daemon.end_orphans();
                 self.monitor.end_line(&mut state.pending);
                 self.monitor.report(true, None, "its process exited".to_owned());
-                state.died = Some(Instant::now());
+                (state.died, state.leads) = (Some(Instant::now()), false);
             }
-            Some(moment) if moment.elapsed() > RESTART_AFTER && self.daemon.start(&self.command).is_ok() => {
-                state.died = None
+            Some(moment) if moment.elapsed() > RESTART_AFTER => {
+                self.release().await;
+                state.died = self.daemon.start(&self.command).err().map(|_| Instant::now());
             }
             _ => {}
         }
@@ -81,7 +91,16 @@ impl Process {
     pub async fn ready(&self) -> Result<()> {
         // Another case's object may keep crashing the operator until that case has cleaned up.
         let runs = || async { self.daemon.ensure_running() };
-        crate::deadline::retry(Duration::from_secs(30), Duration::from_millis(50), |_| true, runs).await
+        crate::deadline::retry(Duration::from_secs(30), Duration::from_millis(50), |_| true, runs).await?;
+        self.wait_until_leading().await
+    }
+
+    pub async fn wait_until_leading(&self) -> Result<()> {
+        if self.state.lock().await.as_ref().is_some_and(|state| !state.leads) {
+            self.election.wait(|| self.daemon.pid().is_some()).await?;
+            self.state.lock().await.iter_mut().for_each(|state| state.leads = state.died.is_none());
+        }
+        Ok(())
     }
 
     pub async fn kill(&self) -> Result<()> {
@@ -92,7 +111,20 @@ impl Process {
     }
 
     pub async fn stop(&self) -> Result<()> {
-        self.state.lock().await.take();
-        self.daemon.stop(Duration::ZERO).await
+        let state = self.state.lock().await.take();
+        if state.as_ref().is_some_and(|state| state.died.is_none()) {
+            // The process may have exited since the last refresh, and left children.
+            self.daemon.end_orphans();
+        }
+        self.daemon.stop(Duration::ZERO).await?;
+        if state.is_some() {
+            self.release().await;
+        }
+        Ok(())
+    }
+
+    /// An error is ignored: the server may be gone, and otherwise the Lease only runs out later.
+    async fn release(&self) {
+        let _ = crate::api::within(Duration::from_secs(5), self.election.release()).await;
     }
 }

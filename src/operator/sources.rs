@@ -33,7 +33,7 @@ pub(super) async fn stamp(
         (sources, ..) => (sources.to_vec(), true, Gitignore::empty()),
     };
     let bases = match &dockerfile {
-        Some(file) => bases(image, &std::fs::read_to_string(file).ok()?, engine).await.ok()?,
+        Some(file) => bases(image, &read_text(file).ok()?, engine).await.ok()?,
         None => String::new(),
     };
     let roots: Vec<_> = roots.iter().map(|root| project.join(root)).chain(dockerfile).collect();

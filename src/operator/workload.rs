@@ -12,7 +12,7 @@ use kube::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::pods::is_of_a_job;
+use super::{leader::AsksForElection, pods::is_of_a_job};
 use crate::{
     api::{
         Kind, Query, Server, Timeout, Wait, WaitAll,
@@ -29,10 +29,11 @@ pub(super) fn is_workload(object: &Value) -> bool {
 /// A Deployment, StatefulSet or DaemonSet from the operator's manifests.
 pub(super) struct Workload {
     kind: String,
-    name: String,
+    pub name: String,
     pub namespace: String,
     labels: String,
     pub images: Vec<String>,
+    pub asks_for_election: AsksForElection,
 }
 
 impl Workload {
@@ -40,7 +41,10 @@ impl Workload {
         let selector =
             LabelSelector::deserialize(&object["spec"]["selector"]).ok().filter(|_| is_workload(object))?;
         let containers = object["spec"]["template"]["spec"]["containers"].as_array()?;
+        let lists = containers.iter().flat_map(|container| [&container["command"], &container["args"]]);
+        let words = lists.filter_map(Value::as_array).flatten().filter_map(Value::as_str);
         Some(Self {
+            asks_for_election: AsksForElection::by(words),
             kind: object["kind"].as_str()?.to_owned(),
             name: object["metadata"]["name"].as_str()?.to_owned(),
             namespace: object["metadata"]["namespace"].as_str().unwrap_or(namespace).to_owned(),
@@ -119,7 +123,7 @@ impl Workload {
         Api::namespaced(server.client.clone(), &self.namespace)
     }
 
-    async fn pods(&self, server: &Server) -> Result<Vec<Pod>> {
+    pub async fn pods(&self, server: &Server) -> Result<Vec<Pod>> {
         Ok(self.pod_api(server).list(&ListParams::default().labels(&self.labels)).await?.items)
     }
 

@@ -1,6 +1,7 @@
 //! The captured log of a case.
 
 use std::{
+    collections::VecDeque,
     fmt::Display,
     sync::{Arc, Mutex},
     time::Instant,
@@ -18,12 +19,20 @@ pub(crate) struct CaseLog {
     echo_as: Option<Arc<str>>,
     kept: Arc<Mutex<Tail>>,
     secrets: Secrets,
+    /// The text of each recent error, with the file and line that it came from.
+    errors: Arc<Mutex<VecDeque<(String, String)>>>,
 }
 
 impl CaseLog {
     pub fn new(echo_as: Option<&str>) -> Self {
         let kept = Arc::new(Mutex::new(Tail::new(MAX_BYTES)));
-        Self { started: Instant::now(), echo_as: echo_as.map(Arc::from), kept, secrets: Secrets::current() }
+        Self {
+            started: Instant::now(),
+            echo_as: echo_as.map(Arc::from),
+            kept,
+            secrets: Secrets::current(),
+            errors: Arc::default(),
+        }
     }
 
     pub fn write(&self, message: impl Display) {
@@ -34,6 +43,20 @@ impl CaseLog {
             progress::note(format_args!("{name} {:>6.1}s {text}", self.started.elapsed().as_secs_f64()));
         }
         self.kept.lock().unwrap().push(&text);
+    }
+
+    /// Remembers where an error came from. The error itself is left as it is, since a case may inspect it.
+    pub fn note_error(&self, error: impl Display, place: impl Display) {
+        let mut errors = self.errors.lock().unwrap();
+        errors.truncate(15);
+        errors.push_front((error.to_string(), place.to_string()));
+    }
+
+    /// A line to append to a failure's reason, with the place of the latest error that the reason holds.
+    pub fn place_of(&self, reason: &str) -> String {
+        let errors = self.errors.lock().unwrap();
+        let found = errors.iter().find(|(text, _)| reason.contains(text));
+        found.map(|(_, place)| format!("\nat {place}")).unwrap_or_default()
     }
 
     pub fn lines(&self) -> Vec<Line> {

@@ -1,13 +1,17 @@
 //! What happens during a run: progress, what cases log, and how they end.
 
 mod explain;
+mod finder;
 mod log;
 pub(crate) mod progress;
+mod public_words;
 mod results;
 pub(crate) mod secrets;
 mod tail;
+mod warning;
 
 pub(crate) use explain::explain;
 pub(crate) use log::CaseLog;
 pub(crate) use results::{CaseResult, FailedAttempt, Outcome, RunResult, Source, TimelineEntry};
 pub(crate) use tail::{Line, Tail, last_lines, shorten};
+pub(crate) use warning::{Warning, Warnings};

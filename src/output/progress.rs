@@ -10,13 +10,24 @@ use std::{
 use anyhow::Result;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
+use super::secrets::scrub;
+
 static SPINNERS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-/// Prints a line above any spinners.
+/// Prints a line above any spinners, with Secret values hidden.
 pub(crate) fn note(message: impl Display) {
-    let message = super::secrets::scrub(&message.to_string());
+    verbatim(scrub(&message.to_string()));
+}
+
+/// Like `note`, after a label such as `error`. Programs look for the label, so it is never hidden.
+pub(crate) fn labelled(label: &str, message: impl Display) {
+    verbatim(format_args!("{label}: {}", scrub(&message.to_string())));
+}
+
+/// Like `note`, for a line whose parts have been scrubbed already.
+pub(crate) fn verbatim(line: impl Display) {
     // A closed pipe must not end the run before its clean-up.
-    let _ = SPINNERS.suspend(|| writeln!(std::io::stderr(), "{message}"));
+    let _ = SPINNERS.suspend(|| writeln!(std::io::stderr(), "{line}"));
 }
 
 /// Shows `label` while `work` runs, and then how long it took.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::secrets::scrub;
+use super::{Warning, secrets::scrub};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -48,7 +48,7 @@ pub(crate) struct CaseResult {
     pub failed_attempts: Vec<FailedAttempt>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub timeline: Vec<TimelineEntry>,
-    /// Problems that only warn in a kuttl case, but would fail any other case.
+    /// Problems in the case's files, and those at run time that its policy lets pass.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
     /// The folder of a failure's evidence, relative to the report.
@@ -137,6 +137,12 @@ pub(crate) struct RunResult {
     /// The folder of the logs of a cluster that failed to start, relative to the report.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bundle: Option<String>,
+    /// The warnings that belong to no case.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// Those of `warnings` that fail the run because of `--strict`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub strict_failures: Vec<String>,
     pub cases: Vec<CaseResult>,
 }
 
@@ -155,7 +161,30 @@ impl RunResult {
     }
 
     pub fn is_red(&self) -> bool {
-        self.error.is_some() || self.cases.iter().any(|case| case.outcome.fails_the_run())
+        self.error.is_some() || self.has_failure()
+    }
+
+    pub fn has_failure(&self) -> bool {
+        !self.strict_failures.is_empty() || self.cases.iter().any(|case| case.outcome.fails_the_run())
+    }
+
+    pub fn add_warning(&mut self, warning: &Warning, is_strict: bool) {
+        self.warnings.push(scrub(&warning.text));
+        self.strict_failures.extend((is_strict && warning.is_serious).then(|| scrub(&warning.text)));
+    }
+
+    /// The warning for a run in which every case is skipped.
+    pub fn nothing_ran(&self) -> String {
+        format!("NOTHING RAN on {}: every selected case was skipped", self.title())
+    }
+
+    /// The run's own warnings, each with whether it fails the run.
+    pub fn own_warnings(&self) -> Vec<(String, bool)> {
+        // Neither a report of the first release nor one that was joined from shards stores this warning.
+        let unsaid = Some(self.nothing_ran())
+            .filter(|text| self.skipped_everything() && !self.warnings.contains(text));
+        let all = self.warnings.iter().cloned().chain(unsaid);
+        all.map(|text| (text.clone(), self.strict_failures.contains(&text))).collect()
     }
 
     pub fn skipped_everything(&self) -> bool {

@@ -2,19 +2,20 @@
 
 use std::{
     cell::RefCell,
-    collections::BTreeSet,
-    sync::{Arc, Mutex},
+    sync::{Arc, RwLock},
 };
 
-use aho_corasick::AhoCorasick;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
+use super::{
+    finder::{Finder, SHORTEST},
+    public_words::PublicWords,
+};
+
 pub(crate) const HIDDEN: &str = "***";
-/// Values shorter than this are not redacted, because they would match all over ordinary text.
-const SHORTEST: usize = 4;
-/// Each line of a multi-line value, such as a key file, is also redacted alone if it is this long.
-const SHORTEST_LINE: usize = 8;
+/// A Secret's key that has one of these in its name holds a credential, which is never shown.
+const CREDENTIAL_KEYS: [&str; 9] = ["pass", "pw", "pin", "token", "secret", "key", "cred", "auth", "cookie"];
 /// Very long values are split into search patterns of about this many bytes.
 const LONGEST: usize = 4096;
 
@@ -25,13 +26,15 @@ thread_local! {
 
 /// The Secret values that one run has seen. The run owns it, and attaches it to each of its threads.
 #[derive(Clone, Default)]
-pub(crate) struct Secrets(Arc<Mutex<Known>>);
+pub(crate) struct Secrets(Arc<RwLock<Known>>);
 
 #[derive(Default)]
 struct Known {
-    forms: BTreeSet<String>,
-    /// The matcher for `forms`. Adding a form clears it, and `scrub` rebuilds it.
-    finder: Option<Arc<AhoCorasick>>,
+    /// What is hidden wherever it appears.
+    always: Finder,
+    /// Plain words, such as a user name. Each is hidden unless it is among the `public` ones.
+    words: Finder,
+    public: PublicWords,
 }
 
 impl Secrets {
@@ -46,11 +49,14 @@ impl Secrets {
     }
 }
 
-/// Registers the values of `object` for redaction, if it is a Secret.
+/// Registers a Secret's values for redaction, or notes the words that any other object shows in the open.
 pub(crate) fn learn(object: &Value) {
-    // Helm's release Secrets are skipped: they are large, compressed and never shown in a message.
-    if object["kind"] == "Secret" && object["type"] != "helm.sh/release.v1" {
-        learn_fields(object);
+    match object["kind"].as_str() {
+        // Helm's release Secrets are skipped: they are large, compressed and never shown in a message.
+        Some("Secret") if object["type"] != "helm.sh/release.v1" => learn_fields(object),
+        // An Event only repeats what some program has said, which may be the leak itself.
+        None | Some("Secret" | "Event") => {}
+        Some(_) => Secrets::current().0.write().unwrap().public.add_object(object),
     }
 }
 
@@ -59,36 +65,41 @@ pub(crate) fn learn_fields(secret: &Value) {
     let is_token = secret["type"] == "kubernetes.io/service-account-token";
     for section in ["data", "stringData"] {
         let fields = secret[section].as_object().into_iter().flatten();
-        for (_, value) in fields.filter(|(key, _)| !is_token || *key == "token") {
+        for (key, value) in fields.filter(|(key, _)| !is_token || *key == "token") {
             let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            let decoded = BASE64_STANDARD.decode(&text).ok().filter(|_| section == "data");
-            remember(&decoded.unwrap_or(text.into_bytes()));
+            // The API server takes base64 that is wrapped in lines.
+            let decoded =
+                BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).ok().filter(|_| section == "data");
+            let is_credential = CREDENTIAL_KEYS.iter().any(|part| key.to_lowercase().contains(part));
+            remember(&decoded.unwrap_or(text.into_bytes()), is_credential);
         }
     }
 }
 
-fn remember(value: &[u8]) {
-    let text = String::from_utf8_lossy(value);
-    let text = text.trim();
-    if text.len() < SHORTEST || matches!(text, "true" | "false" | "null") {
-        return;
+fn remember(value: &[u8], is_credential: bool) {
+    let is_worth_hiding = |text: &&str| text.len() >= SHORTEST && !matches!(*text, "true" | "false" | "null");
+    let whole = String::from_utf8_lossy(value);
+    let Some(text) = Some(whole.trim()).filter(is_worth_hiding) else { return };
+    let mut forms = vec![BASE64_STANDARD.encode(value)];
+    // The escaped forms of binary data are many times its size, and each program spells them differently.
+    if str::from_utf8(value).is_ok() {
+        let unquoted = |quoted: String| quoted[1..quoted.len() - 1].to_owned();
+        let in_json = unquoted(Value::from(text).to_string());
+        let in_gos_json = in_json.replace('&', r"\u0026").replace('<', r"\u003c").replace('>', r"\u003e");
+        forms.extend([in_json, in_gos_json, unquoted(format!("{text:?}"))]);
     }
-    let unquoted = |quoted: String| quoted[1..quoted.len() - 1].to_owned();
-    let in_json = unquoted(Value::from(text).to_string());
-    let in_gos_json = in_json.replace('&', r"\u0026").replace('<', r"\u003c").replace('>', r"\u003e");
-    let whole =
-        [text.to_owned(), BASE64_STANDARD.encode(value), in_json, in_gos_json, unquoted(format!("{text:?}"))];
-    let lines = text.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE).map(str::to_owned);
+    let lines = text.lines().map(str::trim).filter(is_worth_hiding);
     let secrets = Secrets::current();
-    let mut known = secrets.0.lock().unwrap();
-    for form in whole.into_iter().chain(lines) {
-        let mut rest = form.as_str();
+    let mut known = secrets.0.write().unwrap();
+    for mut rest in forms.iter().map(String::as_str).chain([text]).chain(lines) {
+        if !is_credential && PublicWords::could_hold(rest) {
+            known.words.insert(rest);
+            continue;
+        }
         while !rest.is_empty() {
             // The last piece is never short, or it would match by chance.
             let end = if rest.len() < 2 * LONGEST { rest.len() } else { rest.floor_char_boundary(LONGEST) };
-            if known.forms.insert(rest[..end].to_owned()) {
-                known.finder = None;
-            }
+            known.always.insert(&rest[..end]);
             rest = &rest[end..];
         }
     }
@@ -96,21 +107,17 @@ fn remember(value: &[u8]) {
 
 /// The text with every known value hidden.
 pub(crate) fn scrub(text: &str) -> String {
-    let finder = {
-        let secrets = Secrets::current();
-        let Known { forms, finder } = &mut *secrets.0.lock().unwrap();
-        let build = || Arc::new(AhoCorasick::new(forms.iter()).expect("no pattern is too long"));
-        finder.get_or_insert_with(build).clone()
-    };
-    let mut spans: Vec<_> =
-        finder.find_overlapping_iter(text).map(|found| (found.start(), found.end())).collect();
-    spans.sort_unstable();
+    let secrets = Secrets::current();
+    let known = secrets.0.read().unwrap();
+    let mut spans = known.always.find_all(text, |_| true);
+    spans.extend(known.words.find_all(text, |word| !known.public.holds(word)));
+    spans.sort_unstable_by_key(|span| span.start);
     let (mut clean, mut done) = (String::new(), 0);
-    for (start, end) in spans {
-        if start >= done {
-            clean.extend([&text[done..start], HIDDEN]);
+    for span in spans {
+        if span.start >= done {
+            clean.extend([&text[done..span.start], HIDDEN]);
         }
-        done = done.max(end);
+        done = done.max(span.end);
     }
     clean + &text[done..]
 }
@@ -166,6 +173,33 @@ mod tests {
     fn a_cut_leaves_no_half_of_a_value() {
         learn(&json!({"kind": "Secret", "stringData": {"a": "across-the-cut"}}));
         assert_eq!(crate::output::shorten("12345 across-the-cut 12345", 12), "12345 *** 12 [cut]");
+    }
+
+    #[test]
+    fn a_value_that_was_cut_before_it_was_known_is_hidden() {
+        let early = crate::output::shorten("use LEAK-correct-horse-battery", 20);
+        learn(
+            &json!({"kind": "Secret", "stringData": {"a": "LEAK-correct-horse-battery", "b": "ab1X\ncd2Y\n"}}),
+        );
+        assert_eq!(scrub(&format!("`{early}` cd2Y")), "`use *** [cut]` ***");
+    }
+
+    #[test]
+    fn a_public_word_stays_readable_unless_it_is_a_credential() {
+        let values = json!({"user": "teapot", "host": "db.shop", "password": "sunshine", "id": "Zx81kq", "team": "kettle"});
+        learn(&json!({"kind": "Secret", "stringData": values}));
+        learn(
+            &json!({"kind": "Pod", "metadata": {"name": "teapot-0"}, "spec": {"args": ["sunshine Zx81kq", "shop db"]}}),
+        );
+        learn(&json!({"kind": "Event", "message": "kettle"}));
+        learn(&json!({"kind": "Pod", "status": {"message": "cannot log in with kettle"}}));
+        assert_eq!(scrub("teapot:2 db.shop sunshine Zx81kq kettle"), "teapot:2 *** *** *** ***");
+    }
+
+    #[test]
+    fn a_value_is_found_beside_longer_ones_that_begin_like_it() {
+        learn(&json!({"kind": "Secret", "stringData": {"a": "AAAA1", "b": "AAAA1B-long", "c": "AAAA1C"}}));
+        assert_eq!(scrub("AAAA1D AAAA1B-long AAAA0"), "***D *** AAAA0");
     }
 
     #[test]

@@ -7,6 +7,9 @@ use super::secrets::scrub;
 /// The approximate memory that a line needs besides its text, so that empty lines count towards the limit.
 const LINE_OVERHEAD: usize = 48;
 
+/// Marks the end of a text that was shortened.
+pub(super) const CUT: &str = " [cut]";
+
 #[derive(Clone)]
 pub(crate) struct Line {
     pub at: Instant,
@@ -63,7 +66,7 @@ pub(crate) fn shorten(text: &str, max_bytes: usize) -> String {
         return text.to_owned();
     }
     let text = scrub(text);
-    format!("{} [cut]", &text[..text.floor_char_boundary(max_bytes)])
+    format!("{}{CUT}", &text[..text.floor_char_boundary(max_bytes)])
 }
 
 /// The end of a text, with a mark where it was cut.

@@ -33,12 +33,12 @@ impl Bundles {
     /// Writes a bundle and returns its path relative to the reports.
     /// An error is kept for `finish` to return, so that it does not interrupt clean-up.
     pub fn write(&self, name: &str, files: &[(String, String)]) -> Option<String> {
-        let bundle =
-            format!("{FOLDER}/{}-{}", self.prefix, name.replace("::", ".").replace(['/', '\\'], "+"));
+        let folder = format!("{}-{}", self.prefix, name.replace("::", ".").replace(['/', '\\'], "+"));
+        let bundle = format!("{FOLDER}/{}", file_name(&folder));
         let dir = self.artifacts.join(&bundle);
         let write = || {
             for (name, text) in [&(MARKER.to_owned(), String::new())].into_iter().chain(files) {
-                let path = dir.join(name);
+                let path = dir.join(name.split('/').map(file_name).collect::<PathBuf>());
                 fs::create_dir_all(path.parent().unwrap_or(&dir))?;
                 fs::write(path, text)?;
             }
@@ -54,6 +54,15 @@ impl Bundles {
     pub fn finish(&self) -> Result<()> {
         self.first_error.lock().unwrap().take().map_or(Ok(()), Err)
     }
+}
+
+/// A name that file systems and CI uploads take. If it has to change, a hash keeps it apart from others.
+fn file_name(wanted: &str) -> String {
+    let name = wanted.replace(|c: char| c.is_control() || "#?%*:|\"<>".contains(c), "_");
+    if name == wanted && name.len() <= 200 {
+        return name;
+    }
+    format!("{}-{}", &name[..name.floor_char_boundary(150)], crate::tools::cache::fingerprint([wanted]))
 }
 
 /// Removes the bundles of an earlier run, which could be mistaken for this run's.

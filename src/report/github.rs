@@ -1,7 +1,10 @@
 //! Annotations for GitHub Actions.
 
 use super::Report;
-use crate::{output::Outcome, tools::cache};
+use crate::{
+    output::{Outcome, progress},
+    tools::cache,
+};
 
 /// Disables workflow commands until it is dropped, so that no output of a case or the operator runs as one.
 pub(crate) struct Workflow {
@@ -13,19 +16,19 @@ impl Workflow {
         std::env::var_os("GITHUB_ACTIONS").filter(|value| value == "true")?;
         let token =
             cache::fingerprint([format!("{} {:?}", std::process::id(), std::time::SystemTime::now())]);
-        crate::output::progress::note(format_args!("::stop-commands::{token}"));
+        progress::verbatim(format_args!("::stop-commands::{token}"));
         Some(Self { token })
     }
 
     pub fn annotate(self, report: &Report) {
         drop(self);
-        annotations(report).iter().for_each(crate::output::progress::note);
+        annotations(report).iter().for_each(progress::verbatim);
     }
 }
 
 impl Drop for Workflow {
     fn drop(&mut self) {
-        crate::output::progress::note(format_args!("::{}::", self.token));
+        progress::verbatim(format_args!("::{}::", self.token));
     }
 }
 
@@ -33,9 +36,13 @@ fn annotations(report: &Report) -> Vec<String> {
     let mut lines = Vec::new();
     for run in &report.runs {
         lines.extend(run.error.iter().map(|error| command("error", &run.title(), error)));
+        for (text, fails) in run.own_warnings() {
+            lines.push(command(if fails { "error" } else { "warning" }, &run.title(), &text));
+        }
         for case in &run.cases {
             let (title, reason) =
                 (format!("{} on {}", case.name, run.title()), case.reason.as_deref().unwrap_or_default());
+            lines.extend(case.warnings.iter().map(|text| command("warning", &title, text)));
             // A failed case with no rerun command never ran. The run's error, added above, says why.
             match (&case.rerun, case.outcome) {
                 (Some(rerun), _) => {

@@ -62,21 +62,27 @@ pub(super) fn cell(case: &CaseResult) -> &'static str {
     if case.audited == Some(false) { "skipped (not audited)" } else { case.outcome.name() }
 }
 
+/// A line for each run's error, and for each warning of a run or a case.
 fn notes(runs: &[RunResult]) -> impl Iterator<Item = String> {
-    runs.iter().filter_map(|run| match &run.error {
-        Some(error) => {
-            Some(format!("ERROR on {}: {}", run.title(), error.lines().next().unwrap_or_default()))
+    runs.iter().flat_map(|run| {
+        let note = |label: &str, text: &str| {
+            format!("{label} on {}: {}", run.title(), text.lines().next().unwrap_or_default())
+        };
+        let mut notes: Vec<_> = run.error.iter().map(|error| note("ERROR", error)).collect();
+        for (text, fails) in run.own_warnings() {
+            notes.push(note(if fails { "FAILED by --strict" } else { "WARNING" }, &text));
         }
-        None => run
-            .skipped_everything()
-            .then(|| format!("NOTHING RAN on {}: every selected case was skipped", run.title())),
+        for case in &run.cases {
+            notes.extend(case.warnings.iter().map(|text| note(&format!("WARNING of {}", case.name), text)));
+        }
+        notes
     })
 }
 
 /// Escapes Markdown. Underscores stay: they mean nothing inside words, and case names are full of them.
 fn escaped(text: &str) -> String {
     let escape = |c: char| if "\\`*[]<>|&~".contains(c) { format!("\\{c}") } else { c.to_string() };
-    text.replace('\n', " ").chars().map(escape).collect()
+    super::printable(&text.replace(['\n', '\r'], " ")).chars().map(escape).collect()
 }
 
 #[cfg(test)]

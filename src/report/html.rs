@@ -3,7 +3,7 @@
 use anyhow::Result;
 use minijinja::{Environment, context};
 
-use super::{bundle::is_bundle, grid};
+use super::{bundle::is_bundle, grid, picture::Picture, printable};
 use crate::output::RunResult;
 
 pub(super) fn render(runs: &[RunResult]) -> Result<String> {
@@ -11,7 +11,8 @@ pub(super) fn render(runs: &[RunResult]) -> Result<String> {
     engine.set_trim_blocks(true);
     engine.set_lstrip_blocks(true);
     engine.add_test("bundle", |path: Option<&str>| path.is_some_and(is_bundle));
-    engine.add_filter("plain", |text: &str| without_controls(text));
+    engine.add_filter("plain", |text: &str| printable(text));
+    engine.add_filter("link", |path: &str| path.replace('%', "%25").replace('#', "%23").replace('?', "%3F"));
     engine.add_filter("seconds", |seconds: f64| format!("{seconds:.1} s"));
     // minijinja escapes HTML because the template's name ends in `.html`.
     engine.add_template("report.html", include_str!("report.html"))?;
@@ -21,21 +22,19 @@ pub(super) fn render(runs: &[RunResult]) -> Result<String> {
         .map(|name| {
             let cell = |run: &RunResult| {
                 let index = run.cases.iter().position(|case| case.name == name)?;
-                Some(context! { index, outcome => run.cases[index].outcome, text => grid::cell(&run.cases[index]) })
+                let case = &run.cases[index];
+Some(context! { index, outcome => case.outcome, text => grid::cell(case), has_warnings => !case.warnings.is_empty() })
             };
             context! { name, cells => runs.iter().map(cell).collect::<Vec<_>>() }
         })
         .collect();
     let titles: Vec<_> = runs.iter().map(RunResult::title).collect();
-    let nothing_ran: Vec<_> = runs.iter().map(RunResult::skipped_everything).collect();
+    let warnings: Vec<_> = runs.iter().map(RunResult::own_warnings).collect();
+    let pictures: Vec<Vec<_>> = runs.iter().map(|run| run.cases.iter().map(Picture::of).collect()).collect();
     let is_red = runs.iter().any(RunResult::is_red);
-    Ok(engine.get_template("report.html")?.render(context! { runs, titles, rows, nothing_ran, is_red })?)
-}
-
-/// Drops colour codes, and shows other control characters as U+FFFD.
-fn without_controls(text: &str) -> String {
-    let is_allowed = |c: char| !c.is_control() || c == '\n' || c == '\t';
-    console::strip_ansi_codes(text).replace('\r', "").replace(|c| !is_allowed(c), "\u{fffd}")
+    Ok(engine
+        .get_template("report.html")?
+        .render(context! { runs, titles, rows, warnings, pictures, is_red })?)
 }
 
 #[cfg(test)]

@@ -23,11 +23,25 @@ pub(super) fn render(runs: &[RunResult]) -> Result<String> {
             case.set_classname(run.title());
             suite.add_test_case(case);
         }
+        let warnings = run.own_warnings();
+        if !warnings.is_empty() {
+            suite.set_system_err(as_lines(warnings.iter().map(|(text, _)| text)));
+        }
+        if !run.strict_failures.is_empty() {
+            let status = explained(
+                TestCaseStatus::non_success(NonSuccessKind::Failure),
+                &run.strict_failures.join("\n"),
+            );
+            let mut case = TestCase::new("--strict", status);
+            case.set_classname(run.title());
+            suite.add_test_case(case);
+        }
         suite.add_test_cases(run.cases.iter().map(|case| test_case(run, case)));
         report.add_test_suite(suite);
     }
     // The JUnit schema allows `skipped` on each suite but not on the root, so the first occurrence goes.
-    Ok(report.to_string()?.replacen(&format!(r#" skipped="{}""#, report.skipped), "", 1))
+    let xml = report.to_string()?.replacen(&format!(r#" skipped="{}""#, report.skipped), "", 1);
+    Ok(super::printable(&xml))
 }
 
 fn test_case(run: &RunResult, result: &CaseResult) -> TestCase {
@@ -49,7 +63,14 @@ fn test_case(run: &RunResult, result: &CaseResult) -> TestCase {
     if !result.output.is_empty() {
         case.set_system_out(&result.output);
     }
+    if !result.warnings.is_empty() {
+        case.set_system_err(as_lines(&result.warnings));
+    }
     case
+}
+
+fn as_lines<'a>(warnings: impl IntoIterator<Item = &'a String>) -> String {
+    warnings.into_iter().map(|text| format!("warning: {text}\n")).collect()
 }
 
 fn explained(mut status: TestCaseStatus, reason: &str) -> TestCaseStatus {

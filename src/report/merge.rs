@@ -46,7 +46,17 @@ fn join(mut parts: Vec<Part>) -> Result<RunResult> {
         joined.seconds += run.seconds;
         joined.bundle = joined.bundle.or(run.bundle);
         joined.cases.extend(run.cases);
+        for (all, more) in
+            [(&mut joined.warnings, run.warnings), (&mut joined.strict_failures, run.strict_failures)]
+        {
+            let new: Vec<_> = more.into_iter().filter(|text| !all.contains(text)).collect();
+            all.extend(new);
+        }
         run.error.into_iter().for_each(|error| joined.add_error(error));
+    }
+    if !joined.skipped_everything() {
+        // That nothing ran in one shard says nothing about the whole.
+        joined.warnings.retain(|text| !text.starts_with("NOTHING RAN"));
     }
     Ok(joined)
 }

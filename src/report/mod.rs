@@ -1,21 +1,21 @@
 //! Writes the results of a run as report files and as a grid for the console.
 
 mod bundle;
+mod folder;
 mod github;
 mod grid;
 mod html;
 mod junit;
 mod merge;
+mod picture;
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{fs, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use bundle::{Bundles, copy_bundles};
+pub(crate) use folder::{ArtifactsFolder, paths_in};
 pub(crate) use github::Workflow;
 pub(crate) use merge::merge;
 
@@ -48,6 +48,7 @@ impl Report {
 
     pub fn read(dir: &Path) -> Result<Self> {
         let path = dir.join("report.json");
+        ensure!(path.is_file() || !path.exists(), "{} is not an ordinary file", path.display());
         let text = fs::read_to_string(&path)
             .with_context(|| format!("cannot read {}; name the artifacts folder of a run", path.display()))?;
         let invalid =
@@ -95,20 +96,18 @@ impl Report {
     }
 
     pub fn has_failure(&self) -> bool {
-        self.runs.iter().flat_map(|run| &run.cases).any(|case| case.outcome.fails_the_run())
+        self.runs.iter().any(RunResult::has_failure)
     }
 }
 
-/// The files and the folder that runs write into an artifacts folder.
-pub(crate) fn paths_in(dir: &Path) -> Vec<PathBuf> {
-    let dir = dir.canonicalize().unwrap_or(dir.to_owned());
-    FILES.into_iter().chain([bundle::FOLDER]).map(|name| dir.join(name)).collect()
-}
-
-/// Removes an earlier run's reports. If a full disk kept this run from writing, they would look like its own.
-pub(crate) fn remove_earlier(dir: &Path) -> Result<()> {
-    FILES.iter().for_each(|name| _ = fs::remove_file(dir.join(name)));
-    bundle::remove_bundles(dir)
+/// Drops colour codes, and shows what XML forbids or a terminal would obey as U+FFFD.
+fn printable(text: &str) -> String {
+    let is_allowed =
+        |c: char| matches!(c, '\n' | '\t') || !(c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'));
+    console::strip_ansi_codes(text)
+        .replace("\r\n", "\n")
+        .replace('\r', " ")
+        .replace(|c| !is_allowed(c), "\u{fffd}")
 }
 
 fn cannot_write(dir: &Path) -> String {

@@ -70,6 +70,9 @@ impl<'a> Attempt<'a> {
         let returned = interrupt.guard(body::run(&case.body, &scope, limit)).await;
         (ended.outcome, ended.reason) = judge(returned, self.audited_bug);
         let has_failed = ended.outcome.fails_the_run();
+        if let Some(reason) = ended.reason.as_mut().filter(|_| has_failed) {
+            *reason += &(scope.retried.remarks() + &scope.log.place_of(reason));
+        }
         if has_failed {
             ended.failure = Some((Instant::now(), evidence::collect(&scope).await));
         } else {
@@ -99,8 +102,21 @@ impl<'a> Attempt<'a> {
         {
             interrupt.guard(operator.ready()).await.context("not run: the operator is down")?;
         }
+        let serious = case.warnings.iter().filter(|warning| warning.is_serious && environment.strict);
+        let serious: Vec<_> = serious.map(|warning| warning.text.as_str()).collect();
+        if !serious.is_empty() {
+            bail!("not run, because of --strict: {}", serious.join("\n"));
+        }
         // A signal does not cancel this at once, or the namespace could exist with nobody to remove it.
-        interrupt.bound(CaseScope::open(environment, &case.name, case.policy, &case.gates)).await?
+        interrupt
+            .bound(CaseScope::open(
+                environment,
+                &case.name,
+                case.namespace.as_deref(),
+                case.policy,
+                &case.gates,
+            ))
+            .await?
     }
 
     fn write_bundle(&self, result: &CaseResult, evidence: &Evidence) -> Option<String> {
@@ -132,7 +148,7 @@ impl Ended<'_> {
 
     /// Builds the result as it stands now. For a failure, this also writes the bundle.
     pub fn result(&self) -> CaseResult {
-        let bare = CaseResult::new(&self.attempt.case.name, self.outcome, self.reason.clone());
+        let bare = self.attempt.case.result(self.outcome, self.reason.clone());
         let Some(scope) = &self.opened else { return bare };
         let failure = self.failure.as_ref();
         let moment = failure.zip(self.reason.clone()).map(|((at, _), text)| Line { at: *at, text });
@@ -142,7 +158,11 @@ impl Ended<'_> {
             output: scrub(&(scope.log.text() + digest)),
             audited: self.attempt.audited_bug.map(|_| true),
             timeline: evidence::timeline(scope, moment),
-            warnings: scope.warnings(),
+            warnings: [
+                bare.warnings.clone(),
+                scope.warnings().into_iter().map(|warning| warning.text).collect(),
+            ]
+            .concat(),
             kept_namespace: self.is_kept.then(|| scope.home.namespace.to_string()),
             ..bare
         };

@@ -59,12 +59,12 @@ impl Batch<'_> {
             match decision {
                 GateDecision::Skip { reason, unaudited } => sinks[index].finish(CaseResult {
                     audited: unaudited.then_some(false),
-                    ..CaseResult::new(&cases[index].name, Outcome::Skipped, Some(reason.clone()))
+                    ..cases[index].result(Outcome::Skipped, Some(reason.clone()))
                 }),
                 GateDecision::Run | GateDecision::Audit(_) => chosen.push(index),
             }
         }
-        // Printing panics if standard output is closed, which changes no result.
+
         let printing = printing.map(drop).shared();
         let mut scheduled = Ok(());
         if let Some(environment) = environment {
@@ -123,10 +123,10 @@ impl ResultSink {
             None => _ = self.printer.send(result.clone()),
             Some(reason) if result.outcome == Outcome::Failed && *reason != result.reason => {
                 let screen = console::screen(&result, &self.artifacts);
-                progress::note(format_args!(
-                    "error: {} has FAILED since its result was printed:\n{screen}",
-                    result.name
-                ));
+                progress::labelled(
+                    "error",
+                    format_args!("{} has FAILED since its result was printed:\n{screen}", result.name),
+                );
             }
             Some(_) => {}
         }

@@ -23,7 +23,11 @@ tokio::task_local! {
 pub(super) fn capture_panics() {
     let (elsewhere, secrets) = (std::panic::take_hook(), Secrets::current());
     std::panic::set_hook(Box::new(move |panic| {
-        if LOG.try_with(|log| log.write(panic)).is_err() {
+        let record = |log: &CaseLog| {
+            log.write(panic);
+            panic.location().zip(panic.payload_as_str()).inspect(|(place, text)| log.note_error(text, place));
+        };
+        if LOG.try_with(record).is_err() {
             // This panic is on another task or thread, which a case may have spawned.
             secrets.attach();
             let message = panic.to_string();
@@ -41,7 +45,8 @@ pub(super) async fn run(body: &Body, scope: &Arc<CaseScope>, limit: Duration) ->
         own.wait_until_pods_are_admitted().await?;
         body(Context::new(own)).await
     };
-    let mut task = AbortOnDropHandle::new(tokio::spawn(LOG.scope(scope.log.clone(), work)));
+    let mut task =
+        AbortOnDropHandle::new(tokio::spawn(LOG.scope(scope.log.clone(), scope.retried.clone().watch(work))));
     let cause = tokio::select! {
         ended = &mut task => {
             let ended = ended.unwrap_or_else(|failure| Err(panic_of(failure)));

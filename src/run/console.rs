@@ -3,17 +3,21 @@
 
 use std::{
     path::Path,
-    sync::mpsc::{self, Sender},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+        mpsc::{self, Sender},
+    },
 };
 
 use libtest_mimic::{Arguments, Completion, Failed, FormatSetting, Trial};
 use tokio::task::JoinHandle;
 
-use super::plan::Plan;
+use super::{plan::Plan, printer};
 use crate::{
     case::GateDecision,
     config::Selection,
-    output::{CaseResult, Outcome, last_lines, shorten},
+    output::{CaseResult, Outcome, Warnings, last_lines, shorten},
 };
 
 /// A trial blocks a thread until its case ends. With more cases, some results print a little late.
@@ -25,7 +29,7 @@ pub(super) fn is_json(selection: &Selection) -> bool {
 
 pub(super) fn list(plan: &Plan, selection: &Selection) {
     let trials = plan.cases.iter().map(|case| Trial::test(&case.name, || Err("listed only".into())));
-    let _ = libtest_mimic::run(&Arguments { list: true, ..arguments(selection) }, trials.collect());
+    let _ = printer::print(Arguments { list: true, ..arguments(selection) }, trials.collect(), || 0);
 }
 
 /// Starts printing. Returns a sender for each case of the plan, which must be sent that case's result.
@@ -36,10 +40,15 @@ pub(super) fn start(
     artifacts: &Path,
 ) -> (Vec<Sender<CaseResult>>, JoinHandle<()>) {
     let (mut senders, mut trials) = (Vec::new(), Vec::new());
+    let of_cases = Arc::<AtomicUsize>::default();
     for (case, decision) in plan.cases.iter().zip(decisions) {
         let (sender, receiver) = mpsc::channel();
-        let artifacts = artifacts.to_owned();
-        let trial = Trial::ignorable_test(&case.name, move || completion(&receiver.recv()?, &artifacts));
+        let (artifacts, of_cases) = (artifacts.to_owned(), of_cases.clone());
+        let trial = Trial::ignorable_test(&case.name, move || {
+            let result: CaseResult = receiver.recv()?;
+            of_cases.fetch_add(result.warnings.len(), Ordering::SeqCst);
+            completion(&result, &artifacts)
+        });
         trials.push(if matches!(decision, GateDecision::Audit(_)) {
             trial.with_kind("audit")
         } else {
@@ -58,7 +67,9 @@ pub(super) fn start(
         skip: plan.filtered_out.clone(),
         ..arguments(selection)
     };
-    (senders, tokio::task::spawn_blocking(move || drop(libtest_mimic::run(&arguments, trials))))
+    let (of_the_plan, of_the_run) = (plan.warnings.len(), Warnings::current());
+    let warnings = move || of_the_plan + of_the_run.count() + of_cases.load(Ordering::SeqCst);
+    (senders, tokio::task::spawn_blocking(move || drop(printer::print(arguments, trials, warnings))))
 }
 
 fn arguments(selection: &Selection) -> Arguments {

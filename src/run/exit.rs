@@ -29,7 +29,7 @@ impl Exit {
 
     /// Prints the error that leads to this exit.
     pub fn because(self, error: &anyhow::Error) -> Self {
-        progress::note(format_args!("error: {error:#}{}", crate::deadline::advice(error)));
+        progress::labelled("error", format_args!("{error:#}{}", crate::deadline::advice(error)));
         self
     }
 

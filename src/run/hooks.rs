@@ -30,7 +30,13 @@ impl<'a> OpenSuites<'a> {
     ) -> Result<()> {
         let scope = self
             .interrupt
-            .bound(CaseScope::open(environment, suite, hooks.policy, &Gates::default()))
+            .bound(CaseScope::open(
+                environment,
+                suite,
+                hooks.namespace.as_deref(),
+                hooks.policy,
+                &Gates::default(),
+            ))
             .await??;
         self.open.push((hooks, scope.clone()));
         for step in hooks.set_up.iter().chain(&hooks.fixtures) {
@@ -38,13 +44,16 @@ impl<'a> OpenSuites<'a> {
             progress::step(format!("Setting up {suite}"), self.interrupt.guard(work)).await.map_err(
                 |error| {
                     anyhow!(
-                        "the set-up of {suite} failed: {error:#}{}\n{}",
+                        "the set-up of {suite} failed: {error:#}{}{}{}\n{}",
+                        scope.retried.remarks(),
+                        scope.log.place_of(&format!("{error:#}")),
                         deadline::advice(&error),
                         scope.log.text()
                     )
                 },
             )?;
         }
+        raise_warnings(&scope);
         Ok(())
     }
 
@@ -65,7 +74,16 @@ impl<'a> OpenSuites<'a> {
                 cleaned = body::clean_up(scope.finish_closing(), &scope.log, interrupt, began).await;
             }
             errors.extend(cleaned.with_context(failed).err());
+            raise_warnings(&scope);
         }
         errors
     }
+}
+
+/// A set-up has no result of its own, so its warnings are the run's.
+fn raise_warnings(scope: &CaseScope) {
+    scope
+        .warnings()
+        .into_iter()
+        .for_each(|warning| warning.of(format!("the set-up of {}", scope.suite)).raise());
 }

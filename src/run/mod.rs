@@ -9,9 +9,11 @@ mod exit;
 mod hooks;
 mod on_cluster;
 mod plan;
+mod printer;
 mod rerun;
 mod retries;
 mod schedule;
+
 mod signals;
 
 use std::io::Write;
@@ -26,12 +28,12 @@ use crate::{
     case::{FrontEnd, Suite},
     config::{RunArgs, Settings},
     deadline::Scale,
-    output::{RunResult, progress, secrets::Secrets},
-    report::{self, Report, Workflow},
+    output::{RunResult, Warning, Warnings, progress, secrets::Secrets},
+    report::{ArtifactsFolder, Report, Workflow},
 };
 
 pub(crate) fn run(args: RunArgs, caller: Caller, suites: Vec<Suite>, front_ends: &[FrontEnd]) -> Exit {
-    let (settings, plan) = match validate(args, suites, front_ends) {
+    let (mut settings, plan) = match validate(args, suites, front_ends) {
         Ok(valid) => valid,
         Err(error) => return Exit::BadInput.because(&error),
     };
@@ -43,13 +45,18 @@ pub(crate) fn run(args: RunArgs, caller: Caller, suites: Vec<Suite>, front_ends:
         let _ = write!(std::io::stdout(), "{}", describe::markdown(&plan));
         return Exit::Success;
     }
-    warn(&settings, &plan);
+    plan.all_warnings().for_each(|warning| warning.print());
     if !settings.project.has_settings() && plan.cases.iter().any(|case| !case.policy.is_self_contained) {
         progress::note(format_args!(
             "There is no e2e.toml in {}, so cases that need an operator will skip.",
             settings.project.dir().display()
         ));
     }
+    let artifacts = match ArtifactsFolder::claim(&settings.artifacts) {
+        Ok(artifacts) => artifacts,
+        Err(error) => return Exit::Environment.because(&error),
+    };
+    settings.artifacts.clone_from(&artifacts.path);
     body::capture_panics();
     block_on(run_everywhere(&settings, caller, &plan))
 }
@@ -60,7 +67,7 @@ pub(crate) fn check(args: RunArgs, suites: Vec<Suite>, front_ends: &[FrontEnd]) 
         Ok(valid) => valid,
         Err(error) => return Exit::BadInput.because(&error),
     };
-    let warnings = warn(&settings, &plan);
+    plan.all_warnings().for_each(Warning::raise);
     block_on(async {
         for operator in settings.operator.iter() {
             for package in operator.dependencies.iter().chain([&operator.current]).chain(&operator.previous) {
@@ -69,28 +76,29 @@ pub(crate) fn check(args: RunArgs, suites: Vec<Suite>, front_ends: &[FrontEnd]) 
                 }
             }
         }
-        let _ = writeln!(std::io::stdout(), "ok; cases: {}, warnings: {warnings}", plan.cases.len());
+        let warnings = Warnings::current().take();
+        let serious = warnings.iter().filter(|warning| warning.is_serious).count();
+        if settings.strict && serious > 0 {
+            let error = anyhow::anyhow!(
+                "--strict fails {serious} of the warnings above; mend them, or pass --strict=false"
+            );
+            return Ok(Exit::BadInput.because(&error));
+        }
+        let _ = writeln!(std::io::stdout(), "ok; cases: {}, warnings: {}", plan.cases.len(), warnings.len());
         Ok(Exit::Success)
     })
-}
-
-/// Prints the warnings about the settings and the cases, and returns their number.
-fn warn(settings: &Settings, plan: &Plan) -> usize {
-    let of_cases = plan
-        .cases
-        .iter()
-        .flat_map(|case| case.warnings.iter().map(|warning| format!("{}: {warning}", case.name)));
-    let all: Vec<_> = settings.warnings.iter().cloned().chain(of_cases).collect();
-    all.iter().for_each(|warning| progress::note(format_args!("warning: {warning}")));
-    all.len()
 }
 
 /// Runs `work` on a new runtime. An error from it is printed, and becomes `Exit::Environment`.
 pub(crate) fn block_on(work: impl Future<Output = Result<Exit>>) -> Exit {
     // There are at least four threads, so that deadlines still fire when a case blocks its thread.
     let threads = std::thread::available_parallelism().map_or(4, |cores| cores.get().clamp(4, 16));
-    let (mut builder, secrets) = (tokio::runtime::Builder::new_multi_thread(), Secrets::current());
-    builder.on_thread_start(move || secrets.attach());
+    let (secrets, warnings) = (Secrets::current(), Warnings::current());
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.on_thread_start(move || {
+        secrets.attach();
+        warnings.attach();
+    });
     // Test binaries are debug builds, where deeply nested futures outgrow the usual 2 MiB.
     let ended =
         builder.worker_threads(threads).thread_stack_size(64 << 20).enable_all().build().map(|runtime| {
@@ -108,12 +116,13 @@ fn validate(args: RunArgs, mut suites: Vec<Suite>, front_ends: &[FrontEnd]) -> R
     );
     // The settings may name manifests with Secrets, so the list of values to scrub must exist first.
     Secrets::default().attach();
+    Warnings::default().attach();
     let settings = Settings::load(args)?;
     Scale::apply(settings.timeout_scale);
     for front_end in front_ends {
         suites.extend(front_end(&settings)?);
     }
-    let plan = Plan::new(suites, &settings.project, &settings.selection)?;
+    let plan = Plan::new(suites, &settings)?;
     Ok((settings, plan))
 }
 
@@ -122,7 +131,7 @@ async fn run_everywhere(settings: &Settings, caller: Caller, plan: &Plan) -> Res
     // An "unfinished" report is written first, so that a killed run leaves no earlier green report behind.
     let unfinished = settings.targets.iter().map(|target| on_cluster::unfinished(target, plan));
     let mut report = Report::new(plan.shard.clone(), unfinished.collect());
-    report::remove_earlier(&settings.artifacts)?;
+
     report.write(&settings.artifacts)?;
     let workflow = Workflow::detect();
 

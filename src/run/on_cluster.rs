@@ -19,22 +19,21 @@ use super::{
     signals::Interrupt,
 };
 use crate::{
-    api::within,
+    api::{Retried, within},
     case::{Case, ClusterFacts, Environment, GateDecision},
     cluster::{ClusterGuard, Retention},
     config::{Image, Settings, Target},
     deadline,
     operator::{Builder, Operator},
-    output::{CaseResult, Outcome, RunResult, explain, progress, secrets::scrub},
+    output::{Outcome, RunResult, Warning, Warnings, explain, progress, secrets::scrub},
     report::{self, Bundles},
     tools::PINS,
 };
 
 /// The result of a run that has not ended, or never began.
 pub(super) fn unfinished(target: &Target, plan: &Plan) -> RunResult {
-    let not_run = |case: &Arc<Case>| {
-        CaseResult::new(&case.name, Outcome::Failed, Some("not run: see the run's error".to_owned()))
-    };
+    let not_run =
+        |case: &Arc<Case>| case.result(Outcome::Failed, Some("not run: see the run's error".to_owned()));
     RunResult {
         provider: target.provider.name().to_owned(),
         requested_version: target
@@ -48,8 +47,7 @@ pub(super) fn unfinished(target: &Target, plan: &Plan) -> RunResult {
 
 /// The result of a version that `--fail-fast` left out.
 pub(super) fn left_out(target: &Target, plan: &Plan) -> RunResult {
-    let skipped =
-        |case: &Arc<Case>| CaseResult::new(&case.name, Outcome::Skipped, Some(FAILED_FAST.to_owned()));
+    let skipped = |case: &Arc<Case>| case.result(Outcome::Skipped, Some(FAILED_FAST.to_owned()));
     RunResult { error: None, cases: plan.cases.iter().map(skipped).collect(), ..unfinished(target, plan) }
 }
 
@@ -64,17 +62,25 @@ pub(super) async fn run(
     let result = RunResult { error: None, ..unfinished(target, plan) };
     let bundles = Arc::new(Bundles::new(&settings.artifacts, &result.title()));
     let commands = RerunCommands::new(caller, &settings.args, &result);
-    let mut run = Run { settings, plan, interrupt, bundles, commands, result };
+    let mut run = Run { settings, plan, interrupt, bundles, commands, result, retried: Retried::default() };
     let mut guard = ClusterGuard::new(settings.project.dir());
 
-    let ended = AssertUnwindSafe(run.provision_and_test(target, &mut guard)).catch_unwind().await;
+    let work = run.retried.clone().watch(run.provision_and_test(target, &mut guard));
+    let ended = AssertUnwindSafe(work).catch_unwind().await;
     run.record(ended.unwrap_or_else(|_| Err(anyhow!("the runner panicked; please report it"))));
     run.record(run.bundles.finish());
     run.record(guard.release(run.retention()).await);
-    for case in &run.result.cases {
-        case.warnings
-            .iter()
-            .for_each(|warning| progress::note(format_args!("warning: {}: {warning}", case.name)));
+    for warning in plan.warnings.iter().cloned().chain(Warnings::current().take()) {
+        run.result.add_warning(&warning, settings.strict);
+    }
+    run.result
+        .strict_failures
+        .iter()
+        .for_each(|text| progress::labelled("error", format_args!("--strict: {text}")));
+    for (case, defined) in run.result.cases.iter().zip(&plan.cases) {
+        // The warnings about a case's files were printed before the run.
+        let new = case.warnings.iter().skip(defined.warnings.len());
+        new.for_each(|warning| progress::labelled("warning", format_args!("{}: {warning}", case.name)));
         if let Some(namespace) = &case.kept_namespace {
             progress::note(format_args!("To look into {}: {}", case.name, run.commands.look_into(namespace)));
         }
@@ -90,12 +96,7 @@ pub(super) async fn run(
             first.unwrap_or_default()
         ));
     }
-    if run.result.skipped_everything() {
-        progress::note(format_args!(
-            "WARNING: NOTHING RAN on {}: every selected case was skipped.",
-            run.result.title()
-        ));
-    }
+
     RunResult { seconds: started.elapsed().as_secs_f64(), ..run.result }
 }
 
@@ -106,6 +107,7 @@ struct Run<'a> {
     bundles: Arc<Bundles>,
     commands: RerunCommands,
     result: RunResult,
+    retried: Retried,
 }
 
 impl Run<'_> {
@@ -163,6 +165,10 @@ impl Run<'_> {
         };
         let tested = tested.await;
         self.record(tested);
+        if self.result.has_failure() && interrupt.signal().is_none() {
+            // A case that fails because the cluster has died says nothing about the operator.
+            self.record(interrupt.guard(environment.cluster.server.ensure_healthy()).await);
+        }
         suites.tear_down().await.into_iter().for_each(|error| self.record(Err(error)));
         let Some(operator) = &environment.operator else { return Ok(()) };
         // An error is ignored here: if the server is gone, the cases have failed already.
@@ -234,16 +240,36 @@ impl Run<'_> {
         if environment.is_some() {
             progress::note(format_args!("Testing on {}", self.result.title()));
         }
+        self.warn_of_what_is_left_out(decisions);
         let Self { settings, plan, interrupt, .. } = *self;
         let rounds = Arc::new(Retries::new(settings, self.bundles.clone(), self.commands.clone()));
         let batch = Batch { settings, plan, decisions, interrupt, rounds };
         batch.run(environment, &mut self.result.cases).await
     }
 
+    fn warn_of_what_is_left_out(&self, decisions: &[GateDecision]) {
+        let decided = self.plan.cases.iter().zip(decisions);
+        let mut will_run =
+            decided.filter(|(_, decision)| !matches!(decision, GateDecision::Skip { .. })).peekable();
+        // Another shard may check what this one leaves out.
+        let is_serious = self.plan.shard.is_none();
+        if will_run.peek().is_none() && !decisions.is_empty() {
+            Warning { text: self.result.nothing_ran(), is_serious }.raise();
+        } else if self.settings.operator.is_some()
+            && is_serious
+            && will_run.all(|(case, _)| !case.gates.operator)
+        {
+            let text =
+                "no case that runs needs the operator, so it is neither deployed nor tested".to_owned();
+            // A failure's rerun command has `--exact`, and must be able to pass.
+            Warning { text, is_serious: !self.settings.selection.exact }.raise();
+        }
+    }
+
     fn record(&mut self, step: Result<()>) {
         if let Err(error) = step {
-            let error = explain(&error) + &deadline::advice(&error);
-            progress::note(format_args!("error: {error}"));
+            let error = explain(&error) + &self.retried.remarks() + &deadline::advice(&error);
+            progress::labelled("error", &error);
             self.result.add_error(error);
         }
     }

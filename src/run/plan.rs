@@ -6,8 +6,9 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::{
     case::{Case, Suite, SuiteHooks},
-    config::{Project, Selection},
+    config::{Project, Selection, Settings},
     manifest::nearest,
+    output::Warning,
     report::ShardOf,
     tools::cache::fingerprint,
 };
@@ -19,16 +20,21 @@ pub(super) struct Plan {
     /// The suites that have a set-up, fixtures or a teardown, each with its name.
     pub hooks: Vec<(String, SuiteHooks)>,
     pub shard: Option<ShardOf>,
+    /// The warnings about the settings and the suites. Each case has its own.
+    pub warnings: Vec<Warning>,
 }
 
 impl Plan {
-    pub fn new(suites: Vec<Suite>, project: &Project, selection: &Selection) -> Result<Self> {
+    pub fn new(suites: Vec<Suite>, settings: &Settings) -> Result<Self> {
+        let (project, selection, mut warnings) =
+            (&*settings.project, &settings.selection, settings.warnings.clone());
         let readers = suites.iter().filter(|suite| !suite.sources.is_empty());
         project.check_suite_tables(&readers.map(|suite| suite.name.as_str()).collect::<Vec<_>>())?;
 
         let (mut all, mut hooks) = (Vec::new(), Vec::new());
         for mut suite in suites {
             all.extend(take_cases(&mut suite, project)?);
+            warnings.append(&mut suite.warnings);
             if !suite.hooks.is_empty() {
                 hooks.push((suite.name, suite.hooks));
             }
@@ -54,7 +60,16 @@ impl Plan {
             "{refusals}\nTo run the other cases, add --skip with these names."
         );
         let filtered_out = others.into_iter().map(|case| case.name).collect();
-        Ok(Self { cases: cases.into_iter().map(Arc::new).collect(), filtered_out, hooks, shard })
+        Ok(Self { cases: cases.into_iter().map(Arc::new).collect(), filtered_out, hooks, shard, warnings })
+    }
+
+    /// The warnings about the settings, the suites and the selected cases.
+    pub fn all_warnings(&self) -> impl Iterator<Item = Warning> {
+        let of_cases = self
+            .cases
+            .iter()
+            .flat_map(|case| case.warnings.iter().map(|warning| warning.clone().of(&case.name)));
+        self.warnings.iter().cloned().chain(of_cases)
     }
 }
 

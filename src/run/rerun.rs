@@ -33,9 +33,18 @@ impl RerunCommands {
             ("--engine", engine.map(|engine| engine.get_name().to_owned())),
             ("--timeout", args.timeout.map(|time| humantime::format_duration(time).to_string())),
             ("--timeout-scale", args.timeout_scale.map(|scale| scale.to_string())),
+            ("--repeat", args.repeat.map(|count| count.to_string())),
+            ("--artifacts", path(&args.artifacts)),
         ]));
         options.extend(args.case_sources().flat_map(|(flag, value)| [flag.to_owned(), value]));
-        let switches = [("--allow-disruption", args.allow_disruption), ("--audit-gates", args.audit_gates)];
+        let switches = [
+            ("--allow-disruption", args.allow_disruption),
+            ("--audit-gates", args.audit_gates),
+            ("--keep", args.keep),
+            ("--keep-failed", args.keep_failed),
+            ("--strict", args.strict == Some(true)),
+            ("--strict=false", args.strict == Some(false)),
+        ];
         options.extend(switches.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag.to_owned()));
         let kubectl = match args.kubeconfig {
             Some(_) => [words("kubectl"), cluster].concat(),

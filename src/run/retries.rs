@@ -1,7 +1,7 @@
 //! How often a case runs: `--retries`, `--repeat` and `--fail-fast`.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering},
@@ -71,7 +71,7 @@ impl Retries {
         print_early: Option<impl Fn(CaseResult)>,
     ) -> CaseResult {
         if let Some(reason) = self.why_not(case) {
-            return CaseResult::new(&case.name, Outcome::Skipped, Some(reason));
+            return case.result(Outcome::Skipped, Some(reason));
         }
         let (mut permit, mut past) = (Some(permit), Past::default());
         loop {
@@ -85,7 +85,7 @@ impl Retries {
             let is_last = self.is_last(case, &ended, round, interrupt);
             let _going = interrupt.guard(async { Ok(self.namespaces_going.acquire().await?) }).await;
             // With a shared namespace the permit is kept, so that the next case meets no terminating object.
-            if is_last && !case.policy.shares_a_namespace {
+            if is_last && case.namespace.is_none() {
                 permit = None;
             }
             if let Some(print_early) = print_early.as_ref().filter(|_| permit.is_none())
@@ -127,6 +127,9 @@ impl Retries {
         } else if last.outcome.fails_the_run() && self.repeat > 1 {
             last.reason = last.reason.map(|reason| format!("in round {round} of {}: {reason}", self.repeat));
         }
+        let earlier: Vec<_> =
+            past.warnings.iter().filter(|text| !last.warnings.contains(text)).cloned().collect();
+        last.warnings.extend(earlier);
         let rerun = last.outcome.fails_the_run().then(|| self.commands.rerun(case));
         CaseResult {
             seconds: past.seconds + last.seconds,
@@ -156,10 +159,12 @@ struct Past {
     rounds: u32,
     seconds: f64,
     failures: Vec<FailedAttempt>,
+    warnings: BTreeSet<String>,
 }
 
 impl Past {
-    fn add(&mut self, CaseResult { outcome, reason, seconds, output, bundle, .. }: CaseResult) {
+    fn add(&mut self, CaseResult { outcome, reason, seconds, output, bundle, warnings, .. }: CaseResult) {
+        self.warnings.extend(warnings);
         self.rounds += 1;
         self.seconds += seconds;
         if outcome == Outcome::Failed {

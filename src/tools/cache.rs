@@ -73,6 +73,16 @@ where
     Ok(path)
 }
 
+/// Removes the entry `name` if its file `needed` is gone, as after a cleaner has been through the cache.
+pub(crate) async fn drop_if_damaged(name: &str, needed: &Path) -> Result<()> {
+    let (path, _held) = (entry_path(name)?, lock(name).await?);
+    if path.exists() && !path.join(needed).exists() {
+        super::blocking(|| fs::remove_dir_all(&path))
+            .with_context(|| format!("{} is damaged; delete it", path.display()))?;
+    }
+    Ok(())
+}
+
 /// A short hash of a list of inputs, for use in names and cache keys.
 pub(crate) fn fingerprint(inputs: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
     let mut hash = Sha256::new();

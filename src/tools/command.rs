@@ -15,7 +15,7 @@ use std::{
 
 use anyhow::{Context, Error, Result};
 
-use super::{blocking, group::Group, proxy};
+use super::{blocking, descendants::Mark, group::Group, proxy};
 use crate::{
     deadline::{self, Expired},
     output::{last_lines, shorten},
@@ -58,8 +58,8 @@ pub(crate) struct Cmd {
     dir: Option<PathBuf>,
     input: Option<Input>,
     timeout: Duration,
+    follows_descendants: bool,
 }
-
 #[derive(Clone)]
 enum Input {
     File(Arc<File>),
@@ -94,7 +94,14 @@ impl fmt::Display for Ending {
 impl Cmd {
     pub fn new(program: impl AsRef<OsStr>) -> Self {
         let words = vec![program.as_ref().to_owned()];
-        Self { words, env: Env::default(), dir: None, input: None, timeout: Duration::from_hours(1) }
+        Self {
+            words,
+            env: Env::default(),
+            dir: None,
+            input: None,
+            timeout: Duration::from_hours(1),
+            follows_descendants: false,
+        }
     }
 
     /// A user's command, run in `dir`. A program name with a slash is resolved against `dir` too.
@@ -151,6 +158,13 @@ impl Cmd {
         self
     }
 
+    /// Also ends the descendants that leave the command's process group. That is wrong for a build, which
+    /// may start a daemon on purpose.
+    pub fn with_all_descendants(mut self) -> Self {
+        self.follows_descendants = true;
+        self
+    }
+
     /// Runs to the end and returns standard output. Dropping the future kills the child's process group.
     pub async fn run(self) -> Result<String> {
         // Output goes to files, because a pipe would stay open for as long as any grandchild lives.
@@ -178,10 +192,13 @@ impl Cmd {
 
     /// Starts the command in the background. Dropping the returned `Group` kills it.
     pub fn spawn(&self, stdout: File, stderr: File) -> Result<(Group, Arc<duct::Handle>)> {
-        let mut group = blocking(Group::new)?;
+        let mark = self.follows_descendants.then(Mark::new);
+        let marked =
+            self.clone().env(&mark.iter().fold(Env::default(), |env, mark| env.set(mark.variable(), "1")));
+        let mut group = blocking(|| Group::new(mark))?;
         let id = group.id();
         let join = move |command: &mut std::process::Command| _ = command.process_group(id);
-        let handle = Arc::new(self.start(stdout, stderr, join)?);
+        let handle = Arc::new(marked.start(stdout, stderr, join)?);
         group.child = Some(handle.clone());
         Ok((group, handle))
     }
@@ -260,7 +277,10 @@ pub(crate) fn end_of(file: &File, lines: usize) -> String {
     let start = length.saturating_sub(1 << 20);
     let mut bytes = vec![0; usize::try_from(length - start).unwrap_or_default()];
     let _ = blocking(|| file.read_exact_at(&mut bytes, start));
-    let end = last_lines(&String::from_utf8_lossy(&bytes), lines);
+    // A line that has lost its start is dropped, because it could begin inside a Secret value.
+    let whole_lines =
+        bytes.splitn(if start > 0 { 2 } else { 1 }, |byte| *byte == b'\n').nth((start > 0).into());
+    let end = last_lines(&String::from_utf8_lossy(whole_lines.unwrap_or_default()), lines);
     let mark = (start > 0).then(|| format!("[{start} earlier bytes cut]"));
     mark.into_iter().chain(end.lines().map(|line| shorten(line, 4096))).collect::<Vec<_>>().join("\n")
 }

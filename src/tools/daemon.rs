@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Error, Result, ensure};
 use nix::{
-    sys::signal::{Signal, killpg},
+    sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, killpg, sigaction},
     unistd::Pid,
 };
 use procfs_core::{FromRead, process::Stat};
@@ -49,7 +49,10 @@ impl Daemon {
             // SAFETY: the closure only opens, reads and writes files, and allocates nothing.
             unsafe { command.process_group(0).pre_exec(write_record) };
         };
-        command.start(log.try_clone()?, log, prepare).map(drop)
+        let child = command.start(log.try_clone()?, log, prepare)?;
+        // Where the first process reaps nothing, as in many CI containers, a child that is not waited for
+        // stays.
+        Ok(std::thread::Builder::new().spawn(move || _ = child.wait()).map(drop)?)
     }
 
     /// The daemon's PID, if it is still running.
@@ -111,11 +114,44 @@ impl Daemon {
             let _ = killpg(Pid::from_raw(pid.cast_signed()), signal);
             let _ = deadline::retry(limit, Duration::from_millis(20), |_| true, has_ended).await;
         }
+        let is_reaped =
+            || async { self.is_our_child().then(|| Error::msg("it is a zombie")).map_or(Ok(()), Err) };
+        let _ = deadline::retry(Duration::from_secs(20), Duration::from_millis(5), |_| true, is_reaped).await;
         has_ended().await
+    }
+
+    /// Whether this process has started the daemon, and has not reaped it yet.
+    fn is_our_child(&self) -> bool {
+        let record = fs::read_to_string(self.file("pid")).unwrap_or_default();
+        record.strip_prefix(&boot()).and_then(identity).is_some_and(|(pid, born)| {
+            let now = Stat::from_file(format!("/proc/{pid}/stat"));
+            now.is_ok_and(|stat| stat.starttime == born && stat.ppid.cast_unsigned() == std::process::id())
+        })
     }
 
     fn file(&self, extension: &str) -> PathBuf {
         self.dir.join(&self.name).with_extension(extension)
+    }
+}
+
+/// While this lives, the kernel reaps each child of this process as it exits, so no exit status can be read.
+///
+/// A child that is waited for adds its peak memory to its parent's. `time kind-e2e run` would then show the
+/// API server's memory as the runner's.
+pub(crate) struct KernelReaps(SigAction);
+
+impl KernelReaps {
+    pub fn begin() -> Result<Self> {
+        let action = SigAction::new(SigHandler::SigDfl, SaFlags::SA_NOCLDWAIT, SigSet::empty());
+        // SAFETY: no handler is installed.
+        Ok(Self(unsafe { sigaction(Signal::SIGCHLD, &action) }?))
+    }
+}
+
+impl Drop for KernelReaps {
+    fn drop(&mut self) {
+        // SAFETY: this is the action that was in place before.
+        let _ = unsafe { sigaction(Signal::SIGCHLD, &self.0) };
     }
 }
 
@@ -143,7 +179,8 @@ mod tests {
 
         stale.stop(Duration::ZERO).await.unwrap();
         assert!(live.pid().is_some());
+        let process = PathBuf::from(format!("/proc/{}", live.pid().unwrap()));
         live.stop(Duration::ZERO).await.unwrap();
-        assert!(live.pid().is_none());
+        assert!(live.pid().is_none() && !process.exists(), "it is left as a zombie");
     }
 }

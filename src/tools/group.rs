@@ -8,25 +8,29 @@ use nix::{
     unistd::Pid,
 };
 
-use super::blocking;
+use super::{blocking, descendants::Mark};
 use crate::deadline;
 
 const GRACE: Duration = Duration::from_secs(3);
 /// A script that kills its own process group when its standard input closes, as when the runner dies.
-const WATCHDOG: &str = "trap '' TERM; read -r _; kill -TERM 0; sleep 1; kill -KILL 0";
+/// It also kills the processes that have the variable in `$1`, if one is given.
+const WATCHDOG: &str = r#"trap '' TERM; read -r _; kill -TERM 0; sleep 1
+[ -z "$1" ] || kill -KILL $(grep -lszx "$1=1" /proc/[0-9]*/environ | cut -d / -f 3)
+kill -KILL 0"#;
 
 /// A process group that ends when this is dropped, or when the runner is killed: TERM, then KILL.
 pub(crate) struct Group {
     /// The watchdog leads the group, so the group's id cannot be reused before the last signal is sent.
     watchdog: duct::Handle,
     _lifeline: PipeWriter,
+    mark: Option<Mark>,
     pub(super) child: Option<Arc<duct::Handle>>,
 }
 
 impl Group {
-    pub fn new() -> Result<Self> {
+    pub(super) fn new(mark: Option<Mark>) -> Result<Self> {
         let (input, lifeline) = std::io::pipe()?;
-        let watchdog = duct::cmd!("/bin/sh", "-c", WATCHDOG)
+        let watchdog = duct::cmd!("/bin/sh", "-c", WATCHDOG, "sh", mark.as_ref().map_or("", Mark::variable))
             .dir("/")
             .stdin_file(input)
             .stdout_null()
@@ -39,6 +43,7 @@ impl Group {
         Ok(Self {
             watchdog: watchdog.start().context("cannot start /bin/sh")?,
             _lifeline: lifeline,
+            mark,
             child: None,
         })
     }
@@ -50,11 +55,23 @@ impl Group {
     /// Kills the group. It is safe to repeat, because the watchdog holds the group's id until drop reaps it.
     pub fn end(&self) {
         let group = Pid::from_raw(self.id());
+        let look = || self.mark.as_ref().map(|mark| blocking(|| mark.strays(self.id()))).unwrap_or_default();
+        let mut strays = look();
+        strays.iter().for_each(|stray| _ = stray.signal(Signal::SIGTERM));
         if let Some(child) = &self.child {
             let _ = killpg(group, Signal::SIGTERM);
             let _ = blocking(|| child.wait_timeout(deadline::scaled(GRACE)));
         }
         let _ = killpg(group, Signal::SIGKILL);
+        // A process may fork between the look and the signal, so the look is repeated.
+        for _ in 0..100 {
+            strays.extend(look());
+            strays.retain(|stray| stray.signal(Signal::SIGKILL));
+            if strays.is_empty() {
+                break;
+            }
+            blocking(|| std::thread::sleep(Duration::from_millis(10)));
+        }
     }
 }
 

@@ -71,6 +71,7 @@ impl Program {
         let mut failures = String::new();
         for (version, source) in self.offers() {
             let entry = self.entry(version, source);
+            cache::drop_if_damaged(&entry, &self.path_in(Path::new(""), source)).await?;
             let fetched = match (source, conda) {
                 (Source::Conda, None) => continue,
                 (Source::Conda, Some(conda)) => {

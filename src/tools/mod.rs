@@ -4,6 +4,7 @@ mod blocking;
 pub(crate) mod cache;
 mod command;
 mod daemon;
+mod descendants;
 mod download;
 mod group;
 mod locate;
@@ -14,7 +15,7 @@ pub(crate) mod scripts;
 
 pub(crate) use blocking::blocking;
 pub(crate) use command::{Cmd, Ending, Env, end_of, start_of};
-pub(crate) use daemon::Daemon;
+pub(crate) use daemon::{Daemon, KernelReaps};
 pub(crate) use download::crypto_provider;
 pub(crate) use group::Group;
 pub(crate) use locate::Located;

@@ -12,6 +12,7 @@ static SCRIPTS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/scripts");
 /// The path of a script on disk. The first use extracts the embedded scripts into the cache.
 pub(crate) async fn path(script: &str) -> Result<PathBuf> {
     let name = format!("scripts-{}", fingerprint(&[""]));
+    cache::drop_if_damaged(&name, script.as_ref()).await?;
     Ok(cache::entry(&name, |dir| async { Ok(super::blocking(|| SCRIPTS.extract(dir))?) }).await?.join(script))
 }
 

@@ -11,6 +11,7 @@ crate::trials![
     the_go_operator_passes_its_kuttl_folders,
     the_go_operator_passes_with_helm_4,
     an_upgrade_that_changes_the_pod_template_is_caught,
+    an_upgrade_may_change_its_crd_while_stored_objects_can_be_read,
     installed_from_git,
     installed_from_the_package,
     a_ten_line_crate_has_its_own_test_binary,
@@ -83,6 +84,39 @@ fn an_upgrade_that_changes_the_pod_template_is_caught() {
     let images =
         sandbox.run("exec -- kubectl --namespace etcd-operator get pods --output jsonpath={..spec..image}");
     assert_eq!(images.text.trim(), "etcd-operator:e2e");
+}
+
+fn an_upgrade_may_change_its_crd_while_stored_objects_can_be_read() {
+    let (sandbox, deploy) = (Sandbox::new(), format!("{REPOSITORY}/examples/etcd-operator/deploy"));
+    let crd = fs::read_to_string(format!("{deploy}/crd.yaml")).unwrap();
+    let settings = example_settings()
+        .replace(&format!("[\"{deploy}\"]"), &format!("['crd.yaml', '{deploy}/operator.yaml']"))
+        .replace("[operator.previous]\n", "[operator.previous]\nmanifests = ['old']\n");
+    let old_operator = fs::read_to_string(format!("{deploy}/operator.yaml"))
+        .unwrap()
+        .replace("etcd-operator:e2e", "etcd-operator:previous");
+    sandbox
+        .write("e2e.toml", &format!("wait_timeout = '1m'\n{settings}"))
+        .write("old/crd.yaml", &crd)
+        .write("old/operator.yaml", &old_operator);
+    let name = "upgrade::keeps_the_resource_ready_and_its_pods";
+
+    let with_a_field = crd.replacen("openAPIV3Schema:\n", "openAPIV3Schema:\n          title: changed\n", 1);
+    assert_ne!(with_a_field, crd);
+    sandbox.write("crd.yaml", &with_a_field).run_shipped("run --keep upgrade::").exits(0).case(
+        name,
+        "passed",
+        &[],
+    );
+
+    // The new release no longer serves the version in which the resource was made.
+    let stored = "  versions:\n    - {name: v2, served: true, storage: false, schema: {openAPIV3Schema: {type: object}}}\n";
+    let unserved = crd.replace("served: true", "served: false").replace("  versions:\n", stored);
+    sandbox.write("crd.yaml", &unserved).run_shipped("run upgrade::").case(
+        name,
+        "failed",
+        &["can no longer be read"],
+    );
 }
 
 /// All three builds share one folder, and so their dependencies.

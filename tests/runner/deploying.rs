@@ -68,6 +68,18 @@ fn init_fills_in_kubebuilders_layout() {
         &["\nnamespace = \"ours-system\"", "\nkustomize = \"config/default\"", "\"ours:v1\""],
     );
     sandbox.run_shipped("check kuttl::first").exits(0).says("ok; cases: 1");
+
+    // The image is the one that is rendered, whether no layer renames it or a later one does.
+    for (renamed, image) in
+        [("", "controller:latest"), ("images: [{name: controller, newName: late, newTag: v2}]", "late:v2")]
+    {
+        std::fs::remove_file(sandbox.path.join("e2e.toml")).unwrap();
+        sandbox.write("config/manager/kustomization.yaml", "resources: [manager.yaml]");
+        sandbox.write("config/default/kustomization.yaml", &format!("resources: [../manager]\n{renamed}"));
+        sandbox.run_shipped("init").exits(0);
+        assert_has(&sandbox.read("e2e.toml"), &["\nstrict = true", image]);
+        sandbox.run_shipped("check").exits(0);
+    }
 }
 
 fn mistakes_are_found_without_a_cluster() {

@@ -32,7 +32,13 @@ fn the_console_and_the_bundle_explain_it() {
     let cause = r#"waiting for ConfigMap paint: data.colour: expected "red", saw "blue""#;
     assert_has(
         screen,
-        &[cause, "Warning events:\n    ConfigMap paint Dripping the paint is wet", "tick \u{fffd}", BUNDLE],
+        &[
+            cause,
+            "\nat tests/runner/fixtures/evidence.rs:",
+            "Warning events:\n    ConfigMap paint Dripping the paint is wet",
+            "tick \u{fffd}",
+            BUNDLE,
+        ],
     );
     assert!(screen.lines().count() < 45 && !screen.contains("before any case"), "{screen}");
 
@@ -49,7 +55,10 @@ fn the_console_and_the_bundle_explain_it() {
     );
     assert_has(&file("events.txt"), &["Warning ConfigMap paint: Dripping: the paint is wet"]);
     assert_has(&file("operator.log"), &["tick"]);
-    assert_has(&sandbox.read("target/e2e/report.html"), &["the paint is wet", "&lt;script&gt;"]);
+    assert_has(
+        &sandbox.read("target/e2e/report.html"),
+        &["the paint is wet", "&lt;script&gt;", "<div>ConfigMap paint</div>", ">failure</text>"],
+    );
     assert_has(
         &sandbox.read("target/e2e/summary.md"),
         &["FAILED evidence::wrong_colour on bare v1.34.3: timed out"],
@@ -66,8 +75,8 @@ fn the_console_and_the_bundle_explain_it() {
     );
 
     let rerun = ran.after("Rerun: ").split_once(" run ").unwrap().1;
-    assert_eq!(rerun, "--exact evidence::wrong_colour --provider bare --k8s 1.34");
-    sandbox.run(&format!("run {rerun} --keep")).exits(101).says("0 passed; 1 failed");
+    assert_eq!(rerun, "--exact evidence::wrong_colour --provider bare --k8s 1.34 --keep");
+    sandbox.run(&format!("run {rerun}")).exits(101).says("0 passed; 1 failed");
     sandbox.run("run --provider bare gates::old").exits(0);
     assert!(!sandbox.path.join(BUNDLE).exists());
 }

@@ -9,16 +9,16 @@ crate::trials![
     a_test_suite_sets_up_and_a_side_file_gates,
 ];
 
-fn kuttl(kind: &str, fields: &str) -> String {
+pub fn kuttl(kind: &str, fields: &str) -> String {
     format!("apiVersion: kuttl.dev/v1beta1\nkind: {kind}\n{fields}\n")
 }
 
-fn map(metadata: &str, data: &str) -> String {
+pub fn map(metadata: &str, data: &str) -> String {
     format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{{metadata}}}\ndata: {{{data}}}\n")
 }
 
 /// Writes a case's folder. A step that is to fail takes 2 s for it.
-fn case(sandbox: &Sandbox, name: &str, files: &[(&str, &str)]) {
+pub fn case(sandbox: &Sandbox, name: &str, files: &[(&str, &str)]) {
     for (file, text) in files {
         sandbox.write(&format!("cases/{name}/{file}"), text);
     }
@@ -131,7 +131,8 @@ fn steps_follow_kuttls_rules() {
         .case("kuttl::command", "failed", &["exit status: 4"])
         .case("kuttl::slow-command", "failed", &["did not end within 1s"])
         .case("kuttl::collects", "failed", &["`false` failed", "kube-root-ca.crt"])
-        .says("--exact kuttl::wrong-value --provider bare --k8s 1.34 --kuttl cases")
+        .says("--exact kuttl::wrong-value --provider bare --k8s 1.34 --kuttl cases --keep")
+        .says("at cases/wrong-value/0-assert.yaml:1")
         .does_not_say("hush");
     let selected = sandbox.run("run --provider bare --kuttl cases --kuttl-labels cloud=yes bien");
     selected.exits(101).case("kuttl::tout va bien é", "failed", &["step 11-unselected"]);

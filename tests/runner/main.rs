@@ -22,15 +22,20 @@ mod machines;
 mod matrix;
 mod on_kind;
 mod operator;
+mod others_clusters;
 mod outages;
+mod own_things;
 mod ran;
+mod readiness;
 mod released;
 mod rust_api;
 mod sandbox;
 mod shipped;
 mod slow_machines;
 mod soak;
+mod unchecked;
 mod viewers;
+mod yaml_like_kubectl;
 
 use std::process::ExitCode;
 
@@ -63,6 +68,7 @@ fn main() -> ExitCode {
         engines::trials(),
         adoption::trials(),
         soak::trials(),
+        yaml_like_kubectl::trials(),
     ]
     .into_iter()
     .flatten()
@@ -76,6 +82,10 @@ fn main() -> ExitCode {
         matrix::trials(),
         lifecycle::trials(),
         kuttl::trials(),
+        unchecked::trials(),
+        own_things::trials(),
+        others_clusters::trials(),
+        readiness::trials(),
         deploying::trials(),
         helm::trials(),
         machines::trials(),

@@ -41,16 +41,17 @@ fn on_kind() {
     let run = sandbox.write("e2e.toml", &example_settings()).shipped("run off_by_default");
     soak(&sandbox, &run, "--provider bare", 6, || {
         let engine = sandbox.cache.join("engine/data");
-        let stored = ["containers", "volumes"]
-            .map(|folder| engine.join(folder).read_dir().into_iter().flatten().flatten());
+        let stored = ["containers", "volumes"].map(|folder| {
+            engine.exists().then(|| engine.join(folder).read_dir().unwrap()).into_iter().flatten().flatten()
+        });
         let left: Vec<_> =
             stored.into_iter().flatten().map(|entry| entry.path()).filter(|path| path.is_dir()).collect();
         assert!(left.is_empty(), "the private engine holds {left:?}");
-        let listed = duct::cmd!("docker", "ps", "--all", "--quiet", "--filter=name=^e2e-")
-            .stderr_null()
-            .unchecked()
-            .read();
-        assert_eq!(listed.unwrap_or_default(), "");
+        // The user's Docker has the nodes only if the run has not used the private engine.
+        if !engine.exists() {
+            let listed = duct::cmd!("docker", "ps", "--all", "--quiet", "--filter=name=^e2e-").read();
+            assert_eq!(listed.unwrap(), "");
+        }
     });
 }
 
@@ -62,6 +63,7 @@ fn soak(sandbox: &Sandbox, run: &duct::Expression, next_target: &str, runs: u32,
     let started = Instant::now();
     sandbox.finish(&run).exits(0);
     let (mut whole, mut slowest) = (started.elapsed(), Duration::ZERO);
+    let mut has_seen_the_mark = false;
 
     for (index, signal) in (0..runs).zip(SIGNALS.into_iter().cycle()) {
         let (child, delay) = loop {
@@ -74,6 +76,7 @@ fn soak(sandbox: &Sandbox, run: &duct::Expression, next_target: &str, runs: u32,
             assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
             whole = started.elapsed();
         };
+        has_seen_the_mark |= marked_processes(mark).len() > 1;
         kill(Pid::from_raw(child.pids()[0].cast_signed()), signal).unwrap();
         let (sent, output) = (Instant::now(), child.wait().unwrap());
         let text = String::from_utf8_lossy(&output.stdout);
@@ -110,6 +113,7 @@ fn soak(sandbox: &Sandbox, run: &duct::Expression, next_target: &str, runs: u32,
         assert!(!stored.contains("PRIVATE KEY") && !stored.contains("client-key-data"));
         check_cluster();
     }
+    assert!(has_seen_the_mark, "no child of a run was ever found, so none could have been found left");
     println!("seed {seed}: {runs} runs of {whole:.1?} left nothing, and the slowest exit took {slowest:.1?}");
 }
 

@@ -24,10 +24,13 @@ kind-e2e exec -- sh -ec '
   docker rmi kind-e2e.local/node:vm
   cp "$(command -v kind)" "$(command -v kubectl)" ../bin'
 
-# The patch tells kubeadm the version of the etcd in that image.
+# The first patch tells kubeadm the version of the etcd in that image. The others undo the quick node
+# heartbeats, which take much of an emulated processor, and which it then misses.
 {
   sed 's|- role: control-plane|&\n    image: kind-e2e.local/node:vm|' "$shape"
   echo "  - '{kind: ClusterConfiguration, etcd: {local: {imageTag: 3.5.16-0}}}'"
+  echo "  - '{kind: ClusterConfiguration, controllerManager: {extraArgs: {node-monitor-grace-period: 10m, node-monitor-period: 10s, pvclaimbinder-sync-period: 1m}}}'"
+  echo "  - '{kind: KubeletConfiguration, nodeLeaseDurationSeconds: 120, nodeStatusUpdateFrequency: 20s}'"
 } >../project/kind.yaml
 chmod -R a+rX "$payload"
 mke2fs -q -t ext4 -d "$payload" "$payload.img" 3G

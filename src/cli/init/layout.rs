@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::manifest;
+use crate::{manifest, operator::render_kustomization};
 
 #[derive(Default, Serialize)]
 pub(super) struct Layout {
@@ -42,12 +43,30 @@ impl Layout {
         } else if let Some(chart) =
             folder_of(&["Chart.yaml", "*/Chart.yaml", "*/*/Chart.yaml", "deploy/*/*/Chart.yaml"], 1)
         {
-            let version = read(&root.join(&chart).join("Chart.yaml"))["appVersion"].take();
+            let version = read(&root.join(&chart).join("Chart.yaml"))["appVersion"].clone();
             layout.image =
                 image_in(&read(&root.join(&chart).join("values.yaml")), &version).unwrap_or(layout.image);
             layout.chart = Some(chart);
         }
         layout
+    }
+
+    /// Takes the image and the namespace from what a kustomization renders, since any layer may rename them.
+    pub async fn read_rendered(&mut self, root: &Path) -> Result<()> {
+        let Some(folder) = &self.kustomize else { return Ok(()) };
+        let (objects, mut containers) = (render_kustomization(&root.join(folder)).await?, Vec::new());
+        for object in &objects {
+            let own = object["spec"]["template"]["spec"]["containers"].as_array().into_iter().flatten();
+            containers.extend(own.map(|container| (object, container)));
+        }
+        let likeliest = containers
+            .iter()
+            .min_by_key(|(_, container)| (container["name"] != "manager", container["image"] != *self.image));
+        if let Some((workload, container)) = likeliest {
+            self.image = text(&container["image"]).unwrap_or(self.image.clone());
+            self.namespace = text(&workload["metadata"]["namespace"]).unwrap_or(self.namespace.clone());
+        }
+        Ok(())
     }
 
     /// The rest of the message that starts with "Wrote e2e.toml".
@@ -62,7 +81,7 @@ impl Layout {
     }
 
     fn read_kubebuilder(&mut self, root: &Path, overlay: &Value) {
-        let renamed = read(&root.join("config/manager/kustomization.yaml"))["images"][0].take();
+        let renamed = read(&root.join("config/manager/kustomization.yaml"))["images"][0].clone();
         self.image = format!(
             "{}:{}",
             text(&renamed["newName"]).unwrap_or("controller".into()),

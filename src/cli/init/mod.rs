@@ -8,9 +8,13 @@ use anyhow::{Context, Result};
 use minijinja::Environment;
 
 use self::layout::Layout;
+use crate::output::Warning;
 
-pub(super) fn init() -> Result<()> {
-    let layout = Layout::of(Path::new("."));
+pub(super) async fn init() -> Result<()> {
+    let mut layout = Layout::of(Path::new("."));
+    if let Err(error) = layout.read_rendered(Path::new(".")).await {
+        Warning::minor(format!("the image's name is a guess: {error:#}")).print();
+    }
     let mut engine = Environment::new();
     engine.set_trim_blocks(true);
     engine.set_keep_trailing_newline(true);

@@ -22,10 +22,10 @@ use super::{
     provider::{Prepared, Provider},
 };
 use crate::{
-    api::client_for,
+    api::{Connections, client_for},
     config::Target,
     output::progress,
-    tools::{Daemon, PINS, blocking, end_of},
+    tools::{Daemon, KernelReaps, PINS, blocking, end_of},
 };
 
 const OLDEST: Version = Version::new(1, 9, 0);
@@ -43,13 +43,16 @@ impl Provider for Bare {
     async fn prepare(&self, target: &Target, _: &StateDir) -> Result<Box<dyn Prepared>> {
         ensure!(cfg!(target_os = "linux"), "the provider `bare` needs Linux; use --provider kind");
         let wanted = target.version.unwrap_or(PINS.default_kubernetes);
-        let programs = Programs::locate(PINS.release(wanted, &OLDEST)?).await;
-        Ok(Box::new(ControlPlane(programs.with_context(|| PINS.no_release(wanted, &OLDEST))?)))
+        let release = PINS.release(wanted, &OLDEST)?;
+        let (is_pinned, programs) = (PINS.is_pinned(&release), Programs::locate(release).await);
+        let programs =
+            if is_pinned { programs } else { programs.with_context(|| PINS.no_release(wanted, &OLDEST)) };
+        Ok(Box::new(ControlPlane(programs?)))
     }
 
     async fn reopen(&self, state: &StateDir) -> Result<Cluster> {
         COMPONENTS.iter().try_for_each(|name| Daemon::named(name, &state.dir).ensure_running())?;
-        Cluster::connect(CAN, &Kubeconfig::read_from(state.dir.join(pki::KUBECONFIG))?, state).await
+        Cluster::connect(CAN, &Kubeconfig::read_from(state.dir.join(pki::KUBECONFIG))?, state, None).await
     }
 
     async fn logs(&self, state: &StateDir) -> Result<Vec<(String, String)>> {
@@ -60,6 +63,8 @@ impl Provider for Bare {
 
     /// Kills every process with a pid file, a local operator too. Their data is deleted next, so no grace.
     async fn remove(&self, state: &StateDir) -> Result<()> {
+        // No command runs while a cluster is removed.
+        let _reaping = KernelReaps::begin()?;
         for path in state.dir.read_dir()?.flatten().map(|entry| entry.path()) {
             if let Some(name) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".pid")) {
                 Daemon::named(name, &state.dir).stop(Duration::ZERO).await?;
@@ -95,7 +100,8 @@ impl ControlPlane {
         let [etcd, api_server, controllers, scheduler] = COMPONENTS.map(|name| Daemon::named(name, dir));
         let ports = free_ports()?;
         blocking(|| pki::generate(dir, ports.api))?;
-        let client = client_for(&Kubeconfig::read_from(dir.join(pki::KUBECONFIG))?).await?;
+        let client =
+            client_for(&Kubeconfig::read_from(dir.join(pki::KUBECONFIG))?, Connections::OneEach).await?;
 
         etcd.start(&self.0.etcd(dir, &ports))?;
         etcd.wait_until(|| async {

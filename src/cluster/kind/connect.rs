@@ -33,10 +33,10 @@ pub(super) async fn connect(engine: Engine, state: &StateDir) -> Result<Cluster>
         // kind puts this name into every API server's certificate.
         server.tls_server_name = Some("localhost".to_owned());
     }
-    let mut cluster = Cluster::connect(CAN, &kubeconfig, state).await?;
+    let mut cluster = Cluster::connect(CAN, &kubeconfig, state, tunnel).await?;
     if engine.is_isolated() {
         node_image::PROBE_IMAGE.clone_into(&mut cluster.probe_image);
     }
-    (cluster.nodes, cluster.tunnel) = (Some(nodes), tunnel);
+    cluster.nodes = Some(nodes);
     Ok(cluster)
 }

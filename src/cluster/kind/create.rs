@@ -15,7 +15,7 @@ use crate::{
     cluster::{Booting, Cluster, StateDir, host, provider::Prepared},
     config::{KindConfig, Target},
     engine::Engine,
-    output::progress,
+    output::{Warning, progress},
     tools::{Located, PINS, cache, end_of},
     version::WantedVersion,
 };
@@ -41,7 +41,7 @@ impl Prepared for NewCluster {
         let info = self.engine.info().await?;
         host::ensure_cgroups(self.engine.kind, info)?;
         let warnings = host::warnings(self.engine.shares_our_kernel().await);
-        warnings.iter().for_each(|warning| progress::note(format_args!("warning: {warning}")));
+        warnings.iter().for_each(|warning| Warning::minor(warning).raise());
         // A cache has only one private engine, so its id need not be recorded.
         state.update(|record| record.engine_id = (!self.engine.is_isolated()).then(|| info.id.clone()))?;
         let config = patches::for_this_machine(&self.kind_config.config, info.has_cgroup_v2);

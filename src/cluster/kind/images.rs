@@ -8,7 +8,7 @@ use super::Nodes;
 use crate::{
     cluster::record::LoadedImage,
     engine::full_name,
-    output::progress,
+    output::{Warning, progress},
     tools::{Cmd, cache},
 };
 
@@ -55,7 +55,7 @@ impl Nodes {
         if self.state.record().probe_image.as_deref() != Some(image) {
             if let Err(error) = provide.await {
                 let cause = error.root_cause();
-                progress::note(format_args!("warning: each node must pull the probe image {image}: {cause}"));
+                Warning::minor(format!("each node must pull the probe image {image}: {cause}")).raise();
             }
             let _ = self.state.update(|record| record.probe_image = Some(image.to_owned()));
         }

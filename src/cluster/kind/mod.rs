@@ -13,7 +13,7 @@ mod patches;
 mod program;
 mod ready;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use async_trait::async_trait;
 
 use self::{connect::connect, create::NewCluster, delete::delete};
@@ -60,21 +60,30 @@ impl Provider for Kind {
     }
 
     async fn logs(&self, state: &StateDir) -> Result<Vec<(String, String)>> {
-        if was_begun(state) { logs::read(open_engine(state).await?, state).await } else { Ok(Vec::new()) }
+        if was_begun(&state.dir) {
+            logs::read(open_engine(state).await?, state).await
+        } else {
+            Ok(Vec::new())
+        }
     }
 
     async fn remove(&self, state: &StateDir) -> Result<()> {
-        if was_begun(state) { delete(open_engine(state).await?, state).await } else { Ok(()) }
+        if was_begun(&state.dir) { delete(open_engine(state).await?, state).await } else { Ok(()) }
     }
 }
 
 async fn open_engine(state: &StateDir) -> Result<Engine> {
-    state.record().engine.context("the cluster's record names no engine")?.open().await
+    // Only a damaged record names no engine.
+    let kind = match state.record().engine {
+        Some(kind) => kind,
+        None => EngineKind::choose(EngineChoice::Auto).await?,
+    };
+    kind.open().await
 }
 
 /// Whether `kind create` may have run. Its configuration file is written just before it starts.
-fn was_begun(state: &StateDir) -> bool {
-    state.dir.join(CONFIG).exists()
+pub(super) fn was_begun(dir: &std::path::Path) -> bool {
+    dir.join(CONFIG).exists()
 }
 
 /// Stops the private engine unless a cluster is on it. Returns whether the engine was stopped.

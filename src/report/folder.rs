@@ -1,0 +1,79 @@
+//! Taking the artifacts folder for one run, without harm to another run's files or the user's.
+
+use std::{
+    fs::{self, File, TryLockError},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+
+use super::{FILES, Report, bundle, cannot_write};
+use crate::output::progress;
+
+/// The folder that a run writes into. No other run does so until this is dropped.
+pub(crate) struct ArtifactsFolder {
+    pub path: PathBuf,
+    _lock: File,
+}
+
+impl ArtifactsFolder {
+    /// Takes `wanted`, or a folder in it if another run is writing there.
+    pub fn claim(wanted: &Path) -> Result<Self> {
+        let open = || fs::create_dir_all(wanted).and_then(|()| File::open(wanted));
+        let lock = open().with_context(|| cannot_write(wanted))?;
+        // A file system that has no locks gives another error, and the run goes on without one.
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            let own = wanted.join(format!("run-{}", std::process::id()));
+            progress::note(format_args!(
+                "Another run is using {}, so this one writes into {}",
+                wanted.display(),
+                own.display()
+            ));
+            return Self::claim(&own);
+        }
+        clear(wanted).with_context(|| cannot_write(wanted))?;
+        Ok(Self { path: wanted.to_owned(), _lock: lock })
+    }
+}
+
+/// Removes an earlier run's reports, which would look like this run's if a full disk kept it from writing.
+/// Files of the same names that no run wrote are renamed.
+fn clear(dir: &Path) -> Result<()> {
+    let is_ours = Report::read(dir).is_ok();
+    for path in FILES.map(|name| dir.join(name)).into_iter().filter(|path| path.exists()) {
+        if is_ours {
+            fs::remove_file(path)?;
+        } else if let Some(aside) =
+            (1..).map(|n| path.with_added_extension(format!("{n}.bak"))).find(|aside| !aside.exists())
+        {
+            fs::rename(&path, &aside)?;
+            progress::note(format_args!(
+                "{} is not from a run, and is now {}",
+                path.display(),
+                aside.display()
+            ));
+        }
+    }
+    bundle::remove_bundles(dir)
+}
+
+/// The files and the folder that runs write into an artifacts folder.
+pub(crate) fn paths_in(dir: &Path) -> Vec<PathBuf> {
+    let dir = dir.canonicalize().unwrap_or(dir.to_owned());
+    FILES.into_iter().chain([bundle::FOLDER]).map(|name| dir.join(name)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_run_gets_a_folder_of_its_own_and_a_users_file_is_kept() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("summary.md"), "mine").unwrap();
+        let (first, second) =
+            (ArtifactsFolder::claim(dir.path()).unwrap(), ArtifactsFolder::claim(dir.path()).unwrap());
+        assert_eq!((first.path.as_path(), second.path.parent()), (dir.path(), Some(dir.path())));
+        assert_eq!(fs::read_to_string(dir.path().join("summary.md.1.bak")).unwrap(), "mine");
+    }
+}

@@ -1,0 +1,71 @@
+//! Finds the descendants of a command that have left its process group, as `timeout` and `setsid` do.
+//!
+//! Their parent may be gone, so they are known by a variable that they have inherited. This needs /proc.
+
+use std::{
+    collections::HashSet,
+    fs,
+    sync::atomic::{AtomicU64, Ordering},
+    time::UNIX_EPOCH,
+};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use procfs_core::{FromRead, process::Stat};
+
+/// The name of a variable that one command has, and no other on this machine.
+pub(super) struct Mark(String);
+
+impl Mark {
+    pub fn new() -> Self {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        let (count, now) = (COUNT.fetch_add(1, Ordering::Relaxed), UNIX_EPOCH.elapsed().unwrap_or_default());
+        Self(format!("KIND_E2E_COMMAND_{}_{count}_{}", std::process::id(), now.as_millis()))
+    }
+
+    pub fn variable(&self) -> &str {
+        &self.0
+    }
+
+    /// The processes outside `group` that have the mark, or descend from one that has it or is in the group.
+    pub fn strays(&self, group: i32) -> Vec<Stray> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let all: Vec<_> =
+            entries.filter_map(|entry| stat_of(entry.file_name().to_str()?.parse().ok()?)).collect();
+        let wanted = format!("{}=1", self.0);
+        let has_mark = |stat: &Stat| {
+            let variables = fs::read(format!("/proc/{}/environ", stat.pid)).unwrap_or_default();
+            String::from_utf8_lossy(&variables).contains(&wanted)
+        };
+        let known = all.iter().filter(|stat| stat.pgrp == group || has_mark(stat));
+        let mut found: HashSet<_> = known.map(|stat| stat.pid).collect();
+        // A process that has cleared its environment is still known by its parent.
+        while let Some(child) =
+            all.iter().find(|stat| found.contains(&stat.ppid) && !found.contains(&stat.pid))
+        {
+            found.insert(child.pid);
+        }
+        let strays = all.iter().filter(|stat| found.contains(&stat.pid) && stat.pgrp != group);
+        strays.map(|stat| Stray { pid: stat.pid, born: stat.starttime }).collect()
+    }
+}
+
+/// A process, known by its start time too, so that another with the same id is never signalled.
+pub(super) struct Stray {
+    pid: i32,
+    born: u64,
+}
+
+impl Stray {
+    /// Returns whether the process was still running.
+    pub fn signal(&self, signal: Signal) -> bool {
+        stat_of(self.pid).is_some_and(|stat| stat.starttime == self.born)
+            && kill(Pid::from_raw(self.pid), signal).is_ok()
+    }
+}
+
+fn stat_of(pid: i32) -> Option<Stat> {
+    Stat::from_file(format!("/proc/{pid}/stat")).ok().filter(|stat| stat.state != 'Z')
+}
