@@ -21,7 +21,7 @@ jobs:
       - run: scripts/release.sh
       - name: Check that the tag names this version, as cargo binstall expects
         if: github.ref_type == 'tag'
-        run: test "$(target/dist/kind-e2e-*/kind-e2e --version)" = "kind-e2e ${GITHUB_REF_NAME#v}"
+        run: test "$("target/dist/kind-e2e-$(rustc --print host-tuple)/kind-e2e" --version)" = "kind-e2e ${GITHUB_REF_NAME#v}"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.runner }}
