@@ -199,6 +199,8 @@ async fn delete(server: &Server, leases: &[Lease]) -> Result<()> {
     Ok(())
 }
 
+/// A pod that has ended holds nothing, even while its object is still there.
+///
 /// A restarted container has the same host name, so the Lease must also have been renewed since it started.
 fn is_held_by(lease: &Lease, pod: &Pod) -> bool {
     let (pod, spec) = (json!(pod), json!(lease.spec));
@@ -210,6 +212,7 @@ fn is_held_by(lease: &Lease, pod: &Pod) -> bool {
     let mut names = pod["metadata"]["name"].as_str().into_iter().chain(node);
     // A host name is cut at 63 characters.
     names.any(|name| holder(lease).starts_with(name.get(..63).unwrap_or(name).trim_end_matches('-')))
+        && started.is_some()
         && (spec["renewTime"].is_null() || second(&spec["renewTime"]) >= started)
 }
 
@@ -240,5 +243,10 @@ mod tests {
             [is_held("op-1_x", 10), is_held("op-1_x", 9), is_held("op-2_x", 11)],
             [true, false, false]
         );
+        let ended = serde_json::from_value(json!({"metadata": {"name": "op-1"}})).unwrap();
+        assert!(!is_held_by(
+            &serde_json::from_value(json!({"spec": {"holderIdentity": "op-1_x"}})).unwrap(),
+            &ended
+        ));
     }
 }
