@@ -29,7 +29,7 @@ tests/vm/build-payload.sh "$out/payload"
 if [ -w /dev/kvm ] && grep -qwE 'vmx|svm' /proc/cpuinfo; then
   machine=(-accel kvm -cpu host) scale=2
 else
-  machine=(-accel 'tcg,thread=multi' -cpu Nehalem) scale=10
+  machine=(-accel 'tcg,thread=multi,tb-size=2048' -cpu Nehalem) scale=10
 fi
 
 status=0
@@ -42,7 +42,7 @@ for lane in "$@"; do
   # The first serial port is the kernel's, and the second the lane's. Writes to the guest's disk are dropped.
   timeout --foreground 1h qemu-system-x86_64 "${machine[@]}" -smp 2 -m 6144 -nic none -display none -no-reboot \
     -kernel "$guest/kernel" -initrd "$guest/initrd" -device virtio-rng-pci \
-    -append "root=/dev/vda rw console=ttyS0 panic=1 mitigations=off systemd.unit=lane@$lane.service systemd.setenv=E2E_TIMEOUT_SCALE=$scale" \
+    -append "root=/dev/vda rw console=ttyS0 panic=1 mitigations=off nokaslr init_on_alloc=0 tsc=reliable systemd.unit=lane@$lane.service systemd.setenv=E2E_TIMEOUT_SCALE=$scale" \
     -drive "file=$guest/disk,format=raw,if=virtio,snapshot=on" \
     -drive "file=$out/payload.img,format=raw,if=virtio,readonly=on" \
     -drive "file=$out/results.tar,format=raw,if=virtio" \

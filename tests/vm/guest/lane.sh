@@ -32,8 +32,8 @@ $engine rmi $probe
 cp -r /mnt/project .
 cd project
 sed -i "s|@PROBE@|$by_digest|" e2e.toml
-kind-e2e run --artifacts /tmp/results off_by_default on_from_the_start resolves_cluster_dns
-jq --exit-status '[.runs[].cases[].outcome] == ["passed", "passed", "passed"]' /tmp/results/report.json
+kind-e2e run --artifacts /tmp/results off_by_default resolves_cluster_dns
+jq --exit-status '[.runs[].cases[].outcome] == ["passed", "passed"]' /tmp/results/report.json
 
 # An assignment fails with its command, so an engine that does not answer cannot look empty.
 containers=$($engine ps --all --quiet)

@@ -6,6 +6,15 @@ variables=(--setenv "E2E_TIMEOUT_SCALE=$E2E_TIMEOUT_SCALE")
 trap 'journalctl --no-pager >/tmp/results/journal.log; tar -cf /dev/vdc -C /tmp/results .; sync' EXIT
 install -d -o tester /tmp/results
 
+# An emulated processor pays dearly for each switch between processes, and Go's programs wake up thousands
+# of times a second. These settings let wake-ups bunch up. Everything started from here on inherits them.
+if [ "$(systemd-detect-virt)" = qemu ]; then
+  echo 4000000 | tee /proc/1/timerslack_ns /proc/$$/timerslack_ns
+  echo NO_WAKEUP_PREEMPTION >/sys/kernel/debug/sched/features
+  echo 24000000 >/sys/kernel/debug/sched/base_slice_ns
+fi
+
+
 # Each engine pulls the probe image from a registry on its own loopback, which no node can reach.
 registry=(docker-registry serve /mnt/guest/registry.yaml)
 case $lane in
