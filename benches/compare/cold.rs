@@ -14,7 +14,8 @@ use crate::{
 #[derive(Clone, Copy)]
 enum Way {
     KindE2e,
-    PlainKind,
+    /// kind alone, with this name and this configuration file.
+    PlainKind(&'static str, &'static str),
 }
 
 /// The cluster is removed however this ends. kubectl runs in the node, as the engine may publish no port.
@@ -24,7 +25,7 @@ trap 'kind delete cluster --name "$name"' EXIT
 trap 'exit 143' TERM
 k() { docker exec --interactive "$name-control-plane" kubectl --kubeconfig /etc/kubernetes/admin.conf --namespace kube-system "$@"; }
 echo kind begins
-kind create cluster --name "$name" --image "$(cat image)" --config plain.json
+kind create cluster --name "$name" --image "$(cat image)" --config "$CONFIG"
 for _ in $(seq 300); do k create --filename - <pod.json && break; sleep 0.5; done
 k wait pod/look-up --timeout 5m --for 'jsonpath={.status.containerStatuses[0].state.terminated.exitCode}=0'
 echo name resolved"#;
@@ -39,6 +40,7 @@ pub async fn compare(rounds: Rounds, figures: &mut Figures) -> Result<()> {
     let note_and_stop = r#"node=$KIND_CLUSTER_NAME-control-plane
         docker inspect --format '{{.Config.Image}}' "$node" >image
         mkdir programs; ln -s "$(readlink -f "$(command -v kind)")" programs/kind
+        cp "$(dirname "$KUBECONFIG")/kind.json" ours.json
         printenv PATH >PATH; printenv DOCKER_HOST >DOCKER_HOST || true
         docker kill "$node""#;
     holder.exec(note_and_stop).await?;
@@ -53,21 +55,23 @@ pub async fn compare(rounds: Rounds, figures: &mut Figures) -> Result<()> {
                 ("kind-e2e, until kind has ended".to_owned(), timed.seconds_until("cluster DNS ...")?),
             ])
         }
-        Way::PlainKind => {
+        Way::PlainKind(name, config) => {
             let mut command = holder.command("sh", &["-ec", PLAIN_KIND]);
             command.env("PATH", format!("{}:{}", holder.path("programs").display(), noted("PATH")?));
-            command.env("DOCKER_HOST", noted("DOCKER_HOST")?);
+            command.env("DOCKER_HOST", noted("DOCKER_HOST")?).env("CONFIG", config);
             let timed = Timed::run(command).await?;
             let begun = timed.seconds_until("kind begins")?;
             Ok(vec![
-                ("kind".to_owned(), timed.seconds_until("name resolved")? - begun),
-                ("kind, until it has ended".to_owned(), timed.seconds_until("Set kubectl context")? - begun),
+                ((*name).to_owned(), timed.seconds_until("name resolved")? - begun),
+                (format!("{name}, until it has ended"), timed.seconds_until("Set kubectl context")? - begun),
             ])
         }
     };
-    let samples =
-        rounds.interleave("Seconds until a name resolves", &[Way::KindE2e, Way::PlainKind], measure).await?;
+    let same = "kind with our configuration";
+    let ways = [Way::KindE2e, Way::PlainKind("kind", "plain.json"), Way::PlainKind(same, "ours.json")];
+    let samples = rounds.interleave("Seconds until a name resolves", &ways, measure).await?;
     figures.set_ratio("cold_vs_kind", &samples, &["kind-e2e"], "kind");
+    figures.set_ratio("cold_vs_kind_same_config", &samples, &["kind-e2e"], same);
     Ok(())
 }
 

@@ -12,11 +12,7 @@ use kube::{
     runtime::{reflector, watcher},
 };
 
-use crate::{
-    project::Project,
-    timed::Timed,
-    workload::{self, PARALLEL, REACTION},
-};
+use crate::{project::Project, timed::Timed, workload};
 
 const OF_CASES: &str = "kubernetes.io/metadata.name notin (default,kube-system,kube-public,kube-node-lease)";
 
@@ -24,25 +20,24 @@ pub struct ControlPlane {
     /// Its file `kubeconfig` has an admin's credentials.
     pub project: Project,
     pub client: Client,
-    _owner: Project,
 }
 
 impl ControlPlane {
     /// One case has run on it when this returns, so the controllers are at work.
     pub async fn start() -> Result<Self> {
-        let (owner, project) = (Project::new()?, Project::new()?);
-        workload::write(&owner, "cases", 1, &workload::small_case())?;
-        Timed::run(owner.kind_e2e(&["run", "kuttl::", "--kuttl=cases", "--provider=bare", "--keep"])).await?;
-        owner.exec(r#"cp "$KUBECONFIG" kubeconfig"#).await?;
-        std::fs::copy(owner.path("kubeconfig"), project.path("kubeconfig"))?;
+        let project = Project::new()?;
+        workload::write(&project, "first", 1, &workload::small_case())?;
+        Timed::run(project.kind_e2e(&["run", "kuttl::", "--kuttl=first", "--provider=bare", "--keep"]))
+            .await?;
+        project.exec(r#"cp "$KUBECONFIG" kubeconfig"#).await?;
         let client = connect(Kubeconfig::read_from(project.path("kubeconfig"))?).await?;
-        Ok(Self { project, client, _owner: owner })
+        Ok(Self { project, client })
     }
 
     /// With clean-up off, each case leaves the controller's reaction behind.
     pub async fn ensure_reactions(&self, cases: usize) -> Result<()> {
         let sets = Api::<ReplicaSet>::all(self.client.clone());
-        let found = sets.list_metadata(&ListParams::default().labels(REACTION)).await?.items.len();
+        let found = sets.list_metadata(&ListParams::default().labels("release=two")).await?.items.len();
         ensure!(found == cases, "{cases} cases have left {found} new ReplicaSets");
         Ok(())
     }
@@ -54,7 +49,7 @@ impl ControlPlane {
         let staying = listed.into_iter().filter(|namespace| namespace.metadata.deletion_timestamp.is_none());
         let delete =
             async |left: Namespace| api.delete(&left.name_any(), &Default::default()).await.map(drop);
-        futures::stream::iter(staying).map(Ok).try_for_each_concurrent(PARALLEL, delete).await?;
+        futures::stream::iter(staying).map(Ok).try_for_each_concurrent(32, delete).await?;
 
         let (left, writer) = reflector::store();
         let mut changes =

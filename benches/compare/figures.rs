@@ -17,17 +17,19 @@ enum Reach {
     AtMost(f64),
 }
 
-const KEYS: [(&str, Reach); 10] = [
-    ("suite_vs_peer_defaults", AtLeast(4.0)),
-    ("suite_vs_peer_tuned", AtLeast(1.0)),
-    ("verdicts_vs_fastest_peer", AtLeast(1.5)),
-    ("verdicts_vs_floor", AtMost(1.3)),
-    ("wait_requests_vs_chainsaw", AtLeast(50.0)),
-    ("cold_vs_kind", AtMost(0.8)),
-    ("warm_vs_kubectl", AtMost(3.0)),
-    ("time_1000_vs_100", AtMost(11.0)),
-    ("peak_mb_1000", AtMost(100.0)),
-    ("peak_mb_secrets", AtMost(200.0)),
+const KEYS: [(&str, Option<Reach>); 12] = [
+    ("suite_vs_best_peer", Some(AtLeast(2.0))),
+    ("suite_vs_best_peer_existing", Some(AtLeast(1.0))),
+    ("verdicts_vs_fastest_peer", Some(AtLeast(1.5))),
+    ("verdicts_vs_floor", Some(AtMost(1.3))),
+    ("wait_requests_vs_chainsaw", Some(AtLeast(50.0))),
+    ("warm_exit_vs_kubectl", Some(AtMost(0.25))),
+    ("cold_vs_kind", Some(AtMost(0.65))),
+    ("cold_vs_kind_same_config", None),
+    ("matrix_vs_serial", Some(AtMost(0.6))),
+    ("time_1000_vs_100", Some(AtMost(11.0))),
+    ("peak_mb_1000", Some(AtMost(100.0))),
+    ("peak_mb_secrets", Some(AtMost(200.0))),
 ];
 
 /// One value for each round, by what was measured.
@@ -96,16 +98,13 @@ impl fmt::Display for Figures {
                 }
             };
             let [median, ..] = spread(values);
-            let (goal, is_reached) = match reach {
-                AtLeast(bound) => (format!("at least {bound}"), median >= bound),
-                AtMost(bound) => (format!("at most {bound}"), median <= bound),
+            let verdict = |is_reached| if is_reached { "reached" } else { "MISSED" };
+            let goal = match reach {
+                Some(AtLeast(bound)) => format!("; at least {bound}: {}", verdict(median >= bound)),
+                Some(AtMost(bound)) => format!("; at most {bound}: {}", verdict(median <= bound)),
+                None => String::new(),
             };
-            writeln!(
-                f,
-                "{key:28} {}; {goal}: {}",
-                shown(values),
-                if is_reached { "reached" } else { "MISSED" }
-            )?;
+            writeln!(f, "{key:28} {}{goal}", shown(values))?;
         }
         writeln!(f, "Written to {}", self.file.display())
     }

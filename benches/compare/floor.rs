@@ -1,10 +1,10 @@
-//! The least that a client can do for the small case: three writes, and two metadata watches that all cases share.
+//! The least that a client can do for the small case: three writes, and three metadata watches that all cases share.
 //!
 //! It reads no file, discovers nothing, records nothing and leaves everything behind.
 
 use std::{collections::HashSet, fmt::Debug, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::{
     apps::v1::{Deployment, ReplicaSet},
@@ -17,22 +17,23 @@ use kube::{
     runtime::{WatchStreamExt, watcher},
 };
 use serde::de::DeserializeOwned;
-use serde_json::json;
+
 use tokio::sync::watch;
 
 use crate::{
     control_plane::connect,
-    workload::{self, NAME, PARALLEL, REACTION},
+    workload::{self, NAME},
 };
 
 /// The namespaces in which a watch has seen an object.
 struct Seen(watch::Receiver<HashSet<String>>);
 
-pub async fn run(cases: usize) -> Result<()> {
+pub async fn run(cases: usize, parallel: usize) -> Result<()> {
     let client = connect(Kubeconfig::read_from("kubeconfig")?).await?;
     let accounts =
         Seen::by::<ServiceAccount>(&client, watcher::Config::default().fields("metadata.name=default"));
-    let reactions = Seen::by::<ReplicaSet>(&client, watcher::Config::default().labels(REACTION));
+    let [first_sets, second_sets] = ["release=one", "release=two"]
+        .map(|label| Seen::by::<ReplicaSet>(&client, watcher::Config::default().labels(label)));
     let deployment: Deployment = serde_json::from_value(workload::deployment())?;
     let update = Patch::Merge(workload::update());
 
@@ -43,15 +44,12 @@ pub async fn run(cases: usize) -> Result<()> {
         accounts.wait_for(&namespace).await?;
 
         let deployments = Api::namespaced(client.clone(), &namespace);
-        let stored = deployments.create(&Default::default(), &deployment).await?;
-        ensure!(
-            json!(stored)["spec"]["template"]["metadata"]["labels"]["release"] == "one",
-            "the Deployment is wrong"
-        );
+        deployments.create(&Default::default(), &deployment).await?;
+        first_sets.wait_for(&namespace).await?;
         deployments.patch(NAME, &Default::default(), &update).await?;
-        reactions.wait_for(&namespace).await
+        second_sets.wait_for(&namespace).await
     };
-    futures::stream::iter(0..cases).map(Ok).try_for_each_concurrent(PARALLEL, case).await
+    futures::stream::iter(0..cases).map(Ok).try_for_each_concurrent(parallel, case).await
 }
 
 impl Seen {

@@ -6,6 +6,7 @@ mod cold;
 mod control_plane;
 mod figures;
 mod floor;
+mod matrix;
 mod project;
 mod rounds;
 mod runners;
@@ -17,7 +18,7 @@ mod waits;
 mod warm;
 mod workload;
 
-use std::path::Path;
+use std::{path::Path, time::Instant};
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -32,6 +33,7 @@ enum Part {
     Waits,
     Scale,
     Secrets,
+    Matrix,
     Warm,
     Cold,
 }
@@ -42,11 +44,11 @@ struct Args {
     /// The comparisons to run [default: all]
     parts: Vec<Part>,
     /// How often each one runs
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
-    /// Be the plain client, for this many cases
-    #[arg(long, hide = true)]
-    floor: Option<usize>,
+    /// Be the plain client, for this many cases and this many at a time
+    #[arg(long, hide = true, num_args = 2)]
+    floor: Vec<usize>,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -56,8 +58,8 @@ struct Args {
 async fn main() -> Result<()> {
     control_plane::prefer_quick_handshakes();
     let args = Args::parse();
-    if let Some(cases) = args.floor {
-        return floor::run(cases).await;
+    if let [cases, parallel] = args.floor[..] {
+        return floor::run(cases, parallel).await;
     }
     let [mut int, mut term, mut hup] =
         [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
@@ -75,6 +77,7 @@ async fn compare(args: &Args) -> Result<()> {
     let mut figures = Figures::start(&Path::new(project::REPOSITORY).join("target/bench.json"))?;
     let (peers, rounds) = (Runner::peers_on_path().await?, Rounds(args.rounds.into()));
     let parts = if args.parts.is_empty() { Part::value_variants() } else { &args.parts };
+    let started = Instant::now();
     for part in parts {
         match part {
             Part::Suite => suite::until_all_is_gone(&peers, rounds, &mut figures).await?,
@@ -82,11 +85,12 @@ async fn compare(args: &Args) -> Result<()> {
             Part::Waits => waits::compare(&peers, rounds, &mut figures).await?,
             Part::Scale => scale::compare(rounds, &mut figures).await?,
             Part::Secrets => secrets::measure(rounds, &mut figures).await?,
+            Part::Matrix => matrix::compare(rounds, &mut figures).await?,
             Part::Warm => warm::compare(rounds, &mut figures).await?,
             Part::Cold => cold::compare(rounds, &mut figures).await?,
         }
         figures.save()?;
     }
-    print!("\n{figures}");
+    println!("\n{figures}It took {:.1} minutes.", started.elapsed().as_secs_f64() / 60.0);
     Ok(())
 }

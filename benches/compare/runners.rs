@@ -5,21 +5,22 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use crate::{project::Project, timed::Timed, workload::PARALLEL};
+use crate::{project::Project, timed::Timed};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Runner {
-    /// With the rights that it has on a cluster of its own.
+    /// On the cluster that the project keeps.
     KindE2e,
-    /// Without `--allow-disruption`, so that it reads as little of the cluster as it can.
-    KindE2eConfined,
+    /// Given only `--kubeconfig`.
+    KindE2eExisting,
+    /// Given `--allow-disruption` too, so that it records as much as on a cluster of its own.
+    KindE2eUnconfined,
     Chainsaw,
     Kuttl,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
-    Defaults,
     /// Its fastest settings. It may exit before the namespaces are gone.
     Tuned,
     /// Tuned, and with clean-up off.
@@ -32,13 +33,14 @@ pub struct Job<'a> {
     pub folder: &'a str,
     pub cases: usize,
     pub mode: Mode,
+    pub parallel: usize,
     pub kubeconfig: &'a str,
     pub assert_seconds: u32,
 }
 
 impl<'a> Job<'a> {
     pub fn new(folder: &'a str, cases: usize, mode: Mode) -> Self {
-        Self { folder, cases, mode, kubeconfig: "kubeconfig", assert_seconds: 30 }
+        Self { folder, cases, mode, parallel: 8, kubeconfig: "kubeconfig", assert_seconds: 30 }
     }
 }
 
@@ -60,7 +62,8 @@ impl Runner {
     pub fn name(self) -> &'static str {
         match self {
             Self::KindE2e => "kind-e2e",
-            Self::KindE2eConfined => "kind-e2e confined",
+            Self::KindE2eExisting => "kind-e2e-existing",
+            Self::KindE2eUnconfined => "kind-e2e-unconfined",
             Self::Chainsaw => "chainsaw",
             Self::Kuttl => "kubectl-kuttl",
         }
@@ -71,40 +74,46 @@ impl Runner {
         let timed = Timed::run(self.command(project, job)?).await?;
         let text = timed.text();
         let has_run_all = match self {
-            Self::KindE2e | Self::KindE2eConfined => text.contains(&format!("ok. {} passed", job.cases)),
             Self::Chainsaw => text.contains(&format!("Passed  tests {}\n", job.cases)),
             Self::Kuttl => text.matches("--- PASS: kuttl/harness/").count() == job.cases,
+            _ => text.contains(&format!("ok. {} passed", job.cases)),
         };
         ensure!(has_run_all, "{} has not passed {} cases:\n{}", self.name(), job.cases, timed.ending());
+        ensure!(
+            self != Self::KindE2e || text.contains("Using the kept cluster"),
+            "it ran on another cluster"
+        );
         Ok(timed)
     }
 
     pub fn command(self, project: &Project, job: Job<'_>) -> Result<Command> {
-        let Job { folder, mode, kubeconfig, assert_seconds, .. } = job;
+        let Job { folder, mode, parallel, kubeconfig, assert_seconds, .. } = job;
         let mut suite = json!({
             "apiVersion": "kuttl.dev/v1beta1", "kind": "TestSuite", "testDirs": [folder],
-            "parallel": PARALLEL, "timeout": assert_seconds, "skipDelete": mode == Mode::VerdictsOnly,
+            "parallel": parallel, "timeout": assert_seconds, "skipDelete": mode == Mode::VerdictsOnly,
         });
-        if self == Self::Kuttl && mode != Mode::Defaults {
+        if self == Self::Kuttl {
             suite["suppress"] = json!(["events"]);
         }
         let suite_file = format!("{folder}.yaml");
         project.write(&suite_file, serde_saphyr::to_string(&suite)?)?;
 
         let mut command = match self {
-            Self::KindE2e | Self::KindE2eConfined => {
-                let mut run =
-                    project.kind_e2e(&["run", "kuttl::", "--kuttl", &suite_file, "--kubeconfig", kubeconfig]);
+            Self::KindE2e | Self::KindE2eExisting | Self::KindE2eUnconfined => {
+                let mut run = project.kind_e2e(&["run", "kuttl::", "--kuttl", &suite_file]);
+                run.args(if self == Self::KindE2e {
+                    ["--provider=bare", "--keep"]
+                } else {
+                    ["--kubeconfig", kubeconfig]
+                });
                 run.arg(format!("--artifacts=reports-of-{folder}"));
-                run.args((self == Self::KindE2e).then_some("--allow-disruption"));
+                run.args((self == Self::KindE2eUnconfined).then_some("--allow-disruption"));
                 run
             }
             Self::Chainsaw => {
                 let mut test = project.command(self.name(), &["test", folder, "--no-color"]);
-                test.args([format!("--parallel={PARALLEL}"), format!("--assert-timeout={assert_seconds}s")]);
-                if mode != Mode::Defaults {
-                    test.args(["--fast-namespace-deletion", "--template=false", "--quiet"]);
-                }
+                test.args([format!("--parallel={parallel}"), format!("--assert-timeout={assert_seconds}s")]);
+                test.args(["--fast-namespace-deletion", "--template=false", "--quiet"]);
                 test.args((mode == Mode::VerdictsOnly).then_some("--skip-delete"));
                 test
             }

@@ -11,7 +11,6 @@ use crate::{
     figures::{Figures, Samples},
     rounds::Rounds,
     timed::Timed,
-    workload::PARALLEL,
 };
 
 const SECRETS: u64 = 5000;
@@ -25,7 +24,7 @@ pub async fn measure(rounds: Rounds, figures: &mut Figures) -> Result<()> {
             json!({"metadata": {"name": format!("s{seed}")}, "stringData": {"tls.key": value(seed)}});
         anyhow::Ok(api.create(&Default::default(), &serde_json::from_value(secret)?).await.map(drop)?)
     };
-    futures::stream::iter(0..SECRETS).map(Ok).try_for_each_concurrent(PARALLEL, create).await?;
+    futures::stream::iter(0..SECRETS).map(Ok).try_for_each_concurrent(8, create).await?;
 
     // The case prints a line of the last Secret and fails, which shows that the values have been learnt.
     let line = value(SECRETS - 1)[..64].to_owned();

@@ -29,8 +29,8 @@ use crate::{
 };
 
 const KEY: &str = "wait_requests_vs_chainsaw";
-const RUNNERS: [Runner; 2] = [Runner::KindE2e, Runner::Chainsaw];
-const SECONDS: [u64; 2] = [30, 60];
+const RUNNERS: [Runner; 2] = [Runner::KindE2eUnconfined, Runner::Chainsaw];
+const SECONDS: [u64; 2] = [5, 35];
 
 /// One runner in one wait. Its name is that of its folder, its identity and the object that it waits for.
 struct Waiter<'a> {
@@ -56,12 +56,20 @@ pub async fn compare(peers: &[Runner], rounds: Rounds, figures: &mut Figures) ->
         let more = RUNNERS
             .iter()
             .zip(counts.chunks(2))
-            .map(|(runner, of)| (runner.name().to_owned(), (of[1] - of[0]).max(1.0)));
+            .map(|(runner, of)| (runner.name().to_owned(), of[1] - of[0]));
         Ok(totals.chain(more).collect())
     };
     let samples =
         rounds.interleave("Requests in a wait, and how many more in the longer", &[()], measure).await?;
-    figures.set_ratio(KEY, &samples, &[Runner::Chainsaw.name()], Runner::KindE2e.name());
+    let [ours, theirs] = RUNNERS.map(Runner::name);
+    if samples[ours].iter().all(|more| *more > 0.0) {
+        figures.set_ratio(KEY, &samples, &[theirs], ours);
+    } else {
+        figures.set_missing(
+            KEY,
+            "kind-e2e made no more requests in a longer wait; the counts are printed above",
+        );
+    }
     Ok(())
 }
 
@@ -87,7 +95,7 @@ impl<'a> Waiter<'a> {
     async fn count_requests(&self) -> Result<f64> {
         let (before, kubeconfig) = (self.requests_so_far().await?, self.kubeconfig());
         let job =
-            Job { kubeconfig: &kubeconfig, assert_seconds: 120, ..Job::new(&self.name, 1, Mode::Defaults) };
+            Job { kubeconfig: &kubeconfig, assert_seconds: 120, ..Job::new(&self.name, 1, Mode::Tuned) };
         let (timed, ()) = tokio::try_join!(self.runner.pass(&self.plane.project, job), self.end_the_wait())?;
         ensure!(timed.seconds > self.seconds as f64, "{} did not wait", self.name);
         Ok(self.requests_so_far().await? - before)

@@ -7,7 +7,7 @@ use crate::{
     project::{Project, REPOSITORY},
     rounds::Rounds,
     timed::Timed,
-    workload::{self, NAME, REACTION},
+    workload::{self, NAME},
 };
 
 #[derive(Clone, Copy)]
@@ -29,22 +29,18 @@ pub async fn compare(rounds: Rounds, figures: &mut Figures) -> Result<()> {
             let timed = Timed::run(project.on_one_node(&["--keep"])).await?;
             timed.seconds_until("Using the kept cluster")?;
             ensure!(timed.text().contains("Deploying the operator"), "it ran with no operator");
-            let verdict = timed.seconds_until("test result: ok. 1 passed")?;
-            Ok(vec![("kind-e2e".to_owned(), verdict), ("kind-e2e, until exit".to_owned(), timed.seconds)])
+            timed.seconds_until("test result: ok. 1 passed")?;
+            Ok(vec![("kind-e2e".to_owned(), timed.seconds)])
         }
         Way::Kubectl => {
             let timed = project.exec(&kubectl_steps()).await?;
-            let begun = timed.seconds_until("steps begin")?;
-            let verdict = timed.seconds_until("steps passed")? - begun;
-            Ok(vec![
-                ("kubectl".to_owned(), verdict),
-                ("kubectl, until exit".to_owned(), timed.seconds - begun),
-            ])
+            Ok(vec![("kubectl".to_owned(), timed.seconds - timed.seconds_until("steps begin")?)])
         }
     };
-    let samples =
-        rounds.interleave("Seconds on a kept cluster", &[Way::KindE2e, Way::Kubectl], measure).await?;
-    figures.set_ratio("warm_vs_kubectl", &samples, &["kind-e2e"], "kubectl");
+    let samples = rounds
+        .interleave("Seconds until exit on a kept cluster", &[Way::KindE2e, Way::Kubectl], measure)
+        .await?;
+    figures.set_ratio("warm_exit_vs_kubectl", &samples, &["kind-e2e"], "kubectl");
     Ok(())
 }
 
@@ -67,11 +63,10 @@ fn kubectl_steps() -> String {
         k create namespace by-hand
         soon serviceaccount default
         k create --filename cases/case-0000/00-apply.yaml
-        [ "$(k get deployment {NAME} --output 'jsonpath={{.spec.template.metadata.labels.release}}')" = one ]
+        soon replicasets --selector release=one
         k patch deployment {NAME} --type merge --patch-file cases/case-0000/01-apply.yaml
-        soon replicasets --selector {REACTION}
+        soon replicasets --selector release=two
         k delete --wait=false deployment/{NAME} namespace/by-hand
-        echo steps passed
         k wait --for=delete namespace/by-hand"#
     )
 }

@@ -5,10 +5,7 @@ use serde_json::{Value, json};
 
 use crate::project::Project;
 
-pub const PARALLEL: usize = 8;
 pub const NAME: &str = "app";
-/// Only the Deployment's controller makes a ReplicaSet with this label, after the update.
-pub const REACTION: &str = "release=two";
 
 /// What a case applies, and what it then asserts.
 pub struct Step {
@@ -29,10 +26,10 @@ pub fn update() -> Value {
     labelled("two")
 }
 
+/// Each assertion needs a ReplicaSet, which only the Deployment's controller makes.
 pub fn small_case() -> [Step; 2] {
-    let reaction =
-        json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"labels": {"release": "two"}}});
-    [Step { apply: deployment(), assert: labelled("one") }, Step { apply: update(), assert: reaction }]
+    let reaction = |release: &str| json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"labels": {"release": release}}});
+    [Step { apply: deployment(), assert: reaction("one") }, Step { apply: update(), assert: reaction("two") }]
 }
 
 /// The small case with an update that brings another reaction.

@@ -78,6 +78,9 @@ impl Server {
             stream::iter(versions.clone()).map(discover).buffered(REQUESTS_AT_ONCE).collect().await;
         let (mut kinds, mut failure) = (Vec::<Kind>::new(), None);
         for (version, resources) in versions.iter().zip(listed) {
+            // A group that is listed and then not found may be an aggregated API that is down.
+            let resources =
+                resources.and_then(|found| found.with_context(|| format!("{version} is not found")));
             for found in resources.map_err(|error| failure = Some(error)).unwrap_or_default() {
                 let (kind, has_verb) =
                     (Kind::new(version, &found), found.verbs.iter().any(|other| other == verb));
@@ -134,21 +137,25 @@ impl Server {
         let is_meant = |api: &&APIResource| api.kind == kind || api.kind.to_lowercase() == kind;
         let pick = |resources: &Vec<APIResource>| resources.iter().find(is_meant).cloned();
         let cached = self.discovery.0.lock().unwrap().get(api_version).and_then(pick);
-        Ok(if cached.is_some() { cached } else { pick(&self.discover(api_version).await?) })
+        Ok(if cached.is_some() { cached } else { self.discover(api_version).await?.as_ref().and_then(pick) })
     }
 
-    async fn discover(&self, api_version: &str) -> Result<Vec<APIResource>> {
+    /// `None` if the server does not know the group version.
+    async fn discover(&self, api_version: &str) -> Result<Option<Vec<APIResource>>> {
         let listed = if api_version.contains('/') {
             self.client.list_api_group_resources(api_version).await
         } else {
             self.client.list_core_api_resources(api_version).await
         };
         let mut resources = match listed {
-            Err(kube::Error::Api(status)) if status.code == 404 => Vec::new(),
+            Err(kube::Error::Api(status)) if status.code == 404 => {
+                self.discovery.0.lock().unwrap().remove(api_version);
+                return Ok(None);
+            }
             listed => listed.with_context(|| format!("cannot discover {api_version}"))?.resources,
         };
         resources.retain(|api| !api.name.contains('/'));
         self.discovery.0.lock().unwrap().insert(api_version.to_owned(), resources.clone());
-        Ok(resources)
+        Ok(Some(resources))
     }
 }

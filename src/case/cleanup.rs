@@ -18,7 +18,7 @@ use tokio_util::task::TaskTracker;
 
 use super::CasePolicy;
 use crate::{
-    api::{self, Created, Timeout, Wait, WaitAll},
+    api::{self, Created, NamespaceDeleter, Timeout, Wait, WaitAll},
     cluster::ClusterHandle,
     deadline,
 };
@@ -32,8 +32,7 @@ pub(crate) struct CleanupStack {
     policy: CasePolicy,
     /// The namespace was made for the case, so it goes with it.
     pub(super) owns_namespace: bool,
-    /// The cluster is about to be removed, so a namespace that nothing can hold need not be waited for.
-    is_cluster_disposable: bool,
+
     /// Writes in flight. Clean-up waits for them, so that it misses no object.
     pub(super) writes: TaskTracker,
     deferred: Mutex<Vec<BoxFuture<'static, Result<()>>>>,
@@ -45,17 +44,11 @@ pub(crate) struct CleanupStack {
 }
 
 impl CleanupStack {
-    pub(super) fn new(
-        home: ClusterHandle,
-        policy: CasePolicy,
-        owns_namespace: bool,
-        is_cluster_disposable: bool,
-    ) -> Self {
+    pub(super) fn new(home: ClusterHandle, policy: CasePolicy, owns_namespace: bool) -> Self {
         Self {
             home,
             policy,
             owns_namespace,
-            is_cluster_disposable,
             writes: TaskTracker::new(),
             deferred: Mutex::default(),
             has_recovery: AtomicBool::default(),
@@ -121,24 +114,29 @@ impl CleanupStack {
             return errors;
         }
         errors.extend(api::within(REQUEST_LIMIT, self.delete_namespace()).await.err());
-        let pods = WaitAll::new(self.home.api::<Pod>(), "Pod", "", Timeout::unlogged(self.limit()));
-        errors.extend(pods.gone().await.err());
+        errors.extend(self.delete_pods().await.err());
         errors
     }
 
     /// Waits for the deletions to end. Returns the namespace's error apart from those of the other objects.
-    pub(super) async fn wait_until_all_is_gone(&self) -> (Option<Error>, Vec<Error>) {
+    pub(super) async fn wait_until_all_is_gone(
+        &self,
+        deleter: Option<&NamespaceDeleter>,
+    ) -> (Option<Error>, Vec<Error>) {
         let (deadline, name) = (deadline::after(self.limit()), &self.home.namespace);
         let mut objects = std::mem::take(&mut *self.terminating.lock().unwrap());
         let (mut of_namespace, mut of_objects) = (None, Vec::new());
-        // The verdict must not depend on whether the cluster stays, so only a wait that cannot fail is left
-        // out.
-        if self.deletes_namespace()
-            && !(self.is_cluster_disposable && self.nothing_can_hold_the_namespace().await)
-        {
-            let wait =
-                Wait::new(self.home.api::<Namespace>(), "Namespace", name, Timeout::unlogged(self.limit()));
-            of_namespace = wait.gone().await.err();
+        if self.owns_namespace && !self.policy.leaves_objects {
+            let is_gone = if let Some(deleter) = deleter { deleter.complete(name).await } else { false };
+            if !is_gone {
+                let wait = Wait::new(
+                    self.home.api::<Namespace>(),
+                    "Namespace",
+                    name,
+                    Timeout::unlogged(self.limit()),
+                );
+                of_namespace = wait.gone().await.err();
+            }
             objects.retain(|object| of_namespace.is_some() || !object.is_in(name));
         }
         for object in objects {
@@ -147,40 +145,32 @@ impl CleanupStack {
         (of_namespace, of_objects)
     }
 
-    /// Whether only the namespace is left to wait for, and no object in it has a finalizer to block it.
-    pub async fn is_only_waiting(&self) -> bool {
-        let name = &self.home.namespace;
-        let is_all_inside = self.terminating.lock().unwrap().iter().all(|object| object.is_in(name));
-        let has_finalizers = api::within(Duration::from_secs(5), self.home.server.has_finalizers_in(name));
-        self.deletes_namespace() && is_all_inside && matches!(has_finalizers.await, Ok(false))
-    }
-
-    async fn nothing_can_hold_the_namespace(&self) -> bool {
-        let (server, name) = (&self.home.server, &self.home.namespace);
-        let may_be_held =
-            async { Ok(server.has_admission_rules().await? || server.has_finalizers_in(name).await?) };
-        !self.policy.always_waits_for_namespace
-            && matches!(api::within(Duration::from_secs(5), may_be_held).await, Ok(false))
-    }
-
-    fn deletes_namespace(&self) -> bool {
-        self.owns_namespace && !self.policy.leaves_objects
-    }
-
-    /// The timeout of a clean-up wait. `wait_timeout` may be too short: deleting a namespace takes over 5 s.
+    /// The timeout of a clean-up wait. `wait_timeout` may be too short for Kubernetes to delete a namespace.
     fn limit(&self) -> Duration {
         self.home.timeout.limit.max(Duration::from_secs(30)).max(self.policy.clean_up_limit)
     }
 
-    /// The pods are deleted here too, because the namespace controller gets to them only after five seconds.
     async fn delete_namespace(&self) -> Result<()> {
-        let params = DeleteParams::default();
-        match self.home.api::<Namespace>().delete(&self.home.namespace, &params).await {
-            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
-            deleted => drop(deleted.context("cannot delete the namespace")?),
+        match self.home.api::<Namespace>().delete(&self.home.namespace, &DeleteParams::default()).await {
+            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
+            deleted => deleted.map(drop).context("cannot delete the namespace"),
         }
-        let deleted = self.home.api::<Pod>().delete_collection(&params, &Default::default()).await;
-        deleted.map(drop).context("cannot delete the pods")
+    }
+
+    /// The pods go before the rest of the namespace, because the case holds its locks until they are gone.
+    async fn delete_pods(&self) -> Result<()> {
+        let (api, all) = (self.home.api::<Pod>(), Default::default());
+        let delete = async {
+            let listed = api.list(&all).await?;
+            if !listed.items.is_empty() {
+                api.delete_collection(&DeleteParams::default(), &all).await?;
+            }
+            Ok(listed.items.len())
+        };
+        if api::within(REQUEST_LIMIT, delete).await.context("cannot delete the pods")? > 0 {
+            WaitAll::new(api, "Pod", "", Timeout::unlogged(self.limit())).gone().await?;
+        }
+        Ok(())
     }
 }
 

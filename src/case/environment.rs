@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use tokio::sync::OnceCell;
 
 use crate::{
+    api::NamespaceDeleter,
     cluster::Cluster,
     config::{Project, Settings},
     observe::Observer,
@@ -28,8 +29,8 @@ pub(crate) struct Environment {
     pub may_disrupt: bool,
     /// What cases log is printed as it happens, as with `--nocapture`.
     pub echo: bool,
-    /// The cluster is removed at the end of the run, whatever happens.
-    pub is_disposable: bool,
+    /// `None` on an existing cluster, where namespaces are left to Kubernetes.
+    pub namespace_deleter: Option<NamespaceDeleter>,
     pub strict: bool,
     pub fixtures: Fixtures,
     /// The namespaces that have been made for cases, by which the operator's log lines are told apart.
@@ -51,7 +52,7 @@ impl Environment {
             wait_timeout: settings.wait_timeout,
             may_disrupt,
             echo: settings.selection.nocapture,
-            is_disposable: cluster.can.is_ours && !settings.keep && !settings.keep_failed,
+            namespace_deleter: cluster.can.is_ours.then(|| NamespaceDeleter::start(&cluster.server)),
             strict: settings.strict,
             fixtures: Fixtures::default(),
             namespaces: Mutex::default(),

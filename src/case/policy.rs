@@ -33,9 +33,6 @@ pub(crate) struct CasePolicy {
     pub leaves_objects: bool,
     /// Clean-up deletes all objects before it waits for any, and not one after another.
     pub deletes_objects_at_once: bool,
-    /// Clean-up waits for the namespace even on a cluster that is about to be removed. With many cases, that
-    /// costs less than making sure that nothing can hold each namespace.
-    pub always_waits_for_namespace: bool,
     /// The timeout of each clean-up wait, if it is longer than the default one.
     pub clean_up_limit: Duration,
     /// The case's name comes from elsewhere, such as a folder, and may have any characters.

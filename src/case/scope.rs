@@ -39,6 +39,8 @@ pub(crate) struct CaseScope {
     /// `None` unless the case has declared that it breaks nodes.
     pub(super) faults: Option<OpenFaults>,
     pub retried: Retried,
+    /// The namespace has a name that a later case may use again.
+    has_fixed_namespace: bool,
     warnings: Mutex<Vec<Warning>>,
 }
 
@@ -64,10 +66,11 @@ impl CaseScope {
             environment: environment.clone(),
             suite: name.split("::").next().unwrap_or(name).to_owned(),
             recording: observer.record(&namespace, is_new).await,
-            cleanup: CleanupStack::new(home.clone(), policy, is_new, environment.is_disposable),
+            cleanup: CleanupStack::new(home.clone(), policy, is_new),
             watchdog: Watchdog::new(environment.operator.clone(), log.started, gates.operator, policy),
             faults: gates.node_faults.then(OpenFaults::default),
             retried: Retried::default(),
+            has_fixed_namespace: wanted_namespace.is_some(),
             warnings: Mutex::default(),
             home,
             log,
@@ -160,7 +163,9 @@ impl CaseScope {
 
     /// Waits until the namespace and the remaining objects are gone.
     pub async fn finish_closing(&self) -> Vec<Error> {
-        let (namespace, objects) = self.cleanup.wait_until_all_is_gone().await;
+        // Kubernetes may still be sweeping a namespace that the runner has finalized, and it does so by name.
+        let deleter = self.environment.namespace_deleter.as_ref().filter(|_| !self.has_fixed_namespace);
+        let (namespace, objects) = self.cleanup.wait_until_all_is_gone(deleter).await;
         let judged = objects.into_iter().map(|error| self.fail_or_warn(self.policy.object_stays, error));
         namespace.into_iter().chain(judged.filter_map(Result::err)).collect()
     }

@@ -10,7 +10,7 @@ use clap::{Args, ValueEnum, builder::BoolishValueParser};
 use libtest_mimic::{ColorSetting, FormatSetting};
 use serde::{Deserialize, Serialize};
 
-use super::{Shard, file::parse_time};
+use super::{Shard, clusters::Clusters, file::parse_time};
 use crate::{deadline::Scale, version::WantedVersion};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
@@ -75,7 +75,7 @@ pub(crate) struct Selection {
     /// Run one of N stable parts of the selection
     #[arg(long, env = "E2E_SHARD", value_name = "I/N")]
     pub shard: Option<Shard>,
-    /// How many cases run at once [default: 8]
+    /// How many cases run at once on each cluster [default: 8]
     #[arg(long, env = "E2E_TEST_THREADS", value_name = "N")]
     pub test_threads: Option<NonZeroUsize>,
     /// Print what cases log as it happens
@@ -100,9 +100,12 @@ pub(crate) struct RunArgs {
     /// Where the cluster comes from [default: kind]
     #[arg(long, env = "E2E_PROVIDER", value_name = "NAME")]
     pub provider: Option<ProviderName>,
-    /// The Kubernetes versions to run on, one after another
+    /// The Kubernetes versions to run on
     #[arg(long, env = "E2E_K8S", value_name = "VERSION[,VERSION…]", value_delimiter = ',')]
     pub k8s: Vec<WantedVersion>,
+    /// How many clusters may run at once: for several versions, or to spread one version's cases [default: 1]
+    #[arg(long, env = "E2E_CLUSTERS", value_name = "N")]
+    pub clusters: Option<Clusters>,
     /// The kind configuration file [default: one control plane, three workers]
     #[arg(long, env = "E2E_KIND_CONFIG", value_name = "FILE")]
     pub kind_config: Option<PathBuf>,

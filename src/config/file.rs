@@ -9,7 +9,7 @@ use serde::{
 };
 use toml::{Spanned, de::DeTable};
 
-use super::{EngineChoice, ProviderName, kuttl::KuttlTable, operator::OperatorTable};
+use super::{EngineChoice, ProviderName, clusters::Clusters, kuttl::KuttlTable, operator::OperatorTable};
 use crate::{deadline::Scale, manifest, version::WantedVersion};
 
 const FORMAT: u32 = 1;
@@ -20,6 +20,7 @@ pub(super) struct Root {
     pub format: Option<u32>,
     pub provider: Option<ProviderName>,
     pub k8s: Versions,
+    pub clusters: Option<Clusters>,
     pub kind_config: Option<PathBuf>,
     pub engine: Option<EngineChoice>,
     pub artifacts: Option<PathBuf>,

@@ -1,6 +1,7 @@
 //! e2e.toml, flags and environment, merged into one validated value.
 
 mod args;
+mod clusters;
 mod file;
 mod image;
 mod kind_config;
@@ -16,7 +17,7 @@ pub(crate) use file::read_toml;
 pub(crate) use image::{Image, check_images_are_used};
 pub(crate) use kind_config::KindConfig;
 pub(crate) use kuttl::{KuttlCommand, KuttlSettings, read_kuttl_object};
-pub(crate) use operator::{CommandLine, Helm, OperatorSettings, Package};
+pub(crate) use operator::{CommandLine, Helm, LocalProcess, OperatorSettings, Package};
 pub(crate) use overridable::Overridable;
 pub use project::Project;
 pub(crate) use settings::{Settings, Target};

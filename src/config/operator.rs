@@ -1,10 +1,11 @@
 //! The `[operator]` table.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 
 use super::{Image, Overridable, Project, check_images_are_used};
 
@@ -44,6 +45,9 @@ pub(crate) struct Helm {
 pub(crate) struct LocalProcess {
     pub build: Option<CommandLine>,
     pub command: CommandLine,
+    /// Set once `build` has run. A second build could replace the program while another cluster starts it.
+    #[serde(skip)]
+    pub built: Arc<OnceCell<()>>,
 }
 
 /// A program and its arguments. No shell reads them.

@@ -36,6 +36,8 @@ pub(crate) struct Settings {
     pub args: RunArgs,
     pub selection: Selection,
     pub targets: Vec<Target>,
+    /// How many clusters may run at once.
+    pub clusters: usize,
     pub operator: Option<OperatorSettings>,
     pub artifacts: PathBuf,
     pub kuttl: KuttlSettings,
@@ -71,6 +73,15 @@ impl Settings {
         for (flag, given) in [("--keep", args.keep), ("--keep-failed", args.keep_failed)] {
             ensure!(!given || targets.len() == 1, "{flag} keeps one cluster; pick one version with --k8s");
         }
+        let keep = args.keep || (targets.len() == 1 && (suite.skip_cluster_delete || suite.skip_delete));
+        let has_one_cluster = keep || args.keep_failed || targets[0].provider == ProviderName::Existing;
+        // As with the flags of a provider, the file's setting yields, and a flag that would do nothing is a mistake.
+        ensure!(
+            !has_one_cluster || args.clusters.is_none_or(|clusters| clusters.0 == 1),
+            "a cluster that is kept, or that exists already, runs alone; drop --clusters"
+        );
+        let clusters =
+            args.clusters.or(root.clusters).filter(|_| !has_one_cluster).map_or(1, |clusters| clusters.0);
         let (retries, repeat) = (args.retries.unwrap_or(0), args.repeat.map_or(1, Into::into));
         ensure!(
             retries == 0 || repeat == 1,
@@ -88,7 +99,8 @@ impl Settings {
             warnings: kuttl.warnings.clone(),
             strict: args.strict.unwrap_or(root.strict),
             allow_disruption: args.allow_disruption,
-            keep: args.keep || (targets.len() == 1 && (suite.skip_cluster_delete || suite.skip_delete)),
+            keep,
+            clusters,
             keep_failed: args.keep_failed,
             retries,
             repeat,
@@ -99,6 +111,10 @@ impl Settings {
             targets,
             kuttl,
         })
+    }
+
+    pub fn test_threads(&self) -> usize {
+        self.selection.test_threads.map_or(8, Into::into)
     }
 
     pub fn case_timeout(&self) -> Duration {

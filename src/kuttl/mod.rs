@@ -49,7 +49,6 @@ fn policy(kuttl: &KuttlSettings) -> CasePolicy {
         allows_pull_errors: true,
         leaves_objects: kuttl.suite.skip_delete,
         deletes_objects_at_once: true,
-        always_waits_for_namespace: true,
 
         clean_up_limit: Duration::from_secs(kuttl.suite.timeout),
         allows_any_name: true,

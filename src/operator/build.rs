@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    fs::File,
     path::{Path, PathBuf},
 };
 
@@ -14,7 +15,7 @@ use crate::{
     cluster::Nodes,
     config::{Image, Package},
     output::{Warning, progress},
-    tools::Cmd,
+    tools::{Cmd, cache},
 };
 
 /// The images that were built while the cluster booted, by name.
@@ -48,6 +49,7 @@ impl Builder {
             let Ok(nodes) = nodes.await else { return Ok(built) };
             let engine = nodes.engine();
             for image in images.iter().filter(|image| image.is_built()) {
+                let _building = lock(&project).await?;
                 let stamp = sources::stamp(image, &project, &own, engine).await;
                 build(image, &project, &nodes).await?;
                 built.insert(
@@ -57,7 +59,11 @@ impl Builder {
             }
             Ok(built)
         };
-        Self { outputs, ahead: Some(AbortOnDropHandle::new(tokio::spawn(ahead))), built: Built::new() }
+        Self {
+            outputs,
+            ahead: Some(AbortOnDropHandle::new(tokio::spawn(progress::about(None, ahead)))),
+            built: Built::new(),
+        }
     }
 
     /// Builds a package's images, loads them into the nodes and returns their ids. Only kind needs this.
@@ -81,6 +87,7 @@ impl Builder {
         }
         for image in &package.images {
             let (name, project, engine) = (&image.name.0, destination.project, nodes.engine());
+            let _building = lock(project).await?;
             let stamp = match self.built.remove(name) {
                 Some(Build { stamp, id }) if id == engine.image_id(name).await.ok() => stamp,
                 _ => {
@@ -104,6 +111,11 @@ impl Builder {
         }
         Ok(ids)
     }
+}
+
+/// Keeps a project's builds and deploy commands for different clusters apart, since they write the same files.
+pub(super) async fn lock(project: &Path) -> Result<File> {
+    cache::lock(&format!("build-{}", cache::fingerprint([project.display().to_string()]))).await
 }
 
 async fn build(image: &Image, project: &Path, nodes: &Nodes) -> Result<()> {

@@ -39,7 +39,7 @@ use self::{
 };
 use crate::{
     api::{Server, Timeout, within},
-    config::{OperatorSettings, Package},
+    config::{LocalProcess, OperatorSettings, Package},
     output::progress,
     tools::{Cmd, Daemon},
 };
@@ -122,14 +122,14 @@ impl Operator {
         if let Some(previous) = self.settings.previous.as_ref().filter(|_| prepare_previous) {
             let _ = self.images[Build::Previous as usize].set(builder.images(previous, destination).await?);
         }
-        if let Some(build) = self
-            .settings
-            .local
-            .as_ref()
-            .and_then(|local| local.build.as_ref())
-            .filter(|_| self.process.is_some())
+        if let Some(LocalProcess { build: Some(build), built, .. }) =
+            self.settings.local.as_ref().filter(|_| self.process.is_some())
         {
-            progress::step("Building the operator", Cmd::of_user(&build.0, destination.project).run())
+            let command = Cmd::of_user(&build.0, destination.project);
+            built
+                .get_or_try_init(|| {
+                    progress::step("Building the operator", async { command.run().await.map(drop) })
+                })
                 .await?;
         }
         for dependency in &self.settings.dependencies {

@@ -151,6 +151,7 @@ async fn run_command(package: &Package, command: &CommandLine, destination: Dest
     if let Some(image) = package.images.first() {
         env = env.set("IMAGE", &image.name.0);
     }
+    let _building = super::build::lock(destination.project).await?;
     Cmd::of_user(&command.0, destination.project).env(&env).run().await.map(drop)
 }
 

@@ -14,14 +14,35 @@ use super::secrets::scrub;
 
 static SPINNERS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
+tokio::task_local! {
+    /// Which of several clusters the lines of this task are about.
+    static SUBJECT: String;
+}
+
+/// Marks the lines that `work` prints on its own task with `subject`, after the subject that they have already.
+///
+/// With `None`, it carries the present subject over to a task that is about to be spawned.
+pub(crate) fn about<F: Future>(subject: Option<String>, work: F) -> impl Future<Output = F::Output> {
+    let subjects: Vec<_> =
+        SUBJECT.try_get().into_iter().chain(subject).filter(|text| !text.is_empty()).collect();
+    SUBJECT.scope(subjects.join(", "), Box::pin(work))
+}
+
+fn marked(message: impl Display) -> String {
+    match SUBJECT.try_get() {
+        Ok(subject) if !subject.is_empty() => format!("[{subject}] {}", scrub(&message.to_string())),
+        _ => scrub(&message.to_string()),
+    }
+}
+
 /// Prints a line above any spinners, with Secret values hidden.
 pub(crate) fn note(message: impl Display) {
-    verbatim(scrub(&message.to_string()));
+    verbatim(marked(message));
 }
 
 /// Like `note`, after a label such as `error`. Programs look for the label, so it is never hidden.
 pub(crate) fn labelled(label: &str, message: impl Display) {
-    verbatim(format_args!("{label}: {}", scrub(&message.to_string())));
+    verbatim(format_args!("{label}: {}", marked(message)));
 }
 
 /// Like `note`, for a line whose parts have been scrubbed already.
@@ -34,7 +55,7 @@ pub(crate) fn verbatim(line: impl Display) {
 pub(crate) async fn step<T>(label: impl Display, work: impl Future<Output = Result<T>>) -> Result<T> {
     let label = label.to_string();
     let started = Instant::now();
-    let spinner = SPINNERS.add(ProgressBar::new_spinner()).with_message(label.clone());
+    let spinner = SPINNERS.add(ProgressBar::new_spinner()).with_message(marked(&label));
     if SPINNERS.is_hidden() {
         note(format_args!("{label} ..."));
     } else {

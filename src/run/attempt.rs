@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Instant};
 
 use anyhow::{Context as _, Error, Result, bail};
-use futures::FutureExt;
 
 use super::{body, signals::Interrupt};
 use crate::{
@@ -133,12 +132,6 @@ impl<'a> Attempt<'a> {
 }
 
 impl Ended<'_> {
-    /// Whether only the namespace's deletion is left, so that `finish` is unlikely to change the result.
-    pub async fn is_only_waiting(&self) -> bool {
-        let Some(scope) = self.opened.as_ref().filter(|_| self.is_clean) else { return false };
-        self.attempt.interrupt.guard(scope.cleanup.is_only_waiting().map(Ok)).await.unwrap_or(false)
-    }
-
     /// Waits until the namespace and the remaining objects are gone. A timeout here can still fail the case.
     pub async fn finish(&mut self) {
         if let Some(scope) = self.opened.clone().filter(|_| self.is_clean) {
@@ -146,7 +139,7 @@ impl Ended<'_> {
         }
     }
 
-    /// Builds the result as it stands now. For a failure, this also writes the bundle.
+    /// Builds the result. For a failure, this also writes the bundle.
     pub fn result(&self) -> CaseResult {
         let bare = self.attempt.case.result(self.outcome, self.reason.clone());
         let Some(scope) = &self.opened else { return bare };

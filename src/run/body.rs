@@ -12,7 +12,7 @@ use super::signals::Interrupt;
 use crate::{
     case::{Body, CaseScope, Context},
     deadline::{self, Expired},
-    output::{CaseLog, explain, secrets::Secrets},
+    output::{CaseLog, explain, progress, secrets::Secrets},
 };
 
 tokio::task_local! {
@@ -32,7 +32,7 @@ pub(super) fn capture_panics() {
             secrets.attach();
             let message = panic.to_string();
             match crate::output::secrets::scrub(&message) {
-                scrubbed if scrubbed != message => crate::output::progress::note(scrubbed),
+                scrubbed if scrubbed != message => progress::note(scrubbed),
                 _ => elsewhere(panic),
             }
         }
@@ -45,8 +45,9 @@ pub(super) async fn run(body: &Body, scope: &Arc<CaseScope>, limit: Duration) ->
         own.wait_until_pods_are_admitted().await?;
         body(Context::new(own)).await
     };
-    let mut task =
-        AbortOnDropHandle::new(tokio::spawn(LOG.scope(scope.log.clone(), scope.retried.clone().watch(work))));
+    let mut task = AbortOnDropHandle::new(tokio::spawn(
+        LOG.scope(scope.log.clone(), scope.retried.clone().watch(progress::about(None, work))),
+    ));
     let cause = tokio::select! {
         ended = &mut task => {
             let ended = ended.unwrap_or_else(|failure| Err(panic_of(failure)));

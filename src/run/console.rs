@@ -13,10 +13,14 @@ use std::{
 use libtest_mimic::{Arguments, Completion, Failed, FormatSetting, Trial};
 use tokio::task::JoinHandle;
 
-use super::{plan::Plan, printer};
+use super::{
+    plan::Plan,
+    printer,
+    turn::{Turn, Turns},
+};
 use crate::{
     case::GateDecision,
-    config::Selection,
+    config::{Selection, Settings},
     output::{CaseResult, Outcome, Warnings, last_lines, shorten},
 };
 
@@ -29,16 +33,22 @@ pub(super) fn is_json(selection: &Selection) -> bool {
 
 pub(super) fn list(plan: &Plan, selection: &Selection) {
     let trials = plan.cases.iter().map(|case| Trial::test(&case.name, || Err("listed only".into())));
-    let _ = printer::print(Arguments { list: true, ..arguments(selection) }, trials.collect(), || 0);
+    let _ = printer::print(
+        Arguments { list: true, ..arguments(selection) },
+        trials.collect(),
+        Turns::default().number(0),
+        || 0,
+    );
 }
 
 /// Starts printing. Returns a sender for each case of the plan, which must be sent that case's result.
 pub(super) fn start(
     plan: &Plan,
     decisions: &[GateDecision],
-    selection: &Selection,
-    artifacts: &Path,
+    settings: &Settings,
+    turn: Turn,
 ) -> (Vec<Sender<CaseResult>>, JoinHandle<()>) {
+    let (selection, artifacts) = (&settings.selection, &settings.artifacts);
     let (mut senders, mut trials) = (Vec::new(), Vec::new());
     let of_cases = Arc::<AtomicUsize>::default();
     for (case, decision) in plan.cases.iter().zip(decisions) {
@@ -69,7 +79,7 @@ pub(super) fn start(
     };
     let (of_the_plan, of_the_run) = (plan.warnings.len(), Warnings::current());
     let warnings = move || of_the_plan + of_the_run.count() + of_cases.load(Ordering::SeqCst);
-    (senders, tokio::task::spawn_blocking(move || drop(printer::print(arguments, trials, warnings))))
+    (senders, tokio::task::spawn_blocking(move || drop(printer::print(arguments, trials, turn, warnings))))
 }
 
 fn arguments(selection: &Selection) -> Arguments {
@@ -92,7 +102,7 @@ fn completion(result: &CaseResult, artifacts: &Path) -> Result<Completion, Faile
 }
 
 /// Shortens a failure to about one screen of text. The bundle has the rest.
-pub(super) fn screen(result: &CaseResult, artifacts: &Path) -> String {
+fn screen(result: &CaseResult, artifacts: &Path) -> String {
     let reason = result.reason.as_deref().unwrap_or_default();
     let mut lines: Vec<_> = reason.lines().map(|line| shorten(line, 1000)).collect();
     if lines.len() > 20 {

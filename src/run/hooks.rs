@@ -58,9 +58,9 @@ impl<'a> OpenSuites<'a> {
     }
 
     /// Tears the suites down, newest first. It goes on after an error, and returns them all.
-    pub async fn tear_down(self) -> Vec<Error> {
+    pub async fn tear_down(&mut self) -> Vec<Error> {
         let (interrupt, mut errors) = (self.interrupt, Vec::new());
-        for (hooks, scope) in self.open.into_iter().rev() {
+        for (hooks, scope) in self.open.drain(..).rev() {
             let failed = || format!("the teardown of {} failed", scope.suite);
             if let Some(teardown) = &hooks.teardown {
                 let ended =

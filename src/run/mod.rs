@@ -1,4 +1,4 @@
-//! A whole run: the plan, each version in turn, and the reports.
+//! A whole run: the plan, the versions, and the reports.
 
 mod attempt;
 mod batch;
@@ -7,14 +7,17 @@ mod console;
 mod describe;
 mod exit;
 mod hooks;
-mod on_cluster;
+mod on_version;
 mod plan;
 mod printer;
 mod rerun;
 mod retries;
+mod runtime;
 mod schedule;
-
 mod signals;
+mod testbed;
+mod turn;
+mod versions;
 
 use std::io::Write;
 
@@ -28,8 +31,8 @@ use crate::{
     case::{FrontEnd, Suite},
     config::{RunArgs, Settings},
     deadline::Scale,
-    output::{RunResult, Warning, Warnings, progress, secrets::Secrets},
-    report::{ArtifactsFolder, Report, Workflow},
+    output::{Warning, Warnings, progress, secrets::Secrets},
+    report::{ArtifactsFolder, Workflow},
 };
 
 pub(crate) fn run(args: RunArgs, caller: Caller, suites: Vec<Suite>, front_ends: &[FrontEnd]) -> Exit {
@@ -91,22 +94,7 @@ pub(crate) fn check(args: RunArgs, suites: Vec<Suite>, front_ends: &[FrontEnd]) 
 
 /// Runs `work` on a new runtime. An error from it is printed, and becomes `Exit::Environment`.
 pub(crate) fn block_on(work: impl Future<Output = Result<Exit>>) -> Exit {
-    // There are at least four threads, so that deadlines still fire when a case blocks its thread.
-    let threads = std::thread::available_parallelism().map_or(4, |cores| cores.get().clamp(4, 16));
-    let (secrets, warnings) = (Secrets::current(), Warnings::current());
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder.on_thread_start(move || {
-        secrets.attach();
-        warnings.attach();
-    });
-    // Test binaries are debug builds, where deeply nested futures outgrow the usual 2 MiB.
-    let ended =
-        builder.worker_threads(threads).thread_stack_size(64 << 20).enable_all().build().map(|runtime| {
-            let ended = runtime.block_on(work);
-            runtime.shutdown_background();
-            ended
-        });
-    ended.map_err(Into::into).flatten().unwrap_or_else(|error| Exit::Environment.because(&error))
+    runtime::block_on(work).unwrap_or_else(|error| Exit::Environment.because(&error))
 }
 
 fn validate(args: RunArgs, mut suites: Vec<Suite>, front_ends: &[FrontEnd]) -> Result<(Settings, Plan)> {
@@ -128,25 +116,8 @@ fn validate(args: RunArgs, mut suites: Vec<Suite>, front_ends: &[FrontEnd]) -> R
 
 async fn run_everywhere(settings: &Settings, caller: Caller, plan: &Plan) -> Result<Exit> {
     let interrupt = Interrupt::listen()?;
-    // An "unfinished" report is written first, so that a killed run leaves no earlier green report behind.
-    let unfinished = settings.targets.iter().map(|target| on_cluster::unfinished(target, plan));
-    let mut report = Report::new(plan.shard.clone(), unfinished.collect());
-
-    report.write(&settings.artifacts)?;
     let workflow = Workflow::detect();
-
-    for (index, target) in settings.targets.iter().enumerate() {
-        if interrupt.signal().is_some() {
-            break;
-        }
-        report.runs[index] = if settings.fail_fast && report.runs[..index].iter().any(RunResult::is_red) {
-            on_cluster::left_out(target, plan)
-        } else {
-            on_cluster::run(target, settings, caller, plan, &interrupt).await
-        };
-        report.write(&settings.artifacts)?;
-    }
-
+    let report = versions::run(settings, caller, plan, &interrupt)?;
     if report.runs.len() > 1 || settings.audit_gates {
         let grid = format!("\n{}", report.grid());
         if console::is_json(&settings.selection) {

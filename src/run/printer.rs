@@ -4,16 +4,19 @@
 //! pipe, from which the text is copied.
 
 use std::{
-    io::{self, Read, Write},
+    io::{self, Read},
     os::fd::AsRawFd,
 };
 
 use libtest_mimic::{Arguments, ColorSetting, Trial};
 
+use super::turn::Turn;
+
 /// Runs the trials. `warnings` is called after the last of them has ended.
 pub(super) fn print(
     arguments: Arguments,
     trials: Vec<Trial>,
+    turn: Turn,
     warnings: impl Fn() -> usize + Send,
 ) -> io::Result<()> {
     let (reader, writer) = io::pipe()?;
@@ -24,15 +27,15 @@ pub(super) fn print(
     let arguments =
         Arguments { logfile: Some(format!("/dev/fd/{}", writer.as_raw_fd())), color, ..arguments };
     std::thread::scope(|scope| {
-        scope.spawn(move || copy(reader, io::stdout(), warnings));
+        scope.spawn(move || copy(reader, turn, warnings));
         let _ = libtest_mimic::run(&arguments, trials);
         drop(writer);
     });
     Ok(())
 }
 
-/// Copies text as it arrives, since a line may stay open until its case ends. It outlasts a closed `to`.
-fn copy(mut from: impl Read, mut to: impl Write, warnings: impl Fn() -> usize) {
+/// Copies text as it arrives, since a line may stay open until its case ends.
+fn copy(mut from: impl Read, mut to: Turn, warnings: impl Fn() -> usize) {
     let (mut buffer, mut line) = ([0; 8192], Vec::new());
     while let Ok(length @ 1..) = from.read(&mut buffer) {
         let mut text = Vec::new();
@@ -48,6 +51,6 @@ fn copy(mut from: impl Read, mut to: impl Write, warnings: impl Fn() -> usize) {
             }
             text.push(*byte);
         }
-        let _ = to.write_all(&text).and_then(|()| to.flush());
+        to.print(&text);
     }
 }

@@ -29,7 +29,7 @@ pub(super) const FAILED_FAST: &str = "not run: --fail-fast, and something has fa
 /// deletes, and an unbounded backlog would make their clean-ups time out.
 const MAX_NAMESPACES_GOING: usize = 128;
 
-/// Decides how often each case runs. All cases on one cluster share it, so `--fail-fast` sees them all.
+/// Decides how often each case runs. All cases of one version share it, so `--fail-fast` sees them all.
 pub(super) struct Retries {
     retries: u32,
     repeat: u32,
@@ -59,8 +59,6 @@ impl Retries {
     }
 
     /// Runs a case with its retries or repeats. The case keeps its `permit` from one attempt to the next.
-    ///
-    /// `print_early` may get the result early, when all that is left is to wait for the namespace.
     pub async fn run(
         &self,
         environment: &Arc<Environment>,
@@ -68,7 +66,6 @@ impl Retries {
         audited_bug: Option<&str>,
         permit: Permit,
         interrupt: &Interrupt,
-        print_early: Option<impl Fn(CaseResult)>,
     ) -> CaseResult {
         if let Some(reason) = self.why_not(case) {
             return case.result(Outcome::Skipped, Some(reason));
@@ -87,11 +84,6 @@ impl Retries {
             // With a shared namespace the permit is kept, so that the next case meets no terminating object.
             if is_last && case.namespace.is_none() {
                 permit = None;
-            }
-            if let Some(print_early) = print_early.as_ref().filter(|_| permit.is_none())
-                && ended.is_only_waiting().await
-            {
-                print_early(self.conclude(case, ended.result(), &past));
             }
             ended.finish().await;
             if self.is_last(case, &ended, round, interrupt) || permit.is_none() {

@@ -1,4 +1,4 @@
-//! Decides when each case starts: in order, as far as threads and locks allow.
+//! Decides when and where each case starts: in order, as far as threads and locks allow.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -19,29 +19,41 @@ impl Drop for Permit {
     }
 }
 
-/// Calls `start` for each of the `chosen` cases once its locks and a thread are free, and waits for all.
+/// Calls `start(case, cluster, permit)` for each of the `chosen` cases once some cluster has a thread and the
+/// case's locks free, and waits for all.
 ///
 /// If one of their tasks panics, the others still run, and the panic is the error.
 pub(super) async fn run<F>(
     cases: &[Arc<Case>],
     chosen: Vec<usize>,
+    clusters: usize,
     threads: usize,
-    mut start: impl FnMut(usize, Permit) -> F,
+    mut start: impl FnMut(usize, usize, Permit) -> F,
 ) -> Result<()>
 where
     F: Future<Output = ()> + Send + 'static,
 {
     let (freed, mut freeings) = mpsc::unbounded_channel();
-    let (mut waiting, mut running, mut tasks) = (VecDeque::from(chosen), Vec::new(), JoinSet::new());
+    let (mut waiting, mut tasks) = (VecDeque::from(chosen), JoinSet::new());
+    let mut running = vec![Vec::<usize>::new(); clusters];
     while !waiting.is_empty() {
-        let can_start =
-            |index: &usize| running.iter().all(|other: &usize| !clash(&cases[*index], &cases[*other]));
-        let next = (running.len() < threads).then(|| waiting.iter().position(can_start)).flatten();
-        if let Some(index) = next.and_then(|position| waiting.remove(position)) {
-            running.push(index);
-            tasks.spawn(start(index, Permit { index, freed: freed.clone() }));
+        let place = |(position, index): (usize, &usize)| {
+            let fits = |cluster: &usize| {
+                has_room(running[*cluster].iter().map(|other| &*cases[*other]), &cases[*index], threads)
+            };
+            // The fullest cluster is picked, which leaves the others free for cases that run alone.
+            Some((
+                position,
+                *index,
+                (0..clusters).rev().filter(fits).max_by_key(|cluster| running[*cluster].len())?,
+            ))
+        };
+        if let Some((position, index, cluster)) = waiting.iter().enumerate().find_map(place) {
+            waiting.remove(position);
+            running[cluster].push(index);
+            tasks.spawn(start(index, cluster, Permit { index, freed: freed.clone() }));
         } else if let Some(index) = freeings.recv().await {
-            running.retain(|other| *other != index);
+            running.iter_mut().for_each(|cluster| cluster.retain(|other| *other != index));
         }
     }
     let mut first_panic = Ok(());
@@ -51,8 +63,26 @@ where
     first_panic.context("the runner panicked; please report it")
 }
 
-fn clash(a: &Case, b: &Case) -> bool {
-    a.alone || b.alone || !a.locks.is_disjoint(&b.locks)
+/// How many clusters, up to `most`, it takes to start all of these cases at once. More would stand idle.
+pub(super) fn clusters_needed<'a>(
+    cases: impl Iterator<Item = &'a Case>,
+    threads: usize,
+    most: usize,
+) -> usize {
+    let mut clusters = vec![Vec::new()];
+    for case in cases {
+        match clusters.iter().position(|cluster| has_room(cluster.iter().copied(), case, threads)) {
+            Some(cluster) => clusters[cluster].push(case),
+            None if clusters.len() < most => clusters.push(vec![case]),
+            None => break,
+        }
+    }
+    clusters.len()
+}
+
+fn has_room<'a>(mut running: impl ExactSizeIterator<Item = &'a Case>, case: &Case, threads: usize) -> bool {
+    running.len() < threads
+        && running.all(|other| !case.alone && !other.alone && case.locks.is_disjoint(&other.locks))
 }
 
 #[cfg(test)]
@@ -65,7 +95,7 @@ mod tests {
     async fn company(cases: Vec<Case>, threads: usize) -> Vec<String> {
         let cases: Vec<_> = cases.into_iter().map(Arc::new).collect();
         let (running, mut seen) = (Arc::new(Mutex::new(String::new())), Vec::new());
-        run(&cases, (0..cases.len()).collect(), threads, |index, permit| {
+        run(&cases, (0..cases.len()).collect(), 1, threads, |index, _, permit| {
             let (running, name) = (running.clone(), cases[index].name.clone());
             running.lock().unwrap().push_str(&name);
             seen.push(running.lock().unwrap().clone());
@@ -82,7 +112,7 @@ mod tests {
     #[tokio::test]
     async fn a_panic_is_an_error_and_stops_no_other_case() {
         let (cases, ended) = ([case("a"), case("b")].map(Arc::new), Arc::new(Mutex::new(Vec::new())));
-        let start = |index, permit| {
+        let start = |index, _, permit| {
             let ended = ended.clone();
             async move {
                 let _permit: Permit = permit;
@@ -90,7 +120,7 @@ mod tests {
                 ended.lock().unwrap().push(index);
             }
         };
-        let error = run(&cases, vec![0, 1], 1, start).await.unwrap_err();
+        let error = run(&cases, vec![0, 1], 1, 1, start).await.unwrap_err();
         assert!(format!("{error:#}").contains("on purpose"), "{error:#}");
         assert_eq!(*ended.lock().unwrap(), [1]);
     }
@@ -108,6 +138,25 @@ mod tests {
     #[tokio::test]
     async fn a_lone_case_has_no_company() {
         assert_eq!(company(vec![case("a"), case("b").alone(), case("c")], 8).await, ["a", "ac", "b"]);
+    }
+
+    #[tokio::test]
+    async fn a_case_that_clashes_goes_to_another_cluster() {
+        let cases = [case("a").lock("x"), case("b").alone(), case("c"), case("d").lock("x")].map(Arc::new);
+        let mut places = Vec::new();
+        let start = |index, cluster, permit: Permit| {
+            places.push((index, cluster));
+            async move { drop(permit) }
+        };
+        run(&cases, vec![0, 1, 2, 3], 3, 8, start).await.unwrap();
+        assert_eq!(places, [(0, 0), (1, 1), (2, 0), (3, 2)]);
+        let needed = |count, threads, most| {
+            clusters_needed(cases.iter().take(count).map(|case| &**case), threads, most)
+        };
+        assert_eq!(
+            [needed(1, 8, 9), needed(3, 8, 9), needed(4, 8, 9), needed(4, 1, 9), needed(4, 8, 2)],
+            [1, 2, 3, 4, 2]
+        );
     }
 
     #[tokio::test]

@@ -5,7 +5,10 @@ use std::{
     io::{Read, Write},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -140,11 +143,21 @@ impl Daemon {
 /// API server's memory as the runner's.
 pub(crate) struct KernelReaps(SigAction);
 
+static IS_FORBIDDEN: AtomicBool = AtomicBool::new(false);
+
 impl KernelReaps {
-    pub fn begin() -> Result<Self> {
+    /// Makes `begin` do nothing from now on, because commands for one cluster may run while another is removed.
+    pub fn forbid() {
+        IS_FORBIDDEN.store(true, Ordering::SeqCst);
+    }
+
+    pub fn begin() -> Result<Option<Self>> {
+        if IS_FORBIDDEN.load(Ordering::SeqCst) {
+            return Ok(None);
+        }
         let action = SigAction::new(SigHandler::SigDfl, SaFlags::SA_NOCLDWAIT, SigSet::empty());
         // SAFETY: no handler is installed.
-        Ok(Self(unsafe { sigaction(Signal::SIGCHLD, &action) }?))
+        Ok(Some(Self(unsafe { sigaction(Signal::SIGCHLD, &action) }?)))
     }
 }
 

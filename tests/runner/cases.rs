@@ -1,6 +1,6 @@
 //! How cases run, fail and are cleaned up after, on a bare control plane.
 
-use crate::sandbox::{Sandbox, assert_has};
+use crate::sandbox::Sandbox;
 
 crate::trials![
     the_context_works_on_the_oldest_and_the_newest_server,
@@ -8,7 +8,7 @@ crate::trials![
     gates_skip_with_their_reasons,
     a_failed_set_up_exits_3_and_still_tears_down,
     clean_up_has_its_order_and_holds_the_lock,
-    a_result_comes_early_and_a_namespace_that_stays_still_fails,
+    a_namespace_that_stays_fails_its_case,
     only_a_denial_is_a_refusal,
 ];
 
@@ -116,12 +116,12 @@ fn clean_up_has_its_order_and_holds_the_lock() {
         .says("panicking tears down");
 }
 
-fn a_result_comes_early_and_a_namespace_that_stays_still_fails() {
+fn a_namespace_that_stays_fails_its_case() {
     let sandbox = Sandbox::new();
-    let before =
-        sandbox.write("e2e.toml", "wait_timeout = '30s'").run("run --provider bare --keep behind::nothing");
-    let (_, after_the_result) = before.exits(0).text.split_once("test result: ok. 1 passed").unwrap();
-    assert_has(after_the_result, &["Waiting for the namespaces to go"]);
+    sandbox
+        .write("e2e.toml", "wait_timeout = '30s'")
+        .run("run --provider bare --keep behind::nothing")
+        .exits(0);
     assert!(!sandbox.inventory().contains("namespace/e2e-"));
 
     sandbox
@@ -134,9 +134,9 @@ fn a_result_comes_early_and_a_namespace_that_stays_still_fails() {
         .case("behind::a_finalizer", "failed", &["example.com/hold"])
         .case("behind::what_a_policy_protects", "failed", &["it is protected"]);
     assert_eq!(ran.after("test behind::a_finalizer "), "... FAILED");
-    // No look can foresee a refusal to delete.
-    let (_, late) = ran.text.split_once("error: behind::what_a_policy_protects has FAILED since").unwrap();
-    assert_has(late, &["Bundle: ", "Rerun: "]);
+    assert_eq!(ran.after("test behind::what_a_policy_protects "), "... FAILED");
+    let left = sandbox.run("exec -- kubectl get leases --all-namespaces --output yaml");
+    left.exits(0).says("example.com/hold");
 }
 
 fn only_a_denial_is_a_refusal() {

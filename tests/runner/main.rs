@@ -20,6 +20,7 @@ mod layers;
 mod lifecycle;
 mod machines;
 mod matrix;
+mod namespaces;
 mod on_kind;
 mod operator;
 mod others_clusters;
@@ -30,6 +31,7 @@ mod readiness;
 mod released;
 mod rust_api;
 mod sandbox;
+mod several_clusters;
 mod shipped;
 mod slow_machines;
 mod soak;
@@ -80,6 +82,8 @@ fn main() -> ExitCode {
         rust_api::trials(),
         cases::trials(),
         matrix::trials(),
+        namespaces::trials(),
+        several_clusters::trials(),
         lifecycle::trials(),
         kuttl::trials(),
         unchecked::trials(),

@@ -198,11 +198,12 @@ pub fn send(run: &duct::ReaderHandle, signal: Signal) {
     kill(Pid::from_raw(run.pids()[0].cast_signed()), signal).unwrap();
 }
 
-/// The repository's e2e.toml, made to work from any folder.
+/// The repository's e2e.toml, made to work from any folder, and on one cluster.
 pub fn example_settings() -> String {
     let settings = fs::read_to_string(format!("{REPOSITORY}/e2e.toml")).unwrap();
     let with_manifest = format!("\"--manifest-path={REPOSITORY}/Cargo.toml\", \"--bin\"");
     settings
+        .replace("clusters = 2", "")
         .replace("\"examples/", &format!("\"{REPOSITORY}/examples/"))
         .replace("\"Cargo.", &format!("\"{REPOSITORY}/Cargo."))
         .replace("\"--bin\"", &with_manifest)

@@ -63,7 +63,7 @@ impl Provider for Bare {
 
     /// Kills every process with a pid file, a local operator too. Their data is deleted next, so no grace.
     async fn remove(&self, state: &StateDir) -> Result<()> {
-        // No command runs while a cluster is removed.
+        // With one cluster at a time, no command runs while it is removed.
         let _reaping = KernelReaps::begin()?;
         for path in state.dir.read_dir()?.flatten().map(|entry| entry.path()) {
             if let Some(name) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".pid")) {

@@ -1,4 +1,4 @@
-//! The run on one cluster: provision it, check gates, deploy the operator, run the suites, and tear down.
+//! The run on one version: provision its clusters, check gates, deploy the operator, run the suites, and tear down.
 
 use std::{
     panic::AssertUnwindSafe,
@@ -6,27 +6,27 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow};
-use futures::FutureExt;
-use tokio::sync::oneshot;
+use anyhow::{Context, Result, anyhow};
+use futures::{FutureExt, future::join_all};
 
 use super::{
     batch::Batch,
-    hooks::OpenSuites,
     plan::Plan,
     rerun::{Caller, RerunCommands},
     retries::{FAILED_FAST, Retries},
+    schedule,
     signals::Interrupt,
+    testbed::Testbed,
+    turn::Turn,
 };
 use crate::{
     api::{Retried, within},
     case::{Case, ClusterFacts, Environment, GateDecision},
-    cluster::{ClusterGuard, Retention},
+    cluster::Retention,
     config::{Image, Settings, Target},
     deadline,
-    operator::{Builder, Operator},
     output::{Outcome, RunResult, Warning, Warnings, explain, progress, secrets::scrub},
-    report::{self, Bundles},
+    report::Bundles,
     tools::PINS,
 };
 
@@ -51,25 +51,37 @@ pub(super) fn left_out(target: &Target, plan: &Plan) -> RunResult {
     RunResult { error: None, cases: plan.cases.iter().map(skipped).collect(), ..unfinished(target, plan) }
 }
 
+/// Runs the cases on up to `most_copies` clusters of one version.
 pub(super) async fn run(
     target: &Target,
+    most_copies: usize,
+    turn: Turn,
     settings: &Settings,
     caller: Caller,
     plan: &Plan,
     interrupt: &Interrupt,
 ) -> RunResult {
-    let started = Instant::now();
     let result = RunResult { error: None, ..unfinished(target, plan) };
     let bundles = Arc::new(Bundles::new(&settings.artifacts, &result.title()));
     let commands = RerunCommands::new(caller, &settings.args, &result);
-    let mut run = Run { settings, plan, interrupt, bundles, commands, result, retried: Retried::default() };
-    let mut guard = ClusterGuard::new(settings.project.dir());
+    let label = (settings.clusters > 1 && settings.targets.len() > 1).then(|| result.title());
+    let run = Run { settings, plan, interrupt, bundles, commands, result, retried: Retried::default() };
+    progress::about(label, run_and_conclude(run, target, most_copies, turn)).await
+}
 
-    let work = run.retried.clone().watch(run.provision_and_test(target, &mut guard));
+async fn run_and_conclude(mut run: Run<'_>, target: &Target, most_copies: usize, turn: Turn) -> RunResult {
+    let started = Instant::now();
+    let Run { settings, plan, interrupt, .. } = run;
+    let copies = schedule::clusters_needed(run.may_run(), settings.test_threads(), most_copies);
+    let mut testbeds: Vec<_> = (0..copies).map(|_| Testbed::new(settings, interrupt)).collect();
+    let work = run.retried.clone().watch(run.provision_and_test(target, &mut testbeds, turn));
     let ended = AssertUnwindSafe(work).catch_unwind().await;
     run.record(ended.unwrap_or_else(|_| Err(anyhow!("the runner panicked; please report it"))));
     run.record(run.bundles.finish());
-    run.record(guard.release(run.retention()).await);
+    let retention = run.retention();
+    for released in on_each(testbeds.into_iter().map(|testbed| testbed.release(retention))).await {
+        run.record(released);
+    }
     for warning in plan.warnings.iter().cloned().chain(Warnings::current().take()) {
         run.result.add_warning(&warning, settings.strict);
     }
@@ -110,28 +122,36 @@ struct Run<'a> {
     retried: Retried,
 }
 
-impl Run<'_> {
-    async fn provision_and_test(&mut self, target: &Target, guard: &mut ClusterGuard) -> Result<()> {
+impl<'a> Run<'a> {
+    async fn provision_and_test(
+        &mut self,
+        target: &Target,
+        testbeds: &mut [Testbed<'a>],
+        turn: Turn,
+    ) -> Result<()> {
         let Self { settings, plan, interrupt, .. } = *self;
         // No cluster is needed if the shard is empty, or if every case is skipped as slow.
         if let Some(decisions) =
             plan.cases.iter().map(|case| self.skip_if_slow(case)).collect::<Option<Vec<_>>>()
         {
-            return self.run_cases(None, &decisions).await;
+            return self.run_cases(&[], &decisions, turn).await;
+        }
+        // A kept cluster may differ from a new one, and copies must be alike.
+        let may_reuse = testbeds.len() == 1 && settings.targets.len() == 1;
+        let starts =
+            testbeds.iter_mut().map(|testbed| testbed.start(target, may_reuse, self.likely_images()));
+        for (copy, started) in on_each(starts).await.into_iter().enumerate() {
+            if started.is_err() {
+                self.keep_logs(testbeds[copy].logs().await);
+            }
+            started?;
         }
 
-        let (booting, nodes) = oneshot::channel();
-        let outputs = report::paths_in(&settings.artifacts);
-        let builder = Builder::start(self.likely_images(), settings.project.dir(), outputs, nodes);
-        let started = interrupt.guard(guard.start(target, settings.targets.len() == 1, booting)).await;
-        if started.is_err() {
-            self.keep_logs(guard).await;
-        }
-        let cluster = started?;
+        let cluster = testbeds[0].cluster().context("the cluster has not started")?;
         self.result.server_version = Some(cluster.server.version.to_string());
         let gates: Vec<_> = plan.cases.iter().map(|case| &case.gates).collect();
         let facts = interrupt
-            .guard(within(Duration::from_mins(1), ClusterFacts::gather(&cluster, settings, &gates)))
+            .guard(within(Duration::from_mins(1), ClusterFacts::gather(cluster, settings, &gates)))
             .await?;
         let decision =
             |case: &Arc<Case>| self.skip_if_slow(case).unwrap_or_else(|| case.gates.decide(&facts));
@@ -141,52 +161,36 @@ impl Run<'_> {
             .iter()
             .zip(&decisions)
             .filter(|(_, decision)| !matches!(decision, GateDecision::Skip { .. }));
-        let will_run: Vec<_> = will_run.map(|(case, _)| case).collect();
+        let will_run: Vec<_> = will_run.map(|(case, _)| &**case).collect();
 
-        let environment =
-            Arc::new(Environment::new(cluster, settings, will_run.iter().any(|case| case.gates.operator)));
-        let mut suites = OpenSuites::new(interrupt);
+        let needed =
+            schedule::clusters_needed(will_run.iter().copied(), settings.test_threads(), testbeds.len());
+        let testbeds = &mut testbeds[..needed];
         let tested = async {
-            match &environment.operator {
-                Some(operator) => {
-                    let needs_previous = will_run.iter().any(|case| case.gates.previous_operator);
-                    interrupt
-                        .guard(operator.deploy(environment.destination(), builder, needs_previous))
-                        .await?;
-                }
-                None => drop(builder),
-            }
-            for (suite, hooks) in &plan.hooks {
-                if will_run.iter().any(|case| case.name.split("::").next() == Some(suite)) {
-                    suites.set_up(&environment, suite, hooks).await?;
-                }
-            }
-            self.run_cases(Some(&environment), &decisions).await
+            let prepared = on_each(testbeds.iter_mut().map(|testbed| testbed.prepare(plan, &will_run))).await;
+            prepared.into_iter().collect::<Result<()>>()?;
+            let environments: Vec<_> =
+                testbeds.iter().filter_map(|testbed| testbed.environment.clone()).collect();
+            self.run_cases(&environments, &decisions, turn).await
         };
         let tested = tested.await;
         self.record(tested);
-        if self.result.has_failure() && interrupt.signal().is_none() {
-            // A case that fails because the cluster has died says nothing about the operator.
-            self.record(interrupt.guard(environment.cluster.server.ensure_healthy()).await);
-        }
-        suites.tear_down().await.into_iter().for_each(|error| self.record(Err(error)));
-        let Some(operator) = &environment.operator else { return Ok(()) };
-        // An error is ignored here: if the server is gone, the cases have failed already.
-        let _ = interrupt.guard(operator.refresh()).await;
-        self.record(unexplained_crash(operator));
-        let removes_objects =
-            !environment.cluster.can.is_ours && self.retention() != Retention::KeepForInspection;
-        interrupt.bound(operator.remove(environment.destination(), removes_objects)).await?
+        let (has_failure, retention) = (self.result.has_failure(), self.retention());
+        let errors =
+            on_each(testbeds.iter_mut().map(|testbed| testbed.tear_down(has_failure, retention))).await;
+        errors.into_iter().flatten().for_each(|error| self.record(Err(error)));
+        Ok(())
+    }
+
+    /// The cases that can run, as far as that is known without a server.
+    fn may_run(&self) -> impl Iterator<Item = &Case> {
+        let cases = self.plan.cases.iter().map(|case| &**case);
+        cases.filter(|case| case.gates.skips.is_empty() && self.skip_if_slow(case).is_none())
     }
 
     /// The images to build while the cluster boots. Some may go unused, as most gates need the server first.
     fn likely_images(&self) -> Vec<Image> {
-        let may_run = self
-            .plan
-            .cases
-            .iter()
-            .filter(|case| case.gates.skips.is_empty() && self.skip_if_slow(case).is_none());
-        let some_case = |needs: fn(&Case) -> bool| may_run.clone().any(|case| needs(case));
+        let some_case = |needs: fn(&Case) -> bool| self.may_run().any(needs);
         let Some(operator) =
             self.settings.operator.as_ref().filter(|_| some_case(|case| case.gates.operator))
         else {
@@ -211,8 +215,7 @@ impl Run<'_> {
         }
     }
 
-    async fn keep_logs(&mut self, guard: &ClusterGuard) {
-        let mut logs = self.interrupt.guard(guard.logs().map(Ok)).await.unwrap_or_default();
+    fn keep_logs(&mut self, mut logs: Vec<(String, String)>) {
         logs.iter_mut().for_each(|(_, text)| *text = scrub(text));
         if let Some(bundle) = (!logs.is_empty()).then(|| self.bundles.write("provisioning", &logs)).flatten()
         {
@@ -231,20 +234,23 @@ impl Run<'_> {
         (case.slow && !selection.ignored && !selection.include_ignored).then_some(skip)
     }
 
-    /// Runs the cases and stores their results. `environment` is `None` only if every case is skipped.
+    /// Runs the cases and stores their results. `environments` is empty only if every case is skipped.
     async fn run_cases(
         &mut self,
-        environment: Option<&Arc<Environment>>,
+        environments: &[Arc<Environment>],
         decisions: &[GateDecision],
+        mut turn: Turn,
     ) -> Result<()> {
-        if environment.is_some() {
-            progress::note(format_args!("Testing on {}", self.result.title()));
+        match environments.len() {
+            0 => {}
+            1 => turn.begin_with(format!("Testing on {}", self.result.title())),
+            copies => turn.begin_with(format!("Testing on {}, on {copies} clusters", self.result.title())),
         }
         self.warn_of_what_is_left_out(decisions);
         let Self { settings, plan, interrupt, .. } = *self;
         let rounds = Arc::new(Retries::new(settings, self.bundles.clone(), self.commands.clone()));
-        let batch = Batch { settings, plan, decisions, interrupt, rounds };
-        batch.run(environment, &mut self.result.cases).await
+        let batch = Batch { settings, plan, decisions, interrupt, rounds, turn };
+        batch.run(environments, &mut self.result.cases).await
     }
 
     fn warn_of_what_is_left_out(&self, decisions: &[GateDecision]) {
@@ -275,11 +281,13 @@ impl Run<'_> {
     }
 }
 
-/// Fails if the operator had a crash that is attributed to no case, so that the run does not end green.
-fn unexplained_crash(operator: &Operator) -> Result<()> {
-    let Some(crash) = operator.monitor.unclaimed().into_iter().find(|exit| exit.is_crash) else {
-        return Ok(());
-    };
-    let log = operator.monitor.last_lines_at(crash.at);
-    anyhow::bail!("the operator crashed while no case was using it: {}. Its last log:{log}", crash.what)
+/// Runs a step on all copies at once. If there are several, each one's progress lines have its number.
+async fn on_each<F: Future>(steps: impl ExactSizeIterator<Item = F>) -> Vec<F::Output> {
+    let has_several = steps.len() > 1;
+    join_all(
+        steps
+            .zip(1..)
+            .map(|(step, copy)| progress::about(has_several.then(|| format!("cluster {copy}")), step)),
+    )
+    .await
 }

@@ -1,0 +1,24 @@
+//! The tokio runtimes of a run.
+
+use anyhow::Result;
+
+use crate::output::{Warnings, secrets::Secrets};
+
+/// Test binaries are debug builds, where deeply nested futures outgrow the usual 2 MiB.
+pub(super) const STACK_BYTES: usize = 64 << 20;
+
+/// Runs `work` on a new runtime, whose threads share this thread's Secret values and warnings.
+pub(super) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    // There are at least four threads, so that deadlines still fire when a case blocks its thread.
+    let threads = std::thread::available_parallelism().map_or(4, |cores| cores.get().clamp(4, 16));
+    let (secrets, warnings) = (Secrets::current(), Warnings::current());
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.on_thread_start(move || {
+        secrets.attach();
+        warnings.attach();
+    });
+    let runtime = builder.worker_threads(threads).thread_stack_size(STACK_BYTES).enable_all().build()?;
+    let ended = runtime.block_on(work);
+    runtime.shutdown_background();
+    ended
+}

@@ -1,0 +1,83 @@
+//! Runs the versions, as many at once as `--clusters` allows, and keeps the report up to date.
+
+use std::sync::{
+    Mutex,
+    atomic::{AtomicUsize, Ordering},
+};
+
+use anyhow::{Result, anyhow};
+
+use super::{on_version, plan::Plan, rerun::Caller, runtime, signals::Interrupt, turn::Turns};
+use crate::{
+    config::Settings,
+    output::{Warnings, secrets::Secrets},
+    report::Report,
+    tools::KernelReaps,
+};
+
+pub(super) fn run(settings: &Settings, caller: Caller, plan: &Plan, interrupt: &Interrupt) -> Result<Report> {
+    let (targets, clusters) = (&settings.targets, settings.clusters);
+    // An "unfinished" report is written first, so that a killed run leaves no earlier green report behind.
+    let unfinished = targets.iter().map(|target| on_version::unfinished(target, plan));
+    let report = Report::new(plan.shard.clone(), unfinished.collect());
+    report.write(&settings.artifacts)?;
+    if clusters > 1 {
+        KernelReaps::forbid();
+    }
+
+    let (report, next, reds) = (Mutex::new(report), AtomicUsize::default(), AtomicUsize::default());
+    let turns = Turns::default();
+    let work = || async {
+        while let index = next.fetch_add(1, Ordering::SeqCst)
+            && let turn = turns.number(index)
+            && let Some(target) = targets.get(index).filter(|_| interrupt.signal().is_none())
+        {
+            let result = if settings.fail_fast && reds.load(Ordering::SeqCst) > 0 {
+                on_version::left_out(target, plan)
+            } else {
+                let copies = share(clusters, targets.len(), index);
+                on_version::run(target, copies, turn, settings, caller, plan, interrupt).await
+            };
+            reds.fetch_add(result.is_red().into(), Ordering::SeqCst);
+            let mut report = report.lock().unwrap();
+            report.runs[index] = result;
+            report.write(&settings.artifacts)?;
+        }
+        Ok(())
+    };
+    // Versions that run at once have a runtime each, because warnings are collected by thread.
+    let secrets = Secrets::current();
+    let worker = || {
+        secrets.attach();
+        Warnings::default().attach();
+        runtime::block_on(work())
+    };
+    std::thread::scope(|scope| {
+        let spawn =
+            |_| std::thread::Builder::new().stack_size(runtime::STACK_BYTES).spawn_scoped(scope, worker);
+        let workers: Vec<_> = (0..clusters.min(targets.len())).map(spawn).collect();
+        let panicked = |_| anyhow!("the runner panicked; please report it");
+        workers.into_iter().try_for_each(|worker| worker?.join().map_err(panicked)?)
+    })?;
+    Ok(report.into_inner().unwrap())
+}
+
+/// How many clusters one version may have. Those that are left over once each version has one are shared out.
+fn share(clusters: usize, versions: usize, index: usize) -> usize {
+    (clusters / versions + usize::from(index < clusters % versions)).max(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_versions_that_run_at_once_use_all_clusters_and_no_more() {
+        for (clusters, versions) in
+            (1..8).flat_map(|clusters| (1..8).map(move |versions| (clusters, versions)))
+        {
+            let used: usize = (0..clusters.min(versions)).map(|index| share(clusters, versions, index)).sum();
+            assert_eq!(used, clusters, "with {versions} versions");
+        }
+    }
+}
