@@ -81,9 +81,12 @@ impl CaseScope {
     /// Waits until pods can be created in the case's namespace.
     pub async fn wait_until_pods_are_admitted(&self) -> Result<()> {
         let recorded = self.recording.has_account(|account| self.home.admits_pods(account));
-        // Asking the recording saves a request. But its watch may lag, or may have started after the
-        // ServiceAccount was created, so the server is asked next.
-        if deadline::timeout(Duration::from_millis(250), recorded).await.is_ok() {
+        // Asking the recording saves two requests. But its watch may lag or be refused, so the server is asked next.
+        let is_watched = self.cleanup.owns_namespace && self.environment.observer().await?.watches_accounts();
+        if deadline::timeout(Duration::from_millis(if is_watched { 3000 } else { 250 }), recorded)
+            .await
+            .is_ok()
+        {
             return Ok(());
         }
         let admitted = self.home.wait_until_pods_are_admitted().await;

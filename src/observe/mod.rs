@@ -18,7 +18,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use serde_json::Value;
 
 pub(crate) use self::recording::Recording;
-use self::recording::Sink;
+use self::recording::{Sink, is_default_account};
 use crate::{
     api::{Informer, Kind, Query, Server},
     output::secrets,
@@ -34,7 +34,13 @@ const MAX_LEFT_OUT: u32 = 64;
 /// Informers list from the API server's cache, to spare etcd. The watch makes up for a slightly old list.
 const FROM_THE_CACHE: ListSemantic = ListSemantic::Any;
 
-type Routes = Mutex<HashMap<String, Weak<Sink>>>;
+/// Where the objects of each namespace go.
+#[derive(Default)]
+struct Routes {
+    sinks: HashMap<String, Weak<Sink>>,
+    /// The ServiceAccount `default` of each namespace that has no sink. It can come before a new case's sink.
+    accounts: HashMap<String, Value>,
+}
 
 /// The watches that all cases on a cluster share.
 pub(crate) struct Observer {
@@ -42,8 +48,7 @@ pub(crate) struct Observer {
     kinds: Vec<Kind>,
     /// Kinds that no shared watch covers. Each case opens its own watches for them.
     unshared: Vec<Kind>,
-    /// Maps each case's namespace to the sink that records its objects.
-    routes: Arc<Routes>,
+    routes: Arc<Mutex<Routes>>,
     _informers: Vec<Informer>,
 }
 
@@ -76,7 +81,7 @@ impl Observer {
                 );
             }
         }
-        let routes = Arc::<Routes>::default();
+        let routes = Arc::<Mutex<Routes>>::default();
         let informers = queries.iter().map(|query| {
             let routes = routes.clone();
             query.informer(server, FROM_THE_CACHE, move |object, is_deleted| {
@@ -95,14 +100,21 @@ impl Observer {
         Ok(Self { server: server.clone(), kinds, unshared, routes, _informers: informers })
     }
 
+    /// Whether a shared watch delivers the ServiceAccounts of new namespaces.
+    pub fn watches_accounts(&self) -> bool {
+        let has_them = |kinds: &[Kind]| kinds.iter().any(|kind| kind.resource.kind == "ServiceAccount");
+        has_them(&self.kinds) && !has_them(&self.unshared)
+    }
+
     /// Records a namespace until the result is dropped. The shared watches have all of it only if it
     /// `is_new`.
     pub async fn record(&self, namespace: &str, is_new: bool) -> Recording {
         let sink = Arc::new(Sink::new(&self.server));
         if is_new {
             let mut routes = self.routes.lock().unwrap();
-            routes.retain(|_, sink| sink.strong_count() > 0);
-            routes.insert(namespace.to_owned(), Arc::downgrade(&sink));
+            routes.sinks.retain(|_, sink| sink.strong_count() > 0);
+            routes.sinks.insert(namespace.to_owned(), Arc::downgrade(&sink));
+            routes.accounts.remove(namespace).into_iter().for_each(|account| sink.see(account, false));
         }
         let queries = self.kinds.iter().map(|kind| Query::new(kind.clone(), Some(namespace))).collect();
         Recording::start(
@@ -124,9 +136,17 @@ async fn namespaces_if_few(server: &Server) -> Option<Vec<String>> {
     is_all.then(|| listed.iter().map(ResourceExt::name_any).collect())
 }
 
-fn route(routes: &Routes, object: Value, is_deleted: bool) {
-    let namespace = object["metadata"]["namespace"].as_str().unwrap_or_default();
-    let sink = routes.lock().unwrap().get(namespace).and_then(Weak::upgrade);
+fn route(routes: &Mutex<Routes>, object: Value, is_deleted: bool) {
+    let (namespace, mut routes) =
+        (object["metadata"]["namespace"].as_str().unwrap_or_default(), routes.lock().unwrap());
+    let sink = routes.sinks.get(namespace).and_then(Weak::upgrade);
+    if is_default_account(&object) {
+        routes.accounts.remove(namespace);
+        routes
+            .accounts
+            .extend((sink.is_none() && !is_deleted).then(|| (namespace.to_owned(), object.clone())));
+    }
+    drop(routes);
     match sink {
         Some(sink) => sink.see(object, is_deleted),
         None => secrets::learn(&object),

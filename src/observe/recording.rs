@@ -43,11 +43,15 @@ impl Sink {
         if object["kind"] == "Pod" && !is_deleted {
             self.logs.follow_new_containers(&object);
         }
-        if object["kind"] == "ServiceAccount" && object["metadata"]["name"] == "default" && !is_deleted {
+        if is_default_account(&object) && !is_deleted {
             self.account.send_replace(object.clone());
         }
         self.history.send_modify(|history| history.see(object, is_deleted));
     }
+}
+
+pub(super) fn is_default_account(object: &Value) -> bool {
+    object["kind"] == "ServiceAccount" && object["metadata"]["name"] == "default"
 }
 
 /// One case's objects, their changes, its events and the logs of its pods.
