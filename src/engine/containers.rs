@@ -17,6 +17,11 @@ impl Engine {
         Ok(names)
     }
 
+    /// Removes a network, if there is one of this name.
+    pub async fn remove_network(&self, name: &str) -> Result<()> {
+        self.command().args(["network", "rm", "--force", "--", name]).run().await.map(drop)
+    }
+
     /// The command that runs a program in a container as root, with stdin passed through.
     pub fn exec(&self, container: &str, program: &[&str]) -> Cmd {
         self.command().args(["exec", "--interactive", container]).args(program)

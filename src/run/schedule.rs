@@ -37,18 +37,19 @@ where
     let (mut waiting, mut tasks) = (VecDeque::from(chosen), JoinSet::new());
     let mut running = vec![Vec::<usize>::new(); clusters];
     while !waiting.is_empty() {
-        let place = |(position, index): (usize, &usize)| {
-            let fits = |cluster: &usize| {
-                has_room(running[*cluster].iter().map(|other| &*cases[*other]), &cases[*index], threads)
+        let next_on = |cluster: usize| {
+            let fits = |(_, index): &(usize, &usize)| {
+                has_room(running[cluster].iter().map(|other| &*cases[*other]), &cases[**index], threads)
             };
-            // The fullest cluster is picked, which leaves the others free for cases that run alone.
-            Some((
-                position,
-                *index,
-                (0..clusters).rev().filter(fits).max_by_key(|cluster| running[*cluster].len())?,
-            ))
+            let mut fitting = waiting.iter().enumerate().filter(fits);
+            // A case that breaks a node mostly waits. On a copy, it leaves the processor to the first cluster's cases.
+            let breaking = fitting
+                .clone()
+                .take_while(|_| cluster > 0)
+                .find(|(_, index)| cases[**index].gates.node_faults);
+            breaking.or_else(|| fitting.next()).map(|(position, index)| (position, *index, cluster))
         };
-        if let Some((position, index, cluster)) = waiting.iter().enumerate().find_map(place) {
+        if let Some((position, index, cluster)) = (0..clusters).find_map(next_on) {
             waiting.remove(position);
             running[cluster].push(index);
             tasks.spawn(start(index, cluster, Permit { index, freed: freed.clone() }));
@@ -149,7 +150,7 @@ mod tests {
             async move { drop(permit) }
         };
         run(&cases, vec![0, 1, 2, 3], 3, 8, start).await.unwrap();
-        assert_eq!(places, [(0, 0), (1, 1), (2, 0), (3, 2)]);
+        assert_eq!(places, [(0, 0), (2, 0), (1, 1), (3, 2)]);
         let needed = |count, threads, most| {
             clusters_needed(cases.iter().take(count).map(|case| &**case), threads, most)
         };

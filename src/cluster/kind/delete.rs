@@ -11,6 +11,12 @@ use super::{
 use crate::{cluster::StateDir, engine::Engine};
 
 pub(super) async fn delete(engine: Engine, state: &StateDir) -> Result<()> {
+    delete_nodes(engine.clone(), state).await?;
+    let Some(network) = program::own_network(&engine, state) else { return Ok(()) };
+    engine.remove_network(network).await
+}
+
+async fn delete_nodes(engine: Engine, state: &StateDir) -> Result<()> {
     let record = state.record();
     // Another daemon would find nothing to delete, and the nodes would be forgotten.
     if let Some(id) = &record.engine_id {

@@ -33,10 +33,19 @@ pub(super) fn on_engine(env: Env, engine: &Engine) -> Env {
     env.set("KIND_EXPERIMENTAL_PROVIDER", engine.program())
 }
 
+/// The network that the cluster has to itself, if any. Nodes that are built from packages answer ARP requests
+/// for their pods, so on one network, two clusters would get each other's packets.
+pub(super) fn own_network<'a>(engine: &Engine, state: &'a StateDir) -> Option<&'a str> {
+    engine.is_isolated().then_some(&state.name)
+}
+
 /// The command `kind VERB cluster` for the cluster in this state folder.
 pub(super) fn command(kind: &Located, verb: &str, engine: &Engine, state: &StateDir) -> Cmd {
-    let command =
-        Cmd::new(&kind.path).args([verb, "cluster"]).env(&on_engine(engine.env_for_containers(), engine));
+    let mut env = on_engine(engine.env_for_containers(), engine);
+    if let Some(network) = own_network(engine, state) {
+        env = env.set("KIND_EXPERIMENTAL_DOCKER_NETWORK", network);
+    }
+    let command = Cmd::new(&kind.path).args([verb, "cluster"]).env(&env);
     command.flag("name", &state.name).flag("kubeconfig", state.dir.join(KUBECONFIG))
 }
 
