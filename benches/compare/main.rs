@@ -82,7 +82,7 @@ async fn compare(args: &Args) -> Result<()> {
         match part {
             Part::Suite => suite::until_all_is_gone(&peers, rounds, &mut figures).await?,
             Part::Verdicts => suite::until_the_verdicts(&peers, rounds, &mut figures).await?,
-            Part::Waits => waits::compare(&peers, rounds, &mut figures).await?,
+            Part::Waits => waits::compare(&peers, &mut figures).await?,
             Part::Scale => scale::compare(rounds, &mut figures).await?,
             Part::Secrets => secrets::measure(rounds, &mut figures).await?,
             Part::Matrix => matrix::compare(rounds, &mut figures).await?,

@@ -40,7 +40,7 @@ struct Waiter<'a> {
     name: String,
 }
 
-pub async fn compare(peers: &[Runner], rounds: Rounds, figures: &mut Figures) -> Result<()> {
+pub async fn compare(peers: &[Runner], figures: &mut Figures) -> Result<()> {
     if !peers.contains(&Runner::Chainsaw) {
         figures.set_missing(KEY, "chainsaw is not on PATH");
         return Ok(());
@@ -59,8 +59,9 @@ pub async fn compare(peers: &[Runner], rounds: Rounds, figures: &mut Figures) ->
             .map(|(runner, of)| (runner.name().to_owned(), of[1] - of[0]));
         Ok(totals.chain(more).collect())
     };
+    // A count does not depend on the machine's speed, so one round is enough.
     let samples =
-        rounds.interleave("Requests in a wait, and how many more in the longer", &[()], measure).await?;
+        Rounds(1).interleave("Requests in a wait, and how many more in the longer", &[()], measure).await?;
     let [ours, theirs] = RUNNERS.map(Runner::name);
     if samples[ours].iter().all(|more| *more > 0.0) {
         figures.set_ratio(KEY, &samples, &[theirs], ours);
