@@ -55,18 +55,20 @@ fn example_operator() -> Result<toml::Table> {
 }
 
 /// What is not there yet is asked for again at once, which is quicker than `kubectl wait --for=create`.
+/// The namespace has a new name each time, or a turn left in the controller's queue would remove it early.
 fn kubectl_steps() -> String {
     format!(
-        r#"k() {{ kubectl --namespace by-hand "$@"; }}
+        r#"namespace=by-hand-$$
+        k() {{ kubectl --namespace $namespace "$@"; }}
         soon() {{ for _ in $(seq 300); do [ -z "$(k get --ignore-not-found --output name "$@")" ] || return 0; done; false; }}
         echo steps begin
-        k create namespace by-hand
+        k create namespace $namespace
         soon serviceaccount default
         k create --filename cases/case-0000/00-apply.yaml
         soon replicasets --selector release=one
         k patch deployment {NAME} --type merge --patch-file cases/case-0000/01-apply.yaml
         soon replicasets --selector release=two
-        k delete --wait=false deployment/{NAME} namespace/by-hand
-        k wait --for=delete namespace/by-hand"#
+        k delete --wait=false deployment/{NAME} namespace/$namespace
+        k wait --for=delete namespace/$namespace"#
     )
 }
