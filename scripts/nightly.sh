@@ -12,12 +12,12 @@ matrix() {
     --provider "$1" --k8s "$2" --artifacts "$out/$1-$2" || status=1
 }
 
-make macos || status=1
-make semver || status=1
-make vm || status=1
+JUNIT_SCHEMA=$(scripts/nightly-tools.sh) cargo test --locked --test runner -- --ignored || status=1
 matrix bare 1.9.8,1.15.0,1.15.4,1.30.3,1.31.4,1.34.3
 # One version at a time, because a case that fills the disk would disturb its twin on another version.
 for version in 1.30 1.31 1.34; do matrix kind "$version"; done
-JUNIT_SCHEMA=$(scripts/nightly-tools.sh) cargo test --locked --test runner -- --ignored || status=1
+make macos || status=1
+make semver || status=1
+make vm || status=1
 cargo run --locked --quiet --bin kind-e2e -- report "$out"/bare-* "$out"/kind-* --artifacts "$out" || status=1
 exit "$status"

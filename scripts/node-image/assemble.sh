@@ -41,14 +41,14 @@ add_shell() {
   for applet in $(busybox --list); do [ -e "$root/bin/$applet" ] || ln -s busybox "$root/bin/$applet"; done
 }
 
-# finish NAME CONFIG [THREADS]: imports what was added as an image. CONFIG is JSON members. Go programs get
-# the settings of the node's own services, unless THREADS is given. 0 means one for each core.
+# finish NAME CONFIG [VARIABLE]: imports what was added as an image. CONFIG is JSON members.
+# Unless VARIABLE replaces that, a Go program runs on one thread, as the node's own services do.
 finish() {
   install -d -m 1777 "$root/tmp"
   tar -C "$root" -cf /tmp/layer.tar .
-  printf '{"architecture":"%s","os":"linux","config":{"Env":["PATH=%s","GOMAXPROCS=%s","GOGC=200"],%s},
+  printf '{"architecture":"%s","os":"linux","config":{"Env":["PATH=%s","%s"],%s},
     "rootfs":{"type":"layers","diff_ids":["sha256:%s"]}}' "$(dpkg --print-architecture)" \
-    /usr/local/bin:/usr/sbin:/bin "${3:-1}" "$2" "$(sha256sum /tmp/layer.tar | cut -d' ' -f1)" >/tmp/config.json
+    /usr/local/bin:/usr/sbin:/bin "${3:-GOMAXPROCS=1}" "$2" "$(sha256sum /tmp/layer.tar | cut -d' ' -f1)" >/tmp/config.json
   printf '[{"Config":"config.json","RepoTags":["%s"],"Layers":["layer.tar"]}]' "$1" >/tmp/manifest.json
   tar -C /tmp -c manifest.json config.json layer.tar | ctr -n k8s.io images import --no-unpack -
   rm -r "$root"
@@ -56,7 +56,7 @@ finish() {
 
 for component in kube-apiserver kube-controller-manager kube-scheduler; do
   add /usr/local/bin "/programs/$component"
-  finish "$(named $component)" "\"Cmd\":[\"$component\"]" 0
+  finish "$(named $component)" "\"Cmd\":[\"$component\"]" GOGC=200
 done
 
 add /usr/local/bin /programs/kube-proxy
