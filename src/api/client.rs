@@ -4,6 +4,8 @@ use std::{path::PathBuf, sync::Arc};
 
 use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::TryFutureExt;
+use http_body_util::BodyExt;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::connect::HttpConnector,
@@ -23,6 +25,11 @@ use tower::{BoxError, ServiceBuilder, service_fn};
 
 use super::{client_key::provider, retry::with_retries};
 use crate::tools::{blocking, is_loopback};
+
+/// An API server allows 100 streams on a connection, and one more would wait for a watch to end.
+const STREAMS: usize = 90;
+/// Each is opened when those before it are full. Beyond them, every request gets its own connection.
+const SHARED_CONNECTIONS: usize = 16;
 
 /// How requests are spread over connections.
 #[derive(Clone, Copy, PartialEq)]
@@ -85,11 +92,23 @@ fn with_own_tls(config: &Config, connections: Connections) -> Result<Client> {
     pool.http2_only(true)
         .http2_initial_stream_window_size(1 << 20)
         .http2_initial_connection_window_size(1 << 30);
-    let shared = pool.build(https()?.enable_http2().wrap_connector(tcp));
+    let shared = https()?.enable_http2().wrap_connector(tcp);
+    let shared: Arc<[_]> = (0..SHARED_CONNECTIONS).map(|_| Arc::new(pool.build(shared.clone()))).collect();
     let send = service_fn(move |request: http::Request<Body>| {
         let may_share =
             connections == Connections::Shared && !request.headers().contains_key(http::header::UPGRADE);
-        if may_share { &shared } else { &one_each }.request(request)
+        let with_room =
+            shared.iter().find(|connection| may_share && Arc::strong_count(connection) <= STREAMS).cloned();
+        let response = with_room.as_deref().unwrap_or(&one_each).request(request);
+        // The body holds a reference, so the count of references is that of the open streams.
+        response.map_ok(|response| {
+            response.map(|body| {
+                body.map_frame(move |frame| {
+                    let _stream = &with_room;
+                    frame
+                })
+            })
+        })
     });
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())

@@ -25,9 +25,10 @@ fn a_daemon_on_another_network_is_reached_through_a_tunnel() {
     let shape = shape.replace("- role: control-plane", &format!("- role: control-plane\n    image: {image}"));
     sandbox.write("kind.yaml", &(shape + patch)).write("e2e.toml", &format!("probe_image = '{probe}'"));
     let run = |line: &str| sandbox.finish(&sandbox.command(line).env("DOCKER_HOST", &daemon));
-    let cases = "run --engine docker --kind-config kind.yaml --keep pods::exec_logs plain::passes";
+    let cases = "run --engine docker --kind-config kind.yaml --keep pods::exec_logs streams::";
     let ran = [cases, "exec -- kubectl get nodes", "down"].map(run);
     ran[0].exits(0).case("pods::exec_logs_and_port_forward", "passed", &[]);
+    ran[0].case("streams::many_watches_stall_nothing", "passed", &[]);
     ran[1].exits(0).says("control-plane");
     ran[2].exits(0);
     assert_eq!(ask("docker ps --all --format '{{.Names}}' | grep -c '^e2e-'"), "1");
