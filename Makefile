@@ -35,7 +35,8 @@ nightly:
 bench:
 	cargo bench --locked --bench compare -- $(ARGS)
 
-# Rewrites the generated page. `make test` fails while it is out of date.
+# Rewrites the generated files. `make test` fails while one is out of date.
 docs:
 	cargo run --locked --quiet --bin kind-e2e -- run --describe >target/cases.md
 	mv target/cases.md docs/cases.md
+	WRITE_SCHEMA_TO=e2e.schema.json cargo test --locked --lib the_shipped_schema

@@ -1,12 +1,12 @@
 //! The suites that ship with kind-e2e. They use only the public API.
 
 mod claims;
-mod host_network;
+pub(crate) mod host_network;
 mod node_status;
-mod sample;
+pub(crate) mod sample;
 mod scheduling;
 mod taint_eviction;
-mod upgrade;
+pub(crate) mod upgrade;
 mod volumes;
 
 pub use host_network::host_network;

@@ -11,9 +11,10 @@ use kind_e2e::{
 };
 use serde::Deserialize;
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Readiness {
+pub(crate) enum Readiness {
     /// The resource is ready when the condition of this type is "True".
     Condition(String),
     /// The resource is ready when its status has these fields.
@@ -46,7 +47,7 @@ impl Readiness {
 }
 
 /// Returns the file's supporting objects, such as a Secret, and its last object, the operator's resource.
-pub(super) fn read(project: &Project, path: &Path) -> Result<(Vec<Value>, Value)> {
+pub(crate) fn read(project: &Project, path: &Path) -> Result<(Vec<Value>, Value)> {
     let mut companions = project.read_objects(path)?;
     // Each case applies the sample in its own namespace.
     for metadata in companions.iter_mut().filter_map(|object| object["metadata"].as_object_mut()) {

@@ -25,8 +25,10 @@ const NAME: &str = "keeps_the_resource_ready_and_its_pods";
 
 /// `[suite.upgrade]` in e2e.toml.
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
-struct Table {
+#[cfg_attr(test, schemars(rename = "Upgrade"))]
+pub(crate) struct Table {
     sample: PathBuf,
     ready: Readiness,
     #[serde(default)]

@@ -5,8 +5,9 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use anyhow::Result;
 use futures::{FutureExt, future::BoxFuture};
 
-use super::{CasePolicy, Context, gates::Gates};
+use super::{CasePolicy, Context, SharedBody, gates::Gates};
 use crate::{
+    config::CaseSettings,
     output::{CaseResult, Outcome, Warning, secrets::scrub},
     version::VersionRange,
 };
@@ -28,6 +29,8 @@ pub struct Case {
     pub(crate) name: String,
     pub(crate) about: String,
     pub(crate) body: Body,
+    /// Runs in place of `body`, for all the cases that share it.
+    pub(crate) shared: Option<SharedBody>,
     pub(crate) gates: Gates,
     pub(crate) locks: BTreeSet<String>,
     pub(crate) alone: bool,
@@ -54,6 +57,7 @@ impl Case {
             name: name.to_owned(),
             about: String::new(),
             body: boxed(body),
+            shared: None,
             gates: Gates::default(),
             locks: BTreeSet::new(),
             alone: false,
@@ -218,6 +222,31 @@ impl Case {
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.timeout = Some(limit);
         self
+    }
+
+    /// Adds the gates and locks from a file.
+    pub(crate) fn with_settings(self, file: &CaseSettings) -> Result<Self> {
+        let case = file.needs_version.iter().fold(self, |case, range| case.needs_version(range));
+        let case = file.needs_api.iter().fold(case, |case, api| case.needs_api(&api.api_version, &api.kind));
+        let case = file.broken_on.iter().fold(case, |case, bug| case.broken_on(&bug.versions, &bug.bug));
+        let case = file.locks.iter().fold(case, |case, lock| case.lock(lock));
+        let marks = [
+            (file.alone, Self::alone as fn(Self) -> Self),
+            (file.slow, Self::slow),
+            (file.cluster_wide, Self::cluster_wide),
+            (file.restarts_operator, Self::restarts_operator),
+        ];
+        let marks = marks.into_iter().filter_map(|(is_set, mark)| is_set.then_some(mark));
+        let mut case = marks.fold(case, |case, mark| mark(case)).needs_workers(file.needs_workers);
+        if !file.about.is_empty() {
+            case = case.about(&file.about);
+        }
+        case.mistakes.pop().map_or(Ok(case), Err)
+    }
+
+    /// Whether one process runs both cases.
+    pub(crate) fn runs_with(&self, other: &Self) -> bool {
+        self.shared.as_ref().zip(other.shared.as_ref()).is_some_and(|(a, b)| Arc::ptr_eq(a, b))
     }
 
     /// A result that has the warnings about this case's definition.

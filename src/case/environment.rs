@@ -66,6 +66,10 @@ impl Environment {
         Destination { cluster: &self.cluster, project: self.project.dir(), may_replace: self.may_disrupt }
     }
 
+    pub fn is_of_a_case(&self, namespace: &str) -> bool {
+        self.namespaces.lock().unwrap().contains(namespace)
+    }
+
     /// The observer starts on first use, which is after the operator's CRDs have been installed.
     pub async fn observer(&self) -> Result<&Observer> {
         let start = || Observer::start(&self.cluster.server, self.may_disrupt, &self.operator_namespaces);

@@ -38,7 +38,12 @@ pub(crate) async fn collect(scope: &CaseScope) -> Evidence {
         }
         None => "# These may be stale: the API server did not answer.\n".to_owned(),
     };
-    let warnings = looked.and_then(|(_, warnings)| warnings.ok()).unwrap_or_default();
+    let mut warnings = looked.and_then(|(_, warnings)| warnings.ok()).unwrap_or_default();
+    if scope.policy.records_all_namespaces {
+        let events = scope.recording.events(scope.log.started).into_iter().map(|line| line.text);
+        warnings = events.filter(|text| text.starts_with("Warning ")).collect();
+        warnings.drain(..warnings.len().saturating_sub(8));
+    }
     let pod_logs = scope.recording.pod_logs().await;
 
     let operator = OperatorLog::of(scope);

@@ -12,7 +12,9 @@ mod operator;
 mod operator_log;
 mod policy;
 mod scope;
+mod shared;
 mod simulated;
+mod skip;
 mod suite;
 mod symptom;
 mod watchdog;
@@ -33,6 +35,8 @@ pub(crate) use self::{
     gates::{ClusterFacts, GateDecision, Gates},
     policy::{CasePolicy, Severity},
     scope::CaseScope,
+    shared::{SharedBody, Status, Verdict, Verdicts},
+    skip::Skip,
     suite::{FrontEnd, SuiteHooks},
     symptom::is_symptom,
 };

@@ -39,4 +39,6 @@ pub(crate) struct CasePolicy {
     pub allows_any_name: bool,
     /// The case brings its own settings, so the run prints no note about a missing e2e.toml.
     pub is_self_contained: bool,
+    /// The case makes namespaces of its own, so all that belong to no other case are recorded.
+    pub records_all_namespaces: bool,
 }

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Error, Result, anyhow};
@@ -15,6 +15,7 @@ use super::{
     cleanup::{CleanupStack, REQUEST_LIMIT},
     gates::Gates,
     node::OpenFaults,
+    operator_log::OperatorLog,
     watchdog::Watchdog,
 };
 use crate::{
@@ -22,7 +23,7 @@ use crate::{
     cluster::{ClusterHandle, RUN_LABEL},
     deadline,
     observe::Recording,
-    output::{CaseLog, Warning, secrets::scrub},
+    output::{CaseLog, Line, Warning, secrets::scrub},
 };
 
 /// The state of one running case. A suite's set-up, fixtures and teardown also share one `CaseScope`.
@@ -65,7 +66,7 @@ impl CaseScope {
         Ok(Arc::new(Self {
             environment: environment.clone(),
             suite: name.split("::").next().unwrap_or(name).to_owned(),
-            recording: observer.record(&namespace, is_new).await,
+            recording: observer.record(&namespace, is_new, policy.records_all_namespaces).await,
             cleanup: CleanupStack::new(home.clone(), policy, is_new),
             watchdog: Watchdog::new(environment.operator.clone(), log.started, gates.operator, policy),
             faults: gates.node_faults.then(OpenFaults::default),
@@ -111,6 +112,15 @@ impl CaseScope {
         }
     }
 
+    /// Runs `work`, during which no exit of the operator fails the case. Returns each that would have, with its time.
+    pub async fn collecting_operator_exits<T>(
+        &self,
+        work: impl Future<Output = T>,
+    ) -> (T, Vec<(Instant, Error)>) {
+        self.watchdog.excuse_exits();
+        (work.await, self.watchdog.take_excused_exits())
+    }
+
     /// Checks with the server whether the operator has exited unexpectedly, and fails or warns if it has.
     pub async fn check_operator(&self) -> Result<()> {
         self.watchdog.refresh().await?;
@@ -145,6 +155,11 @@ impl CaseScope {
             .iter()
             .map(|warning| Warning { text: scrub(&warning.text), ..*warning })
             .collect()
+    }
+
+    /// What the operator has logged since the case's start, without the lines about other cases.
+    pub fn operator_log(&self) -> Vec<Line> {
+        OperatorLog::of(self).without_other_cases()
     }
 
     /// Whether the namespace is one that was made for this case.

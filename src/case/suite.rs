@@ -25,6 +25,8 @@ pub struct Suite {
     pub(crate) hooks: SuiteHooks,
     /// Warnings about the suite's files that belong to no case.
     pub(crate) warnings: Vec<Warning>,
+
+    pub(crate) may_be_empty: bool,
 }
 
 /// What runs once on each cluster, before and after a suite's cases.
@@ -55,7 +57,13 @@ impl Suite {
             sources: Vec::new(),
             hooks: SuiteHooks::default(),
             warnings: Vec::new(),
+            may_be_empty: false,
         }
+    }
+
+    /// A suite that may stay without cases. Its name is known all the same, for messages about e2e.toml.
+    pub(crate) fn optional(name: &str) -> Self {
+        Self { may_be_empty: true, ..Self::new(name) }
     }
 
     /// Adds a case.

@@ -6,10 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, anyhow};
 
 use super::{CasePolicy, Severity};
 use crate::{
+    deadline::NO_DEADLINE,
     operator::{Operator, OperatorExit},
     output::Line,
 };
@@ -29,6 +30,8 @@ struct Expected {
     restart: bool,
     /// The case has broken these nodes, so any exit on one of them is expected.
     nodes: BTreeSet<String>,
+    /// Exits up to this moment are judged by the caller of `take_excused_exits`.
+    excused_until: Option<Instant>,
 }
 
 impl Watchdog {
@@ -78,6 +81,26 @@ impl Watchdog {
         let Some(operator) = &self.operator else { return Ok(()) };
         let claimed = operator.monitor.claim(|exit| self.is_unexpected(exit) || self.is_expected(exit));
         let Some(exit) = claimed.iter().find(|exit| self.is_unexpected(exit)) else { return Ok(()) };
+        Err(self.explain(operator, exit))
+    }
+
+    /// Counts every exit as expected, until `take_excused_exits` is called.
+    pub(super) fn excuse_exits(&self) {
+        self.expected.lock().unwrap().excused_until = Some(Instant::now() + NO_DEADLINE);
+    }
+
+    /// Ends the excuse, and returns the exits that needed it.
+    pub(super) fn take_excused_exits(&self) -> Vec<(Instant, Error)> {
+        let now = Instant::now();
+        self.expected.lock().unwrap().excused_until = Some(now);
+        let Some(operator) = self.watched() else { return Vec::new() };
+        let exits = operator
+            .monitor
+            .claim(|exit| (self.started..=now).contains(&exit.at) && !self.policy.restarts_operator);
+        exits.iter().map(|exit| (exit.at, self.explain(operator, exit))).collect()
+    }
+
+    fn explain(&self, operator: &Operator, exit: &OperatorExit) -> Error {
         let (verb, advice) = match (exit.is_crash, self.policy.operator_exit) {
             (true, _) => ("crashed", ""),
             (false, Severity::Warn | Severity::FailIfStrict) => ("was restarted", ""),
@@ -85,7 +108,7 @@ impl Watchdog {
                 ("was restarted", " If this case does that, mark it `restarts_operator()`.")
             }
         };
-        bail!(
+        anyhow!(
             "the operator {verb}: {}.{advice} Its last log:{}",
             exit.what,
             operator.monitor.last_lines_at(exit.at)
@@ -100,6 +123,7 @@ impl Watchdog {
         let expected = self.expected.lock().unwrap();
         exit.at >= self.started
             && (self.policy.restarts_operator
+                || expected.excused_until.is_some_and(|end| exit.at <= end)
                 || (expected.restart && !exit.is_crash)
                 || exit.node.as_ref().is_some_and(|node| expected.nodes.contains(node)))
     }

@@ -4,6 +4,7 @@ mod doctor;
 mod exec;
 mod init;
 mod process;
+mod schema;
 
 use std::{ffi::OsString, io::Write, path::PathBuf, process::ExitCode};
 
@@ -19,7 +20,7 @@ use crate::{
 };
 
 /// The sources of cases other than Rust code. To add a test format, add its module and an entry here.
-const FRONT_ENDS: &[FrontEnd] = &[crate::kuttl::suites];
+const FRONT_ENDS: &[FrontEnd] = &[crate::kuttl::suites, crate::frameworks::suites, crate::lifecycle::suites];
 
 /// End-to-end tests for a Kubernetes operator
 #[derive(Parser)]
@@ -45,6 +46,8 @@ enum Command {
     Init,
     /// Validate the settings and the suites with no cluster, and point out cases that assert nothing
     Check(Box<RunArgs>),
+    /// Print the JSON Schema of e2e.toml
+    Schema,
     /// Run a command against the kept cluster
     Exec {
         #[command(flatten)]
@@ -119,9 +122,11 @@ pub fn command(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
     process::prepare();
     match CommandLine::parse().command {
         Command::Run(args) => run::run(*args, Caller::Command, suites.into_iter().collect(), FRONT_ENDS),
-        Command::Init => run::block_on(async {
-            Ok(init::init().await.map_or_else(|error| Exit::BadInput.because(&error), |()| Exit::Success))
-        }),
+        Command::Init => init::init(),
+        Command::Schema => {
+            let _ = std::io::stdout().write_all(schema::TEXT.as_bytes());
+            Exit::Success
+        }
         Command::Check(args) => run::check(*args, suites.into_iter().collect(), FRONT_ENDS),
         Command::Exec { project, provider, command } => {
             in_project(&project, async |project| exec::exec(project.dir(), provider, &command).await)

@@ -3,11 +3,12 @@
 use std::{io::Write, os::unix::fs::symlink, path::Path};
 
 use anyhow::Result;
+use k8s_openapi::jiff::Timestamp;
 use kube::config::Kubeconfig;
 use tempfile::{NamedTempFile, TempDir};
 use tokio::sync::OnceCell;
 
-use super::{Capabilities, Nodes, StateDir, kind};
+use super::{Capabilities, Nodes, StateDir, bare, kind, simulator::Simulator};
 use crate::{
     api::{Connections, Server},
     engine::Tunnel,
@@ -23,6 +24,8 @@ pub(crate) struct Cluster {
     pub probe_image: String,
     /// Present if the cluster [controls its nodes](Capabilities::controls_nodes).
     pub nodes: Option<Nodes>,
+    /// Plays the kubelets and a storage provisioner, until it is dropped.
+    pub(super) simulator: Option<Simulator>,
     /// Set if the API server is reached through the engine. Dropping it closes the tunnel.
     _tunnel: Option<Tunnel>,
     kubeconfig: NamedTempFile,
@@ -48,6 +51,7 @@ impl Cluster {
             state: state.clone(),
             probe_image: PINS.probe_image.clone(),
             nodes: None,
+            simulator: None,
             _tunnel: tunnel,
             kubeconfig: file,
             programs: OnceCell::new(),
@@ -60,6 +64,16 @@ impl Cluster {
         if let Some(nodes) = &self.nodes {
             nodes.provide_probe_image(&self.probe_image).await;
         }
+    }
+
+    /// Whether pods turn ready although nothing runs in them.
+    pub fn simulates_pods(&self) -> bool {
+        self.simulator.is_some()
+    }
+
+    /// The requests of a ServiceAccount's `user` that RBAC has denied. It is empty if the server keeps no audit log.
+    pub fn denials(&self, user: &str, since: Timestamp) -> Vec<bare::Denial> {
+        bare::denials(&self.state.dir, user, since)
     }
 
     pub fn kubeconfig(&self) -> &Path {

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::{Booting, Cluster, StateDir, existing, kept, kind, provider_of, record::Record};
+use super::{
+    Booting, Cluster, StateDir, existing, kept, kind, provider_of, record::Record, simulator::Simulator,
+};
 use crate::{api::Server, config::Target, output::progress};
 
 /// What becomes of a cluster after the run.
@@ -36,7 +38,7 @@ impl ClusterGuard {
         // The state folder is made first, because other runs stop a private engine that no record names.
         let state = self.state.insert(kept_or_new(record, may_reuse).await?);
         let prepared = provider.prepare(target, state).await?;
-        let fingerprint = prepared.fingerprint();
+        let fingerprint = prepared.fingerprint() + if target.simulates_pods { "+simulated" } else { "" };
 
         let mut cluster = match reuse(state, &fingerprint).await? {
             Some(cluster) => cluster,
@@ -45,6 +47,9 @@ impl ClusterGuard {
         state.update(|record| record.fingerprint = fingerprint)?;
         self.server = Some(cluster.server.clone());
         cluster.use_probe_image(target.probe_image.as_deref()).await;
+        if target.simulates_pods {
+            cluster.simulator = Some(Simulator::start(&cluster.server).await?);
+        }
         Ok(cluster)
     }
 

@@ -13,6 +13,7 @@ mod kept;
 mod kind;
 mod provider;
 mod record;
+mod simulator;
 mod state;
 
 pub(crate) use self::{

@@ -14,6 +14,7 @@ use super::{Shard, clusters::Clusters, file::parse_time};
 use crate::{deadline::Scale, version::WantedVersion};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum ProviderName {
     /// A kind cluster on a container engine
@@ -35,6 +36,7 @@ impl ProviderName {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum EngineChoice {
     /// Your Docker if it answers, else a private one as root on Debian, and else Podman
@@ -112,6 +114,9 @@ pub(crate) struct RunArgs {
     /// The container engine for kind [default: auto]
     #[arg(long, env = "E2E_ENGINE", value_name = "NAME")]
     pub engine: Option<EngineChoice>,
+    /// On `bare`, let pods be scheduled and turn ready, and claims bind, although nothing runs
+    #[arg(long, env = "E2E_SIMULATE_PODS", value_parser = BoolishValueParser::new())]
+    pub simulate_pods: bool,
     /// Run on the existing cluster in this file
     #[arg(long, env = "E2E_KUBECONFIG", value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,

@@ -8,6 +8,7 @@ use serde::Deserialize;
 const VALID: &str = "the number of clusters is a whole number from 1 to 16";
 
 #[derive(Clone, Copy, Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(try_from = "i64")]
 pub(crate) struct Clusters(pub usize);
 

@@ -9,34 +9,62 @@ use serde::{
 };
 use toml::{Spanned, de::DeTable};
 
-use super::{EngineChoice, ProviderName, clusters::Clusters, kuttl::KuttlTable, operator::OperatorTable};
+use super::{
+    EngineChoice, ProviderName, Tests, clusters::Clusters, kuttl::KuttlTable, operator::OperatorTable,
+};
 use crate::{deadline::Scale, manifest, version::WantedVersion};
 
 const FORMAT: u32 = 1;
 
+/// The settings of kind-e2e. Paths are relative to this file.
 #[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Root {
-    pub format: Option<u32>,
-    pub provider: Option<ProviderName>,
-    pub k8s: Versions,
-    pub clusters: Option<Clusters>,
-    pub kind_config: Option<PathBuf>,
-    pub engine: Option<EngineChoice>,
-    pub artifacts: Option<PathBuf>,
-    pub timeout: Option<Time>,
-    pub wait_timeout: Option<Time>,
-    pub timeout_scale: Option<Scale>,
-    pub probe_image: Option<String>,
-    pub strict: bool,
-    pub operator: Option<OperatorTable>,
-    pub kuttl: KuttlTable,
-    pub suite: BTreeMap<Spanned<String>, IgnoredAny>,
+pub(crate) struct Root {
+    /// The format of this file, which is 1.
+    pub(super) format: Option<u32>,
+    /// The suites of a run with no filter. The default is all of them.
+    #[cfg_attr(test, schemars(with = "Option<Vec<String>>"))]
+    pub(super) suites: Option<Vec<Spanned<String>>>,
+    /// Where the cluster comes from.
+    pub(super) provider: Option<ProviderName>,
+    /// The Kubernetes versions to run on, such as "1.34".
+    #[cfg_attr(test, schemars(with = "serde_json::Value", extend("type" = ["string", "array"], "items" = {"type": "string"})))]
+    pub(super) k8s: Versions,
+    /// How many clusters may run at once.
+    pub(super) clusters: Option<Clusters>,
+    /// The kind configuration file.
+    pub(super) kind_config: Option<PathBuf>,
+    /// The container engine for kind.
+    pub(super) engine: Option<EngineChoice>,
+    /// On the provider `bare`, pods are scheduled and turn ready, and claims bind, although nothing runs.
+    pub(super) simulate_pods: bool,
+    /// Where the reports go.
+    pub(super) artifacts: Option<PathBuf>,
+    /// The deadline of a case that sets none of its own, such as "5m".
+    pub(super) timeout: Option<Time>,
+    /// The deadline of one wait, such as "2m".
+    pub(super) wait_timeout: Option<Time>,
+    /// Multiplies every deadline, for a slow or busy machine.
+    #[cfg_attr(test, schemars(with = "Option<f64>"))]
+    pub(super) timeout_scale: Option<Scale>,
+    /// A BusyBox image that the nodes can run.
+    pub(super) probe_image: Option<String>,
+    /// Fails on each warning that says that something was not checked, or that the operator misbehaved.
+    pub(super) strict: bool,
+    pub(super) operator: Option<OperatorTable>,
+    pub(super) kuttl: KuttlTable,
+    /// Suites that another framework runs.
+    pub(super) tests: Vec<Tests>,
+    /// The settings of each suite that takes some.
+    #[cfg_attr(test, schemars(with = "BTreeMap<String, serde_json::Value>"))]
+    pub(super) suite: BTreeMap<Spanned<String>, IgnoredAny>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(try_from = "String")]
-pub(super) struct Time(pub Duration);
+pub(crate) struct Time(pub Duration);
 
 impl TryFrom<String> for Time {
     type Error = Error;

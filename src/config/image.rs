@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::{CommandLine, Overridable};
 
 #[derive(Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Image {
     pub name: Overridable,

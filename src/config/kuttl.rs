@@ -37,6 +37,7 @@ const KEYS: [(&str, &str); 5] = [
 
 /// `[kuttl]` in e2e.toml.
 #[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct KuttlTable {
     dirs: Vec<PathBuf>,

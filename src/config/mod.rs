@@ -1,6 +1,7 @@
 //! e2e.toml, flags and environment, merged into one validated value.
 
 mod args;
+mod case_settings;
 mod clusters;
 mod file;
 mod image;
@@ -11,9 +12,13 @@ mod overridable;
 mod project;
 mod settings;
 mod shard;
+mod tests;
 
 pub(crate) use args::{EngineChoice, ProviderName, RunArgs, Selection};
-pub(crate) use file::read_toml;
+pub(crate) use case_settings::CaseSettings;
+#[cfg(test)]
+pub(crate) use file::Root;
+pub(crate) use file::{Time, read_toml};
 pub(crate) use image::{Image, check_images_are_used};
 pub(crate) use kind_config::KindConfig;
 pub(crate) use kuttl::{KuttlCommand, KuttlSettings, read_kuttl_object};
@@ -22,3 +27,4 @@ pub(crate) use overridable::Overridable;
 pub use project::Project;
 pub(crate) use settings::{Settings, Target};
 pub(crate) use shard::Shard;
+pub(crate) use tests::{FrameworkName, Tests};

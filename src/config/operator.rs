@@ -11,21 +11,33 @@ use super::{Image, Overridable, Project, check_images_are_used};
 
 /// `[operator]` as written. A dependency and `[operator.previous]` take the same keys.
 #[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct OperatorTable {
+    /// The namespace of the objects that name none. It is created if it is missing.
     namespace: Option<String>,
+    /// Files, or folders of them.
     manifests: Vec<Overridable>,
+    /// A folder with a kustomization.
     kustomize: Option<Overridable>,
     helm: Option<Helm>,
+    /// A command that deploys it.
     command: Option<CommandLine>,
+    /// Kinds that are not deployed, such as "ServiceMonitor".
+    leave_out: Vec<String>,
     images: Vec<Image>,
+    /// Variables for its containers, or for its local process.
     env: Option<BTreeMap<String, String>>,
+    /// How it runs beside a cluster of the provider `bare`.
     local: Option<LocalProcess>,
+    /// What is deployed before it, in order.
     dependencies: Vec<OperatorTable>,
+    /// The build that an upgrade starts from.
     previous: Option<Box<OperatorTable>>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Helm {
     pub chart: Overridable,
@@ -41,10 +53,19 @@ pub(crate) struct Helm {
 }
 
 #[derive(Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct LocalProcess {
     pub build: Option<CommandLine>,
+    /// `$(VOLUMES)` stands for the folder with its pod's Secrets and ConfigMaps, and `$(WEBHOOK_PORT)` for a free port.
     pub command: CommandLine,
+    /// Variables for the process alone, with the same placeholders as `command`.
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    /// Whether the process serves the manifests' webhooks. By default, it does if it listens on their port.
+    pub webhooks: Option<bool>,
+    /// Whether it runs as its pod's ServiceAccount, and not as an admin. The default is true with `suite.lifecycle`.
+    pub service_account: Option<bool>,
     /// Set once `build` has run. A second build could replace the program while another cluster starts it.
     #[serde(skip)]
     pub built: Arc<OnceCell<()>>,
@@ -52,6 +73,7 @@ pub(crate) struct LocalProcess {
 
 /// A program and its arguments. No shell reads them.
 #[derive(Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(try_from = "Vec<String>")]
 pub(crate) struct CommandLine(pub Vec<String>);
 
@@ -81,6 +103,7 @@ pub(crate) struct Package {
     pub kustomize: Option<PathBuf>,
     pub helm: Option<Helm>,
     pub command: Option<CommandLine>,
+    pub leave_out: Vec<String>,
     pub images: Vec<Image>,
     /// Images in the manifests to swap for the entry of `images` at the same index, for a previous build.
     pub replaced_images: Vec<Image>,
@@ -144,6 +167,7 @@ impl OperatorTable {
             kustomize,
             helm: self.helm.map(|helm| helm.check(project)).transpose()?,
             command: self.command,
+            leave_out: self.leave_out,
             images: self.images,
             replaced_images: Vec::new(),
             env: self.env.unwrap_or_default(),
@@ -166,6 +190,7 @@ impl OperatorTable {
         let has_source = self.has_source();
         let mut previous = self.package(&current.key, true, project)?;
         if has_source {
+            previous.leave_out.extend(current.leave_out.clone());
             ensure!(
                 previous.helm.is_some() == current.helm.is_some(),
                 "Helm must deploy both builds, or neither"

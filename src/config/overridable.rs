@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 /// A text in which `${NAME:-default}` stands for that variable, or if it is unset or empty, the default.
 #[derive(Clone, Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(try_from = "String")]
 pub(crate) struct Overridable(pub String);
 

@@ -51,6 +51,18 @@ impl Project {
         self.file.value(&["suite", suite])
     }
 
+    /// Refuses an entry of `suites` that is none of `known`.
+    pub(crate) fn check_listed_suites(&self, known: &[&str]) -> Result<()> {
+        let listed = self.file.root()?.suites.unwrap_or_default();
+        match listed.iter().find(|name| !known.contains(&name.get_ref().as_str())) {
+            Some(name) => Err(self.file.error_at(
+                name.span(),
+                &format!("there is no suite `{name}`; pick from {}", known.join(", ")),
+            )),
+            None => Ok(()),
+        }
+    }
+
     /// Refuses a `[suite.NAME]` table that none of `readers` would read.
     pub(crate) fn check_suite_tables(&self, readers: &[&str]) -> Result<()> {
         let tables = self.file.root()?.suite;

@@ -7,7 +7,7 @@ use kube::config::Kubeconfig;
 
 use super::{
     EngineChoice, KindConfig, KuttlSettings, OperatorSettings, Project, ProviderName, RunArgs, Selection,
-    file::Root,
+    Tests, file::Root,
 };
 use crate::{deadline::Scale, output::Warning, version::WantedVersion};
 
@@ -21,6 +21,7 @@ pub(crate) struct Target {
     pub engine: EngineChoice,
     pub kubeconfig: Kubeconfig,
     pub probe_image: Option<String>,
+    pub simulates_pods: bool,
 }
 
 impl Target {
@@ -41,6 +42,9 @@ pub(crate) struct Settings {
     pub operator: Option<OperatorSettings>,
     pub artifacts: PathBuf,
     pub kuttl: KuttlSettings,
+    pub tests: Vec<Tests>,
+    /// The key `suites`.
+    pub suites: Option<Vec<String>>,
     pub given_timeout: Option<Duration>,
     pub wait_timeout: Duration,
     pub timeout_scale: Option<Scale>,
@@ -88,10 +92,22 @@ impl Settings {
             "--retries would hide the failure that --repeat looks for; add --retries 0"
         );
         let in_project = |path: Option<PathBuf>| project.dir().join(path.unwrap_or("target/e2e".into()));
+        let tests = root.tests.into_iter().map(|tests| {
+            let name = format!("[[tests]] {:?}", tests.name);
+            tests.load(&project).context(name)
+        });
+        let tests = tests.collect::<Result<_>>()?;
+        let mut operator = root.operator.map(|table| table.load(&project)).transpose()?;
+        if let Some(local) = operator.as_mut().and_then(|operator| operator.local.as_mut()) {
+            // That suite checks the operator's own rights.
+            local.service_account.get_or_insert(root.suite.contains_key("lifecycle"));
+        }
         Ok(Self {
             args: args.clone(),
+            tests,
+            suites: root.suites.map(|names| names.into_iter().map(toml::Spanned::into_inner).collect()),
             selection,
-            operator: root.operator.map(|table| table.load(&project)).transpose()?,
+            operator,
             artifacts: args.artifacts.unwrap_or_else(|| in_project(root.artifacts)),
             given_timeout: args.timeout.or(root.timeout.map(|time| time.0)),
             wait_timeout: root.wait_timeout.map_or(Duration::from_mins(2), |time| time.0),
@@ -113,6 +129,14 @@ impl Settings {
         })
     }
 
+    /// Whether a suite's cases can be selected: `suites` lists it, or a flag or a filter asks for it by name.
+    pub fn includes(&self, suite: &str) -> bool {
+        let names_it = |filter: &String| filter.split("::").next() == Some(suite);
+        self.suites.as_ref().is_none_or(|listed| listed.iter().any(|name| name == suite))
+            || self.selection.filters.iter().any(names_it)
+            || (suite == "kuttl" && !self.args.kuttl.is_empty())
+    }
+
     pub fn test_threads(&self) -> usize {
         self.selection.test_threads.map_or(8, Into::into)
     }
@@ -131,6 +155,7 @@ fn targets(args: &RunArgs, root: &Root, project: &Project) -> Result<Vec<Target>
         ("--context", args.context.is_some(), provider == ProviderName::Existing),
         ("--k8s", !args.k8s.is_empty(), provider != ProviderName::Existing),
         ("--keep", args.keep, provider != ProviderName::Existing),
+        ("--simulate-pods", args.simulate_pods, provider == ProviderName::Bare),
         ("--kind-config", args.kind_config.is_some(), provider == ProviderName::Kind),
     ] {
         ensure!(
@@ -155,6 +180,7 @@ fn targets(args: &RunArgs, root: &Root, project: &Project) -> Result<Vec<Target>
         engine: args.engine.or(root.engine).unwrap_or(EngineChoice::Auto),
         kubeconfig: if is_existing { named_cluster(args)? } else { Kubeconfig::default() },
         probe_image: root.probe_image.clone(),
+        simulates_pods: provider == ProviderName::Bare && (args.simulate_pods || root.simulate_pods),
     };
     ensure!(
         !target.kind_config.has_images || listed.is_empty(),

@@ -18,6 +18,9 @@ use tokio::time::{Instant, error::Elapsed};
 /// The timeout scale, as the bits of an `f64`. It is global because it describes the machine's speed.
 static SCALE: AtomicU64 = AtomicU64::new(1f64.to_bits());
 
+/// Stands for "no timeout", where another framework has timeouts of its own.
+pub(crate) const NO_DEADLINE: Duration = Duration::from_hours(7 * 24);
+
 const VALID_SCALES: &str = "the timeout scale is a number from 0.01 to 1000, such as 4 or 1.5";
 
 #[derive(Clone, Copy, Debug, Deserialize)]

@@ -24,18 +24,15 @@ use std::{
 use anyhow::{Context as _, Result, ensure};
 
 use self::{
-    case_settings::CaseSettings,
     folder::Folder,
     step::{Step, StepContext},
 };
 use crate::{
     case::{Case, CasePolicy, Context, Severity, Suite, SuiteHooks, symptom},
     config::{KuttlSettings, Settings},
+    deadline::NO_DEADLINE,
     output::Warning,
 };
-
-/// Stands for "no timeout". kuttl has a timeout for each step, and none for a whole case.
-const NO_DEADLINE: Duration = Duration::from_hours(7 * 24);
 
 /// Whatever kuttl lets pass must pass here, so what only our own rules object to is a warning.
 fn policy(kuttl: &KuttlSettings) -> CasePolicy {
@@ -53,12 +50,16 @@ fn policy(kuttl: &KuttlSettings) -> CasePolicy {
         clean_up_limit: Duration::from_secs(kuttl.suite.timeout),
         allows_any_name: true,
         is_self_contained: true,
+        records_all_namespaces: false,
     }
 }
 
 /// The suite `kuttl`, if the settings name any folder.
 pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
     let kuttl = &settings.kuttl;
+    if !kuttl.dirs.is_empty() && !settings.includes("kuttl") {
+        return Ok(vec![Suite::optional("kuttl")]);
+    }
     let (mut folders, mut warnings) = (Vec::new(), Vec::new());
     for dir in &kuttl.dirs {
         folders.extend(case_folders(dir, &mut warnings)?);
@@ -90,8 +91,8 @@ pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
 
 fn case(name: &str, path: &Path, kuttl: &KuttlSettings) -> Result<Case> {
     let Folder { steps, warnings } = Folder::read(path, kuttl)?;
-    let case_settings = CaseSettings::read(path, &steps)?;
-    let (steps, symptom_steps) = (Arc::new(steps), case_settings.symptom_steps());
+    let (case_settings, symptom_steps) = case_settings::read(path, &steps)?;
+    let steps = Arc::new(steps);
     let (dir, suite) = (path.to_owned(), kuttl.suite.clone());
     let body = move |cx: Context| {
         let timeout = Duration::from_secs(if suite.timeout == 0 { 30 } else { suite.timeout });
@@ -105,7 +106,8 @@ fn case(name: &str, path: &Path, kuttl: &KuttlSettings) -> Result<Case> {
             Ok(())
         }
     };
-    let case = case_settings.apply(Case { warnings, ..Case::new(name, body) })?;
+    let case = Case { warnings, ..Case::new(name, body) }.with_settings(&case_settings);
+    let case = case.with_context(|| format!("in {}", case_settings::NAME))?;
     Ok(if kuttl.suite.namespace.is_empty() {
         case
     } else {

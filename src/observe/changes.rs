@@ -9,7 +9,7 @@ use crate::output::shorten;
 const MAX_FIELDS: usize = 6;
 const MAX_VALUE_BYTES: usize = 120;
 
-pub(super) fn describe(before: &Value, after: &Value) -> String {
+pub(crate) fn describe(before: &Value, after: &Value) -> String {
     let mut all = Vec::new();
     compare("", before, after, &mut all);
     all.retain(|(path, _)| path != "metadata.resourceVersion");

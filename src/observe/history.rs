@@ -25,6 +25,8 @@ pub(super) struct History {
     pub events: Tail,
     event_versions: HashMap<String, Value>,
     pub last_write: Instant,
+    /// The objects are of many namespaces, so each line says which.
+    pub names_namespaces: bool,
 }
 
 #[derive(Default)]
@@ -51,6 +53,7 @@ impl History {
             events: Tail::new(MAX_LINES_BYTES),
             event_versions: HashMap::new(),
             last_write: Instant::now(),
+            names_namespaces: false,
         }
     }
 
@@ -60,7 +63,7 @@ impl History {
         if object["kind"] == "Event" && object["apiVersion"] == "v1" {
             let count = &object["count"];
             if !is_deleted && self.event_versions.insert(uid, count.clone()).as_ref() != Some(count) {
-                self.events.push(&event_line(&object));
+                self.events.push(&(event_line(&object) + &self.place_of(&object)));
             }
         } else if is_deleted {
             self.note_deletion(&uid);
@@ -85,6 +88,12 @@ impl History {
         };
         let living = self.objects.iter().filter(|(_, known)| !known.is_deleted && is_inside(&known.place));
         living.map(|(uid, _)| uid.clone()).collect()
+    }
+
+    pub fn living(&self) -> Vec<Value> {
+        let mut living: Vec<_> = self.objects.values().filter(|known| !known.is_deleted).collect();
+        living.sort_by_key(|known| &known.title);
+        living.into_iter().filter_map(Known::parsed).collect()
     }
 
     pub fn has_objects(&self) -> bool {
@@ -131,7 +140,7 @@ impl History {
     }
 
     fn note_version(&mut self, uid: String, mut object: Value) {
-        let version = text(&object["metadata"]["resourceVersion"]);
+        let (version, place) = (text(&object["metadata"]["resourceVersion"]), self.place_of(&object));
         let known = self.objects.entry(uid.clone()).or_default();
         let is_older =
             matches!((version.parse::<u64>(), known.version.parse::<u64>()), (Ok(a), Ok(b)) if a < b);
@@ -147,7 +156,7 @@ impl History {
         let metadata = &object["metadata"];
         known.place =
             [&object["apiVersion"], &object["kind"], &metadata["namespace"], &metadata["name"]].map(text);
-        (known.title, known.version) = (describe(&object), version);
+        (known.title, known.version) = (describe(&object) + &place, version);
         let since = known.pull_failure.as_ref().map_or_else(Instant::now, |earlier| earlier.at);
         known.pull_failure =
             pull_failure(&object).map(|why| Line { at: since, text: format!("{}: {why}", known.title) });
@@ -167,6 +176,11 @@ impl History {
             known.body = Some(body);
         }
         self.note_change(&uid, change);
+    }
+
+    fn place_of(&self, object: &Value) -> String {
+        let namespace = object["metadata"]["namespace"].as_str().filter(|_| self.names_namespaces);
+        namespace.map(|namespace| format!(" (in {namespace})")).unwrap_or_default()
     }
 
     fn note_change(&mut self, uid: &str, text: String) {

@@ -17,8 +17,8 @@ use kube::{Api, ResourceExt, api::ListParams, runtime::watcher::ListSemantic};
 use nix::sys::resource::{Resource, getrlimit};
 use serde_json::Value;
 
-pub(crate) use self::recording::Recording;
 use self::recording::{Sink, is_default_account};
+pub(crate) use self::{changes::describe as describe_change, recording::Recording};
 use crate::{
     api::{Informer, Kind, Query, Server},
     output::secrets,
@@ -40,6 +40,8 @@ struct Routes {
     sinks: HashMap<String, Weak<Sink>>,
     /// The ServiceAccount `default` of each namespace that has no sink. It can come before a new case's sink.
     accounts: HashMap<String, Value>,
+    /// Gets the objects of the namespaces that have no sink, but for Kubernetes' own.
+    others: Weak<Sink>,
 }
 
 /// The watches that all cases on a cluster share.
@@ -107,9 +109,12 @@ impl Observer {
     }
 
     /// Records a namespace until the result is dropped. The shared watches have all of it only if it
-    /// `is_new`.
-    pub async fn record(&self, namespace: &str, is_new: bool) -> Recording {
-        let sink = Arc::new(Sink::new(&self.server));
+    /// `is_new`. `with_others` adds what those watches see in the namespaces of no case.
+    pub async fn record(&self, namespace: &str, is_new: bool, with_others: bool) -> Recording {
+        let sink = Arc::new(Sink::new(&self.server, with_others));
+        if with_others {
+            self.routes.lock().unwrap().others = Arc::downgrade(&sink);
+        }
         if is_new {
             let mut routes = self.routes.lock().unwrap();
             routes.sinks.retain(|_, sink| sink.strong_count() > 0);
@@ -146,6 +151,7 @@ fn route(routes: &Mutex<Routes>, object: Value, is_deleted: bool) {
             .accounts
             .extend((sink.is_none() && !is_deleted).then(|| (namespace.to_owned(), object.clone())));
     }
+    let sink = sink.or_else(|| routes.others.upgrade().filter(|_| !namespace.starts_with("kube-")));
     drop(routes);
     match sink {
         Some(sink) => sink.see(object, is_deleted),

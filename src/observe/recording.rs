@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use futures::{StreamExt, future::join_all, stream};
+use futures::{Stream, StreamExt, future::join_all, stream};
 use serde_json::Value;
 use tokio::sync::watch;
 
@@ -30,9 +30,11 @@ pub(super) struct Sink {
 }
 
 impl Sink {
-    pub fn new(server: &Server) -> Self {
+    pub fn new(server: &Server, names_namespaces: bool) -> Self {
+        let mut history = History::new();
+        history.names_namespaces = names_namespaces;
         Self {
-            history: watch::Sender::new(History::new()),
+            history: watch::Sender::new(history),
             logs: PodLogs::new(server.client.clone()),
             account: watch::Sender::default(),
         }
@@ -154,6 +156,22 @@ impl Recording {
             }
         }
         Err(Mismatch::new(self.sink.history.borrow().busiest_since(started)).into())
+    }
+
+    /// The objects that exist, at once and then after each change. Changes in quick succession come as one.
+    pub fn states(&self) -> impl Stream<Item = Vec<Value>> + use<> {
+        let mut history = self.sink.history.subscribe();
+        history.mark_changed();
+        stream::unfold(history, |mut history| async {
+            history.changed().await.ok()?;
+            let objects = history.borrow_and_update().living();
+            Some((objects, history))
+        })
+    }
+
+    /// The objects that exist, with the values of Secrets hidden.
+    pub fn objects(&self) -> Vec<Value> {
+        self.sink.history.borrow().living()
     }
 
     /// Waits until a watch has delivered the namespace's ServiceAccount `default` and `is_usable` accepts it.

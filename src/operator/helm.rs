@@ -100,7 +100,7 @@ impl<'a> Chart<'a> {
     pub async fn install(
         &self,
         destination: Destination<'_>,
-        adapt: impl FnOnce(Vec<Value>) -> Vec<Value>,
+        adapt: impl FnOnce(Vec<Value>) -> Result<Vec<Value>>,
     ) -> Result<Vec<Value>> {
         let exchange = tempfile::tempdir_in(&destination.cluster.state.dir)?;
         let verb: &[_] =
@@ -120,7 +120,7 @@ impl<'a> Chart<'a> {
             }
             let (rendered, _) = manifest::loose_objects(&fs::read_to_string(file("rendered"))?)
                 .context("in what Helm rendered")?;
-            let mut objects = adapt(rendered);
+            let mut objects = adapt(rendered)?;
             let documents: String = objects.iter().map(|object| format!("{object}\n---\n")).collect();
             // Helm 4 treats empty post-renderer output as a failure, and on `bare` no object may be left.
             fs::write(file("adapting"), format!("---\n{documents}"))?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde_json::{Value, json};
 
 use super::{READY_WITHIN, manifests};
@@ -43,7 +43,19 @@ impl Installed {
             .await?;
 
         for &object in &objects {
-            let api = self.server.api_of_object(object, &self.namespace, Duration::from_secs(30)).await?;
+            let api =
+                self.server.api_of_object(object, &self.namespace, Duration::from_secs(30)).await.map_err(
+                    |error| {
+                        if error.is::<kube::Error>() {
+                            error
+                        } else {
+                            anyhow!(
+                                "{error:#}. To deploy without it, add leave_out = [{}] to its table",
+                                object["kind"]
+                            )
+                        }
+                    },
+                )?;
             if !may_replace
                 && let Some(name) = object["metadata"]["name"].as_str()
                 && api.get_opt(name).await?.is_some()

@@ -4,30 +4,46 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use super::workload::is_workload;
-use crate::{config::Package, manifest::describe, output::Warning};
+use crate::config::Package;
 
-/// Whether to apply an object on a bare cluster, where no pod runs and nothing answers behind a Service.
-pub(super) fn works_without_pods(object: &Value) -> bool {
-    let kind = object["kind"].as_str().unwrap_or_default();
-    let calls_a_service = object["webhooks"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .any(|hook| hook["clientConfig"]["service"].is_object());
-    !(is_workload(object) || calls_a_service || matches!(kind, "APIService" | "Job" | "Pod"))
+/// Fits the objects to a bare cluster, where no pod runs and nothing answers behind a Service. Returns those
+/// that it has removed or changed, as they were.
+pub(super) fn hold_back(objects: &mut Vec<Value>) -> Vec<Value> {
+    let mut held = Vec::new();
+    objects.retain_mut(|object| {
+        let calls_a_service = client_configs(object).iter().any(|client| client["service"].is_object());
+        let needs_pods =
+            is_workload(object) || matches!(object["kind"].as_str(), Some("APIService" | "Job" | "Pod"));
+        if !calls_a_service && !needs_pods {
+            return true;
+        }
+        held.push(object.clone());
+        // With a conversion that cannot be reached, the kind could not be read.
+        let is_crd = object["kind"] == "CustomResourceDefinition";
+        if is_crd {
+            object["spec"]["conversion"] = json!({"strategy": "None"});
+        }
+        is_crd
+    });
+    held
 }
 
-/// Turns off a CRD's conversion through a Service, which on a bare cluster would make its kind unreadable.
-pub(super) fn turn_off_conversion(object: &mut Value) {
-    let conversion = &object["spec"]["conversion"];
-    let has_service = [&conversion["webhook"]["clientConfig"], &conversion["webhookClientConfig"]]
-        .iter()
-        .any(|client| client["service"].is_object());
-    if object["kind"] == "CustomResourceDefinition" && has_service {
-        object["spec"]["conversion"] = json!({"strategy": "None"});
-        let text = "its conversion webhook cannot run here, so its versions differ only in `apiVersion`";
-        Warning::minor(text).of(describe(object)).raise();
-    }
+/// How the API server reaches each webhook of a webhook configuration, or the conversion of a CRD.
+pub(super) fn client_configs(object: &mut Value) -> Vec<&mut Value> {
+    let clients = match object["kind"].as_str().unwrap_or_default() {
+        "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => {
+            let hooks = object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten();
+            hooks.filter_map(|hook| hook.get_mut("clientConfig")).collect()
+        }
+        "CustomResourceDefinition" if object["apiVersion"] == "apiextensions.k8s.io/v1beta1" => {
+            Vec::from_iter(object.pointer_mut("/spec/conversion/webhookClientConfig"))
+        }
+        "CustomResourceDefinition" => {
+            Vec::from_iter(object.pointer_mut("/spec/conversion/webhook/clientConfig"))
+        }
+        _ => Vec::new(),
+    };
+    clients.into_iter().filter(|client| client.is_object()).collect()
 }
 
 /// Removes what `kubectl apply` ignores in an exported object, and a `caBundle` that is only a placeholder.
@@ -38,23 +54,13 @@ pub(super) fn tidy(object: &mut Value) {
     if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.retain(|key, _| !matches!(key.as_str(), "resourceVersion" | "uid" | "managedFields"));
     }
-    if !matches!(
-        object["kind"].as_str(),
-        Some("CustomResourceDefinition" | "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration")
-    ) {
-        return;
-    }
     let is_real = |bundle: &Value| {
         let pem =
             bundle.as_str().and_then(|bundle| BASE64_STANDARD.decode(bundle.replace(['\r', '\n'], "")).ok());
         pem.is_some_and(|pem| String::from_utf8_lossy(&pem).contains("-----BEGIN"))
     };
-    let hooks = (0..object["webhooks"].as_array().map_or(0, Vec::len))
-        .map(|index| format!("/webhooks/{index}/clientConfig"));
-    for path in hooks.chain(["/spec/conversion/webhook/clientConfig".to_owned()]) {
-        if let Some(client) = object.pointer_mut(&path).and_then(Value::as_object_mut) {
-            client.retain(|key, value| key != "caBundle" || is_real(value));
-        }
+    for client in client_configs(object).into_iter().filter_map(Value::as_object_mut) {
+        client.retain(|key, value| key != "caBundle" || is_real(value));
     }
 }
 

@@ -1,9 +1,12 @@
 //! The operator under test: building and deploying it, waiting until it is ready, and noticing its exits.
 
 mod build;
+mod certificates;
 mod helm;
 mod installed;
 mod leader;
+mod local;
+mod manager;
 mod manifests;
 mod monitor;
 mod package;
@@ -23,16 +26,23 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use futures::TryFutureExt;
+use k8s_openapi::jiff::Timestamp;
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::{
     build::Builder,
+    certificates::is_of_cert_manager,
+    local::{VOLUMES, WEBHOOK_PORT},
+    manager::Manager,
     manifests::defined_kind,
     monitor::{Monitor, OperatorExit},
-    package::{Destination, check, render_kustomization},
+    package::{Destination, check, render_chart, render_kustomization},
 };
 use self::{
     leader::{AsksForElection, LocalElection},
+    local::Routes,
+    package::Deployed,
     pods::PodWatch,
     process::Process,
     workload::Workload,
@@ -62,6 +72,10 @@ pub(crate) struct Operator {
     running: Mutex<Option<Arc<Running>>>,
     /// The operator's local process and the task that supervises it, on a bare cluster.
     process: Option<(Arc<Process>, AbortOnDropHandle<()>)>,
+    /// The webhooks that lead to the local process.
+    routes: OnceLock<Routes>,
+    /// The ServiceAccount that the local process runs as, and since when.
+    local_user: OnceLock<(String, Timestamp)>,
     pub monitor: Arc<Monitor>,
     /// Set from the start of a switch to the previous build, until the current one is ready again.
     runs_previous: AtomicBool,
@@ -82,16 +96,17 @@ impl Operator {
         let (cluster, monitor) = (destination.cluster, Arc::new(Monitor::new()));
         let local = settings.local.as_ref().filter(|_| !cluster.can.runs_pods);
         let process = local.map(|local| {
-            let env =
-                settings.current.env.iter().fold(cluster.env(), |env, (name, value)| env.set(name, value));
-            let command = Cmd::of_user(&local.command.0, destination.project).env(&env);
-            let variables: Vec<_> =
-                settings.current.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
+            let variables: Vec<_> = settings
+                .current
+                .env
+                .iter()
+                .chain(&local.env)
+                .map(|(name, value)| format!("{name}={value}"))
+                .collect();
             let asks = AsksForElection::by(local.command.0.iter().chain(&variables).map(String::as_str));
             let election = LocalElection::new(cluster, asks);
             let process = Arc::new(Process::new(
                 Daemon::named("operator", &cluster.state.dir),
-                command,
                 monitor.clone(),
                 election,
             ));
@@ -102,6 +117,8 @@ impl Operator {
             settings: settings.clone(),
             images: Default::default(),
             running: Mutex::default(),
+            routes: OnceLock::new(),
+            local_user: OnceLock::new(),
             process,
             monitor,
             runs_previous: AtomicBool::default(),
@@ -132,12 +149,17 @@ impl Operator {
                 })
                 .await?;
         }
+        if self.process.is_some() {
+            Routes::close_earlier(destination.cluster).await?;
+        }
         for dependency in &self.settings.dependencies {
             let (images, key) = (builder.images(dependency, destination).await?, &dependency.key);
             let deployed =
                 progress::step(format!("Deploying {key}"), deploy_package(dependency, &images, destination))
                     .await;
-            deployed.with_context(|| format!("cannot deploy {key}"))?;
+            local::warn_of_conversions(
+                &deployed.with_context(|| format!("cannot deploy {key}"))?.0.held_back,
+            );
         }
         progress::step("Deploying the operator", self.switch_to(Build::Current, destination)).await
     }
@@ -153,10 +175,14 @@ impl Operator {
             .zip(self.images[build as usize].get())
             .context("mark the case `needs_previous_operator()`")?;
         self.runs_previous.fetch_or(build == Build::Previous, Ordering::SeqCst);
-        let workloads = deploy_package(package, images, destination).await?;
+        let (deployed, workloads) = deploy_package(package, images, destination).await?;
         self.runs_previous.store(build == Build::Previous, Ordering::SeqCst);
-        if let Some((process, _)) = &self.process {
-            process.start().await?;
+        if let (Some((process, _)), Some(local)) = (&self.process, &self.settings.local) {
+            let local::Prepared { command, user, routes } =
+                local::prepare(local, package, &deployed, destination).await?;
+            user.into_iter().for_each(|user| _ = self.local_user.set((user, Timestamp::now())));
+            process.start(command).await?;
+            let _ = self.routes.set(routes.open(destination.cluster, || process.ensure_running()).await?);
             return process.wait_until_leading().await;
         }
         let images = |workloads: &[Workload]| {
@@ -179,6 +205,11 @@ impl Operator {
         let _ = self.lost.set(format!("{why:#}"));
     }
 
+    /// The user name of the ServiceAccount that the local process runs as, and when it first started.
+    pub fn local_user(&self) -> Option<&(String, Timestamp)> {
+        self.local_user.get()
+    }
+
     pub fn runs_previous(&self) -> bool {
         self.runs_previous.load(Ordering::SeqCst)
     }
@@ -193,7 +224,16 @@ impl Operator {
             bail!("{why}");
         }
         let ready = match (&self.process, self.running()) {
-            (Some((process, _)), _) => process.ready().await,
+            (Some((process, _)), _) => {
+                process
+                    .ready()
+                    .and_then(|()| async {
+                        // A process that crashes again is restarted, and may listen then.
+                        let Some(routes) = self.routes.get() else { return Ok(()) };
+                        routes.wait_until_listening(READY_WITHIN, || Ok(())).await
+                    })
+                    .await
+            }
             (None, Some(running)) => {
                 wait_until_ready(&running.workloads, &self.server, false, self.may_release).await
             }
@@ -251,12 +291,13 @@ async fn deploy_package(
     package: &Package,
     images: &[String],
     destination: Destination<'_>,
-) -> Result<Vec<Workload>> {
-    let objects = within(DEPLOYED_WITHIN, package::install(package, images, destination)).await?;
+) -> Result<(Deployed, Vec<Workload>)> {
+    let deployed = within(DEPLOYED_WITHIN, package::install(package, images, destination)).await?;
+    let objects = &deployed.applied;
     let enforced =
-        || policies::wait_until_enforced(destination.cluster, &objects, &package.namespace, READY_WITHIN);
+        || policies::wait_until_enforced(destination.cluster, objects, &package.namespace, READY_WITHIN);
     if !destination.cluster.can.runs_pods {
-        return enforced().await.map(|()| Vec::new());
+        return enforced().await.map(|()| (deployed, Vec::new()));
     }
     let workloads: Vec<_> =
         objects.iter().filter_map(|object| Workload::of(object, &package.namespace)).collect();
@@ -268,7 +309,7 @@ async fn deploy_package(
     let namespaces = workloads.iter().map(|workload| workload.namespace.as_str()).collect();
     webhooks::wait_until_answering(destination.cluster, &namespaces, READY_WITHIN).await?;
     enforced().await?;
-    Ok(workloads)
+    Ok((deployed, workloads))
 }
 
 /// Waits for each rollout and its leader. A crash loop fails at once only if `is_new`: a build that has run

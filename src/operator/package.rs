@@ -6,14 +6,14 @@ use anyhow::{Context, Result, ensure};
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
-use super::{helm::Chart, installed::Installed, manifests, workload::is_workload};
+use super::{certificates, helm::Chart, installed::Installed, manifests, workload::is_workload};
 use crate::{
     api::Query,
     cluster::Cluster,
-    config::{CommandLine, Package, check_images_are_used},
+    config::{CommandLine, Helm, Overridable, Package, check_images_are_used},
     manifest,
     output::Warning,
-    tools::{Cmd, PINS, Program, cache},
+    tools::{Cmd, PINS, Program, blocking, cache},
 };
 
 /// The cluster that packages are installed into, and the project that they come from.
@@ -25,24 +25,39 @@ pub(crate) struct Destination<'a> {
     pub may_replace: bool,
 }
 
-/// Installs a package and returns its objects. `builds` are its image ids; a new id restarts the pods.
+/// The objects of a package that has been installed.
+pub(super) struct Deployed {
+    pub applied: Vec<Value>,
+    /// On a cluster with no kubelet, what is not applied as it was written: workloads, and what calls a Service.
+    pub held_back: Vec<Value>,
+}
+
+/// Installs a package. `builds` are its image ids; a new id restarts the pods.
 pub(super) async fn install(
     package: &Package,
     builds: &[String],
     destination: Destination<'_>,
-) -> Result<Vec<Value>> {
+) -> Result<Deployed> {
     let (cluster, chart) = (destination.cluster, Chart::of(package).await?);
-    let adapt = |mut objects: Vec<Value>| {
-        if !cluster.can.runs_pods {
-            objects.retain(manifests::works_without_pods);
-            objects.iter_mut().for_each(manifests::turn_off_conversion);
-        }
+    let mut has_cert_manager =
+        cluster.can.runs_pods && cluster.server.serves(certificates::API_VERSION, "Certificate").await?;
+    let mut held_back = Vec::new();
+    let mut adapt = |mut objects: Vec<Value>| {
+        objects.retain(|object| package.leave_out.iter().all(|kind| object["kind"] != **kind));
         objects.iter_mut().for_each(manifests::tidy);
+        has_cert_manager |= cluster.can.runs_pods
+            && objects.iter().any(|object| object["metadata"]["name"] == "certificates.cert-manager.io");
+        if !has_cert_manager {
+            blocking(|| certificates::issue(&mut objects, &cluster.state.dir))?;
+        }
+        if !cluster.can.runs_pods {
+            held_back.extend(manifests::hold_back(&mut objects));
+        }
         let revision = cache::fingerprint(builds.iter().chain([&json!(objects).to_string()]));
         objects
             .iter_mut()
             .for_each(|object| manifests::adapt(object, package, cluster.can.controls_nodes, &revision));
-        objects
+        anyhow::Ok(objects)
     };
 
     let (mut objects, mut spares_crds) = (plain_objects(package).await?, false);
@@ -56,7 +71,7 @@ pub(super) async fn install(
             }
         }
     }
-    let mut objects = adapt(objects);
+    let mut objects = adapt(objects)?;
     manifests::sort(&mut objects);
     Installed::new(cluster, package).apply(&objects, destination.may_replace, spares_crds).await?;
 
@@ -89,7 +104,7 @@ pub(super) async fn install(
         );
         check_images_are_used(&package.images, &objects)?;
     }
-    Ok(objects)
+    Ok(Deployed { applied: objects, held_back })
 }
 
 /// Removes what this run has installed. What a `command` deployed stays, because it is not tracked.
@@ -134,6 +149,18 @@ async fn plain_objects(package: &Package) -> Result<Vec<Value>> {
         objects.extend(render_kustomization(folder).await?);
     }
     Ok(objects)
+}
+
+/// Renders a local chart with its default values, and with its CRDs.
+pub(crate) async fn render_chart(folder: &Path, namespace: &str) -> Result<Vec<Value>> {
+    let helm = Helm { chart: Overridable(folder.display().to_string()), ..Helm::default() };
+    let package = Package {
+        key: "operator".to_owned(),
+        namespace: namespace.to_owned(),
+        helm: Some(helm),
+        ..Package::default()
+    };
+    Chart::of(&package).await?.context("it is no chart")?.render(&PINS.default_release(), &[], true).await
 }
 
 pub(crate) async fn render_kustomization(folder: &Path) -> Result<Vec<Value>> {

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use tokio::sync::Mutex;
 
@@ -19,7 +19,6 @@ const RESTART_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Process {
     daemon: Daemon,
-    command: Cmd,
     monitor: Arc<Monitor>,
     election: LocalElection,
     /// `None` before `start` and after `stop`, when the process must not be restarted.
@@ -27,6 +26,7 @@ pub(super) struct Process {
 }
 
 struct State {
+    command: Cmd,
     log: File,
     pending: Vec<u8>,
     died: Option<Instant>,
@@ -35,11 +35,11 @@ struct State {
 }
 
 impl Process {
-    pub fn new(daemon: Daemon, command: Cmd, monitor: Arc<Monitor>, election: LocalElection) -> Self {
-        Self { daemon, command, monitor, election, state: Mutex::default() }
+    pub fn new(daemon: Daemon, monitor: Arc<Monitor>, election: LocalElection) -> Self {
+        Self { daemon, monitor, election, state: Mutex::default() }
     }
 
-    pub async fn start(&self) -> Result<()> {
+    pub async fn start(&self, command: Cmd) -> Result<()> {
         let mut state = self.state.lock().await;
         self.daemon.stop(Duration::ZERO).await?;
         let earlier = self.daemon.open_log().and_then(|log| Ok(log.metadata()?.len())).unwrap_or(0);
@@ -48,10 +48,10 @@ impl Process {
         } else {
             self.election.begin().await?
         }
-        self.daemon.start(&self.command)?;
+        self.daemon.start(&command)?;
         let mut log = self.daemon.open_log()?;
         log.seek(SeekFrom::Start(earlier))?;
-        *state = Some(State { log, pending: Vec::new(), died: None, leads: false });
+        *state = Some(State { command, log, pending: Vec::new(), died: None, leads: false });
         Ok(())
     }
 
@@ -82,7 +82,7 @@ impl Process {
             }
             Some(moment) if moment.elapsed() > RESTART_AFTER => {
                 self.release().await;
-                state.died = self.daemon.start(&self.command).err().map(|_| Instant::now());
+                state.died = self.daemon.start(&state.command).err().map(|_| Instant::now());
             }
             _ => {}
         }
@@ -107,7 +107,12 @@ impl Process {
         self.refresh().await;
         self.daemon.ensure_running()?;
         self.monitor.report(false, None, "its process was killed".to_owned());
-        self.start().await
+        let command = self.state.lock().await.as_ref().map(|state| state.command.clone());
+        self.start(command.context("the operator has been stopped")?).await
+    }
+
+    pub fn ensure_running(&self) -> Result<()> {
+        self.daemon.ensure_running()
     }
 
     pub async fn stop(&self) -> Result<()> {

@@ -55,6 +55,12 @@ impl Tail {
         self.last_dropped.filter(|at| *at >= start).map(mark).into_iter().chain(kept).collect()
     }
 
+    /// All lines, after one that says how many were dropped, if any were.
+    pub fn text(&self) -> String {
+        let mark = (self.dropped > 0).then(|| format!("[{} earlier lines cut]\n", self.dropped));
+        mark.into_iter().chain(self.lines.iter().map(|line| format!("{}\n", line.text))).collect()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Line> {
         self.lines.iter()
     }

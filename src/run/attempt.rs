@@ -1,26 +1,28 @@
-//! One attempt at a case: creating its namespace, running it, cleaning up, and building its result.
+//! One attempt at a case, or at several that run together: the namespace, the body, the clean-up and the results.
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use anyhow::{Context as _, Error, Result, bail};
 
-use super::{body, signals::Interrupt};
+use super::{
+    body,
+    judge::{self, Judged, Member},
+    signals::Interrupt,
+};
 use crate::{
     case::{
-        Case, CaseScope, Environment,
+        CaseScope, Environment, Verdict,
         evidence::{self, Evidence},
-        is_symptom,
     },
-    output::{CaseResult, Line, Outcome, explain, secrets::scrub},
+    output::{CaseResult, Line, Outcome, Source, TimelineEntry, explain, secrets::scrub},
     report::Bundles,
 };
 
 #[derive(Clone, Copy)]
 pub(super) struct Attempt<'a> {
     pub environment: &'a Arc<Environment>,
-    pub case: &'a Case,
-    /// The bug that the case is expected to show under `--audit-gates`.
-    pub audited_bug: Option<&'a str>,
+    /// The first stands for all in what is set up: the namespace, the policy and the operator.
+    pub members: &'a [Member],
     /// Which attempt this is under `--retries` or `--repeat`, counted from 1.
     pub round: u32,
     /// If this attempt fails, its objects and its namespace are left in place, for `--keep-failed`.
@@ -34,10 +36,10 @@ pub(super) struct Ended<'a> {
     attempt: Attempt<'a>,
     /// The case's scope, or `None` if the attempt failed before it had a namespace.
     opened: Option<Arc<CaseScope>>,
-    reason: Option<String>,
     failure: Option<(Instant, Evidence)>,
     clean_up_began: Option<Instant>,
-    pub outcome: Outcome,
+    /// One for each member.
+    pub judged: Vec<Judged>,
     /// The clean-up has had no error so far. This is false if the attempt was kept, or did not start.
     pub is_clean: bool,
     pub is_kept: bool,
@@ -46,31 +48,33 @@ pub(super) struct Ended<'a> {
 impl<'a> Attempt<'a> {
     /// Runs the case once, and cleans up until its pods are gone. `Ended::finish` waits for the rest.
     pub async fn run(self) -> Ended<'a> {
-        let Self { environment, case, interrupt, .. } = self;
+        let Self { members, interrupt, .. } = self;
         let opened = self.open().await;
         let mut ended = Ended {
             attempt: self,
             opened: None,
-            reason: None,
             failure: None,
             clean_up_began: None,
-            outcome: Outcome::Failed,
+            judged: Vec::new(),
             is_clean: false,
             is_kept: false,
         };
         let scope = match opened {
             Ok(opened) => ended.opened.insert(opened).clone(),
             Err(error) => {
-                return Ended { reason: Some(explain(&error) + &crate::deadline::advice(&error)), ..ended };
+                let failed = Judged::failed(explain(&error) + &crate::deadline::advice(&error));
+                return Ended { judged: vec![failed; members.len()], ..ended };
             }
         };
 
-        let limit = case.timeout.unwrap_or(environment.case_timeout);
-        let returned = interrupt.guard(body::run(&case.body, &scope, limit)).await;
-        (ended.outcome, ended.reason) = judge(returned, self.audited_bug);
-        let has_failed = ended.outcome.fails_the_run();
-        if let Some(reason) = ended.reason.as_mut().filter(|_| has_failed) {
-            *reason += &(scope.retried.remarks() + &scope.log.place_of(reason));
+        ended.judged = judge::run(members, &scope, interrupt).await;
+        let mut has_failed = false;
+        for judged in ended.judged.iter_mut().filter(|judged| judged.outcome.fails_the_run()) {
+            has_failed = true;
+            judged
+                .reason
+                .iter_mut()
+                .for_each(|reason| *reason += &(scope.retried.remarks() + &scope.log.place_of(reason)));
         }
         if has_failed {
             ended.failure = Some((Instant::now(), evidence::collect(&scope).await));
@@ -89,7 +93,7 @@ impl<'a> Attempt<'a> {
     }
 
     async fn open(&self) -> Result<Arc<CaseScope>> {
-        let Self { environment, case, interrupt, .. } = *self;
+        let (Self { environment, members, interrupt, .. }, case) = (*self, &self.members[0].case);
         if let Some(number) = interrupt.signal() {
             bail!("not run: interrupted by signal {number}");
         }
@@ -106,15 +110,11 @@ impl<'a> Attempt<'a> {
         if !serious.is_empty() {
             bail!("not run, because of --strict: {}", serious.join("\n"));
         }
+        let name =
+            if members.len() == 1 { &case.name } else { case.name.split("::").next().unwrap_or_default() };
         // A signal does not cancel this at once, or the namespace could exist with nobody to remove it.
         interrupt
-            .bound(CaseScope::open(
-                environment,
-                &case.name,
-                case.namespace.as_deref(),
-                case.policy,
-                &case.gates,
-            ))
+            .bound(CaseScope::open(environment, name, case.namespace.as_deref(), case.policy, &case.gates))
             .await?
     }
 
@@ -139,29 +139,59 @@ impl Ended<'_> {
         }
     }
 
-    /// Builds the result. For a failure, this also writes the bundle.
-    pub fn result(&self) -> CaseResult {
-        let bare = self.attempt.case.result(self.outcome, self.reason.clone());
+    /// Builds each member's result. For a failure, this also writes the bundle.
+    pub fn into_results(self) -> Vec<CaseResult> {
+        // Cases that have failed together, as after a failed set-up, share one bundle.
+        let mut bundles = HashMap::new();
+        let result = |(member, judged): (&Member, &Judged)| {
+            let mut result = self.result(member, judged);
+            if let Some((_, evidence)) = self.failure.as_ref().filter(|_| judged.outcome.fails_the_run()) {
+                let bundle = bundles.entry((result.reason.clone(), result.output.clone()));
+                result.bundle =
+                    bundle.or_insert_with(|| self.attempt.write_bundle(&result, evidence)).clone();
+            }
+            result
+        };
+        self.attempt.members.iter().zip(&self.judged).map(result).collect()
+    }
+
+    fn result(&self, member: &Member, Judged { outcome, reason, verdict }: &Judged) -> CaseResult {
+        let bare = member.case.result(*outcome, reason.clone());
         let Some(scope) = &self.opened else { return bare };
-        let failure = self.failure.as_ref();
-        let moment = failure.zip(self.reason.clone()).map(|((at, _), text)| Line { at: *at, text });
+        let failure = self.failure.as_ref().filter(|_| outcome.fails_the_run());
+        let span = verdict.as_ref().and_then(|verdict| verdict.span.clone());
+        let moment = failure
+            .zip(reason.clone())
+            .map(|((at, _), text)| Line { at: span.as_ref().map_or(*at, |span| span.end), text });
         let digest = failure.map_or("", |(_, evidence)| &evidence.digest);
-        let result = CaseResult {
-            seconds: scope.log.started.elapsed().as_secs_f64(),
-            output: scrub(&(scope.log.text() + digest)),
-            audited: self.attempt.audited_bug.map(|_| true),
-            timeline: evidence::timeline(scope, moment),
+        let (seconds, output, timeline) = match verdict {
+            None => (
+                scope.log.started.elapsed().as_secs_f64(),
+                scope.log.text(),
+                evidence::timeline(scope, moment),
+            ),
+            Some(verdict) => {
+                let timeline =
+                    moment.map(|moment| part_of(evidence::timeline(scope, Some(moment)), verdict, scope));
+                (
+                    span.map_or(0.0, |span| (span.end - span.start).as_secs_f64()),
+                    verdict.output.clone(),
+                    timeline.unwrap_or_default(),
+                )
+            }
+        };
+        CaseResult {
+            seconds,
+            output: scrub(&(output + digest)),
+            audited: member.audited_bug.as_ref().map(|_| *outcome != Outcome::Skipped),
+            timeline,
             warnings: [
                 bare.warnings.clone(),
                 scope.warnings().into_iter().map(|warning| warning.text).collect(),
             ]
             .concat(),
-            kept_namespace: self.is_kept.then(|| scope.home.namespace.to_string()),
+            kept_namespace: failure.filter(|_| self.is_kept).map(|_| scope.home.namespace.to_string()),
             ..bare
-        };
-        CaseResult {
-            bundle: failure.and_then(|(_, evidence)| self.attempt.write_bundle(&result, evidence)),
-            ..result
         }
     }
 
@@ -171,28 +201,22 @@ impl Ended<'_> {
         let Err(error) = body::clean_up(work, &scope.log, self.attempt.interrupt, began).await else {
             return;
         };
-        (self.outcome, self.is_clean) = (Outcome::Failed, false);
-        self.reason =
-            Some(self.reason.take().map_or(String::new(), |text| text + "\n") + &format!("{error:#}"));
+        self.is_clean = false;
+        for judged in &mut self.judged {
+            let earlier = judged.reason.take().map_or(String::new(), |text| text + "\n");
+            (judged.outcome, judged.reason) = (Outcome::Failed, Some(format!("{earlier}{error:#}")));
+        }
         if self.failure.is_none() {
             self.failure = Some((Instant::now(), evidence::collect(scope).await));
         }
     }
 }
 
-fn judge(ended: Result<()>, audited_bug: Option<&str>) -> (Outcome, Option<String>) {
-    match (ended, audited_bug) {
-        (Ok(()), None) => (Outcome::Passed, None),
-        (Err(error), None) => (Outcome::Failed, Some(explain(&error))),
-        (Ok(()), Some(bug)) => {
-            (Outcome::GateStale, Some(format!("it passed, although it is marked {bug}; narrow that range")))
-        }
-        (Err(error), Some(bug)) if is_symptom(&error) => {
-            (Outcome::GateConfirmed, Some(format!("{bug}; seen: {error:#}")))
-        }
-        (Err(error), Some(_)) => {
-            let why = "This does not confirm the gate: only a mismatch from a check marked `symptom` does.";
-            (Outcome::Failed, Some(format!("{}\n{why}", explain(&error))))
-        }
+/// The part of a shared timeline during which one of its cases ran, with a second before and after.
+fn part_of(mut timeline: Vec<TimelineEntry>, verdict: &Verdict, scope: &CaseScope) -> Vec<TimelineEntry> {
+    if let Some(span) = &verdict.span {
+        let span = scope.log.seconds_at(span.start) - 1.0..=scope.log.seconds_at(span.end) + 1.0;
+        timeline.retain(|entry| entry.source == Source::Failure || span.contains(&entry.seconds));
     }
+    timeline
 }

@@ -1,10 +1,13 @@
 //! Schedules one version's cases on its clusters, and sends their results to the console.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
 
 use anyhow::Result;
 
-use super::{console, plan::Plan, retries::Retries, schedule, signals::Interrupt, turn::Turn};
+use super::{console, judge::Member, plan::Plan, retries::Retries, schedule, signals::Interrupt, turn::Turn};
 use crate::{
     case::{Environment, GateDecision},
     config::Settings,
@@ -26,39 +29,50 @@ impl Batch<'_> {
         let (cases, settings) = (&self.plan.cases, self.settings);
         let (printers, printing) = console::start(self.plan, self.decisions, settings, self.turn);
         let ended = Arc::new(Mutex::new(std::mem::take(results)));
-        let finish = |index: usize| {
-            let (printer, ended) = (printers[index].clone(), ended.clone());
-            move |result: CaseResult| {
-                let _ = printer.send(result.clone());
+        let finish = {
+            let ended = ended.clone();
+            Arc::new(move |index: usize, result: CaseResult| {
+                let _ = printers[index].send(result.clone());
                 ended.lock().unwrap()[index] = result;
-            }
+            })
         };
 
-        let mut chosen = Vec::new();
-        for (index, decision) in self.decisions.iter().enumerate() {
-            match decision {
-                GateDecision::Skip { reason, unaudited } => finish(index)(CaseResult {
-                    audited: unaudited.then_some(false),
-                    ..cases[index].result(Outcome::Skipped, Some(reason.clone()))
-                }),
-                GateDecision::Run | GateDecision::Audit(_) => chosen.push(index),
-            }
+        // Cases that run together are scheduled as their first.
+        let mut groups = BTreeMap::<usize, Vec<Member>>::new();
+        for (index, (case, decision)) in cases.iter().zip(self.decisions).enumerate() {
+            let audited_bug = match decision {
+                GateDecision::Skip { reason, unaudited } => {
+                    let skipped = case.result(Outcome::Skipped, Some(reason.clone()));
+                    finish(index, CaseResult { audited: unaudited.then_some(false), ..skipped });
+                    continue;
+                }
+                GateDecision::Audit(bug) => Some(bug.clone()),
+                GateDecision::Run => None,
+            };
+            let first = groups
+                .keys()
+                .rev()
+                .take_while(|_| case.shared.is_some())
+                .find(|first| case.runs_with(&cases[**first]));
+            groups.entry(*first.unwrap_or(&index)).or_default().push(Member {
+                index,
+                case: case.clone(),
+                audited_bug,
+            });
         }
-
-        let start = |index: usize, cluster: usize, permit| {
+        let chosen = groups.keys().copied().collect();
+        let start = |first: usize, cluster: usize, permit| {
             let (rounds, environment, interrupt) =
                 (self.rounds.clone(), environments[cluster].clone(), self.interrupt.clone());
-            let (case, finish) = (cases[index].clone(), finish(index));
-            let bug =
-                if let GateDecision::Audit(bug) = &self.decisions[index] { Some(bug.clone()) } else { None };
+            let (members, finish) = (groups.remove(&first).unwrap_or_default(), finish.clone());
             progress::about(None, async move {
-                finish(rounds.run(&environment, &case, bug.as_deref(), permit, &interrupt).await)
+                rounds.run(&environment, members, permit, &interrupt, &*finish).await
             })
         };
         let scheduled =
             schedule::run(cases, chosen, environments.len(), settings.test_threads(), start).await;
         *results = std::mem::take(&mut ended.lock().unwrap());
-        drop(printers);
+        drop(finish);
         let _ = printing.await;
         scheduled
     }

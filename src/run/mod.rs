@@ -7,6 +7,7 @@ mod console;
 mod describe;
 mod exit;
 mod hooks;
+mod judge;
 mod on_version;
 mod plan;
 mod printer;
@@ -25,6 +26,7 @@ use anyhow::{Result, ensure};
 
 pub(crate) use exit::Exit;
 pub(crate) use rerun::Caller;
+pub(crate) use runtime::block_on as on_a_runtime;
 
 use self::{plan::Plan, signals::Interrupt};
 use crate::{
@@ -90,6 +92,12 @@ pub(crate) fn check(args: RunArgs, suites: Vec<Suite>, front_ends: &[FrontEnd]) 
         let _ = writeln!(std::io::stdout(), "ok; cases: {}, warnings: {}", plan.cases.len(), warnings.len());
         Ok(Exit::Success)
     })
+}
+
+/// Validates the settings and the front ends' cases, and counts the warnings that `--strict` would fail.
+pub(crate) fn serious_warnings(args: RunArgs, front_ends: &[FrontEnd]) -> Result<usize> {
+    let (_, plan) = validate(args, Vec::new(), front_ends)?;
+    Ok(plan.all_warnings().filter(|warning| warning.is_serious).count())
 }
 
 /// Runs `work` on a new runtime. An error from it is printed, and becomes `Exit::Environment`.

@@ -250,7 +250,12 @@ impl<'a> Run<'a> {
         let Self { settings, plan, interrupt, .. } = *self;
         let rounds = Arc::new(Retries::new(settings, self.bundles.clone(), self.commands.clone()));
         let batch = Batch { settings, plan, decisions, interrupt, rounds, turn };
-        batch.run(environments, &mut self.result.cases).await
+        batch.run(environments, &mut self.result.cases).await?;
+        // A case may also skip once it has begun.
+        if self.result.skipped_everything() {
+            Warning { text: self.result.nothing_ran(), is_serious: plan.shard.is_none() }.raise();
+        }
+        Ok(())
     }
 
     fn warn_of_what_is_left_out(&self, decisions: &[GateDecision]) {

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use crate::{
     case::{Case, Suite, SuiteHooks},
@@ -31,9 +31,15 @@ impl Plan {
         let readers = suites.iter().filter(|suite| !suite.sources.is_empty());
         project.check_suite_tables(&readers.map(|suite| suite.name.as_str()).collect::<Vec<_>>())?;
 
-        let (mut all, mut hooks) = (Vec::new(), Vec::new());
+        project.check_listed_suites(&suites.iter().map(|suite| suite.name.as_str()).collect::<Vec<_>>())?;
+        let (mut all, mut hooks, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
         for mut suite in suites {
-            all.extend(take_cases(&mut suite, project)?);
+            let cases = take_cases(&mut suite, project)?;
+            if !settings.includes(&suite.name) {
+                left_out.push(suite.name);
+                continue;
+            }
+            all.extend(cases);
             warnings.append(&mut suite.warnings);
             if !suite.hooks.is_empty() {
                 hooks.push((suite.name, suite.hooks));
@@ -45,7 +51,10 @@ impl Plan {
             bail!("two cases are named {}; rename one", twice.name);
         }
 
-        let selected = select(&all, selection)?;
+        let selected = select(&all, selection).map_err(|error| match &left_out[..] {
+[] => error,
+[first, ..] => anyhow!("{error}\n`suites` in e2e.toml leaves out {}. A filter that begins like `{first}::` adds its suite.", left_out.join(", ")),
+})?;
         let shard = selection.shard.map(|shard| ShardOf { shard, selection: fingerprint(&selected) });
         let is_ours = |case: &Case| {
             selected.binary_search(&case.name).is_ok()
@@ -78,7 +87,11 @@ fn take_cases(suite: &mut Suite, project: &Project) -> Result<Vec<Case>> {
     for source in suite.sources.drain(..) {
         cases.extend(source(&suite.name, project).with_context(|| format!("[suite.{}]", suite.name))?);
     }
-    ensure!(!cases.is_empty(), "the suite {} has no cases; add one, or leave the suite out", suite.name);
+    ensure!(
+        !cases.is_empty() || suite.may_be_empty,
+        "the suite {} has no cases; add one, or leave the suite out",
+        suite.name
+    );
     for case in &mut cases {
         for name in [&suite.name, &case.name] {
             let is_plain =

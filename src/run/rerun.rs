@@ -40,6 +40,7 @@ impl RerunCommands {
         let switches = [
             ("--allow-disruption", args.allow_disruption),
             ("--audit-gates", args.audit_gates),
+            ("--simulate-pods", args.simulate_pods),
             ("--keep", args.keep),
             ("--keep-failed", args.keep_failed),
             ("--strict", args.strict == Some(true)),

@@ -12,6 +12,7 @@ use tokio::sync::Semaphore;
 
 use super::{
     attempt::{Attempt, Ended},
+    judge::{Judged, Member},
     rerun::RerunCommands,
     schedule::Permit,
     signals::Interrupt,
@@ -58,64 +59,95 @@ impl Retries {
         }
     }
 
-    /// Runs a case with its retries or repeats. The case keeps its `permit` from one attempt to the next.
+    /// Runs a case, or several that run together, with their retries or repeats, and passes each final result to
+    /// `finish`. They keep their `permit` from one attempt to the next.
     pub async fn run(
         &self,
         environment: &Arc<Environment>,
-        case: &Case,
-        audited_bug: Option<&str>,
+        mut members: Vec<Member>,
         permit: Permit,
         interrupt: &Interrupt,
-    ) -> CaseResult {
-        if let Some(reason) = self.why_not(case) {
-            return case.result(Outcome::Skipped, Some(reason));
-        }
-        let (mut permit, mut past) = (Some(permit), Past::default());
-        loop {
-            let round = past.rounds + 1;
+        finish: &(impl Fn(usize, CaseResult) + Sync),
+    ) {
+        members.retain(|Member { index, case, .. }| {
+            self.why_not(case)
+                .map(|reason| finish(*index, case.result(Outcome::Skipped, Some(reason))))
+                .is_none()
+        });
+        let (mut permit, mut pasts, mut round) = (Some(permit), BTreeMap::<usize, Past>::new(), 0);
+        while !members.is_empty() {
+            round += 1;
             let (keeps_failure, bundles) = (self.keep_failed && round > self.retries, &self.bundles);
             let mut ended =
-                Attempt { environment, case, audited_bug, round, keeps_failure, bundles, interrupt }
+                Attempt { environment, members: &members, round, keeps_failure, bundles, interrupt }
                     .run()
                     .await;
-
-            let is_last = self.is_last(case, &ended, round, interrupt);
+            let is_last = !self.going_again(&members, &ended, round, interrupt).contains(&true);
             let _going = interrupt.guard(async { Ok(self.namespaces_going.acquire().await?) }).await;
             // With a shared namespace the permit is kept, so that the next case meets no terminating object.
-            if is_last && case.namespace.is_none() {
+            if is_last && members[0].case.namespace.is_none() {
                 permit = None;
             }
             ended.finish().await;
-            if self.is_last(case, &ended, round, interrupt) || permit.is_none() {
-                return self.conclude(case, ended.result(), &past);
-            }
-            past.add(ended.result());
+            let mut endings =
+                self.going_again(&members, &ended, round, interrupt).into_iter().zip(ended.into_results());
+            members.retain(|Member { index, case, .. }| {
+                let past = pasts.entry(*index).or_default();
+                match endings.next() {
+                    Some((true, result)) if permit.is_some() => {
+                        past.add(result);
+                        true
+                    }
+                    last => {
+                        last.into_iter()
+                            .for_each(|(_, result)| finish(*index, self.conclude(case, result, past)));
+                        false
+                    }
+                }
+            });
         }
     }
 
-    /// Whether this attempt is the case's last. It also records a failure and any kept locks, so it is
+    /// Whether each member gets another attempt. It also records a failure and any kept locks, so it is
     /// called before the permit is dropped and the next case starts.
-    fn is_last(&self, case: &Case, ended: &Ended<'_>, round: u32, interrupt: &Interrupt) -> bool {
-        if ended.is_kept {
+    fn going_again(
+        &self,
+        members: &[Member],
+        ended: &Ended<'_>,
+        round: u32,
+        interrupt: &Interrupt,
+    ) -> Vec<bool> {
+        for Member { case, .. } in members.iter().filter(|_| ended.is_kept) {
             self.kept_locks
                 .lock()
                 .unwrap()
                 .extend(case.locks.iter().map(|lock| (lock.clone(), case.name.clone())));
         }
-        let goes_again = match ended.outcome {
-            Outcome::Failed => round <= self.retries && ended.is_clean,
-            Outcome::GateStale => false,
-            _ => round < self.repeat,
+        let may_go_on = interrupt.signal().is_none() && !self.must_stop();
+        let has_failure = ended.judged.iter().any(|judged| judged.outcome == Outcome::Failed);
+        let is_retried = has_failure && round <= self.retries && ended.is_clean;
+        let goes_again = |judged: &Judged| {
+            let goes_again = may_go_on
+                && match judged.outcome {
+                    Outcome::Failed => is_retried,
+                    Outcome::Skipped => is_retried && judged.was_not_reached(),
+                    Outcome::GateStale => false,
+                    _ => round < self.repeat,
+                };
+            self.has_failure.fetch_or(!goes_again && judged.outcome.fails_the_run(), Ordering::SeqCst);
+            goes_again
         };
-        let is_last = !goes_again || interrupt.signal().is_some() || self.must_stop();
-        self.has_failure.fetch_or(is_last && ended.outcome.fails_the_run(), Ordering::SeqCst);
-        is_last
+        ended.judged.iter().map(goes_again).collect()
     }
 
     fn conclude(&self, case: &Case, mut last: CaseResult, past: &Past) -> CaseResult {
         let round = past.rounds + 1;
         if last.outcome == Outcome::Passed && !past.failures.is_empty() {
             (last.outcome, last.reason) = (Outcome::Flaky, Some(format!("passed in attempt {round}")));
+        } else if let (Outcome::Skipped, Some(failure)) = (last.outcome, past.failures.last()) {
+            // A skip shows nothing, so the failure before it stands.
+            (last.outcome, last.reason) =
+                (Outcome::Failed, Some(format!("{}\nIts retry was skipped.", failure.reason)));
         } else if last.outcome.fails_the_run() && self.repeat > 1 {
             last.reason = last.reason.map(|reason| format!("in round {round} of {}: {reason}", self.repeat));
         }

@@ -8,7 +8,7 @@ use crate::output::{Warnings, secrets::Secrets};
 pub(super) const STACK_BYTES: usize = 64 << 20;
 
 /// Runs `work` on a new runtime, whose threads share this thread's Secret values and warnings.
-pub(super) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     // There are at least four threads, so that deadlines still fire when a case blocks its thread.
     let threads = std::thread::available_parallelism().map_or(4, |cores| cores.get().clamp(4, 16));
     let (secrets, warnings) = (Secrets::current(), Warnings::current());

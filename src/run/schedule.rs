@@ -70,8 +70,11 @@ pub(super) fn clusters_needed<'a>(
     threads: usize,
     most: usize,
 ) -> usize {
-    let mut clusters = vec![Vec::new()];
+    let mut clusters = vec![Vec::<&Case>::new()];
     for case in cases {
+        if clusters.iter().flatten().any(|other| case.runs_with(other)) {
+            continue;
+        }
         match clusters.iter().position(|cluster| has_room(cluster.iter().copied(), case, threads)) {
             Some(cluster) => clusters[cluster].push(case),
             None if clusters.len() < most => clusters.push(vec![case]),

@@ -4,7 +4,7 @@ mod connectivity;
 mod pods;
 mod revision;
 mod sample;
-mod settings;
+pub(crate) mod settings;
 mod starting;
 mod switching;
 

@@ -9,8 +9,10 @@ use serde::Deserialize;
 use crate::suites::sample::{self, Readiness};
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
-pub(super) struct Table {
+#[cfg_attr(test, schemars(rename = "HostNetwork"))]
+pub(crate) struct Table {
     sample: PathBuf,
     ready: Readiness,
     cluster_domain: Option<String>,
@@ -20,6 +22,7 @@ pub(super) struct Table {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct Component {
     pub name: String,
@@ -100,6 +103,7 @@ impl Settings {
 
 /// A field's path, as keys joined by dots. A number picks an item of a list: `spec.pools.0.replicas`.
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(try_from = "String")]
 pub(super) struct FieldPath(pub String);
 

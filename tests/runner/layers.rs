@@ -13,13 +13,30 @@ crate::trials![
 ];
 
 /// A folder may import from those before it.
-const LAYERS: [&str; 16] = [
-    "version", "deadline", "output", "manifest", "config", "tools", "engine", "api", "cluster", "observe",
-    "operator", "case", "report", "run", "kuttl", "cli",
+const LAYERS: [&str; 19] = [
+    "version",
+    "deadline",
+    "output",
+    "manifest",
+    "config",
+    "tools",
+    "engine",
+    "api",
+    "cluster",
+    "observe",
+    "operator",
+    "case",
+    "report",
+    "run",
+    "suites",
+    "kuttl",
+    "frameworks",
+    "lifecycle",
+    "cli",
 ];
 
 /// The first folder must not import the second, although that is an earlier layer.
-const FORBIDDEN: [(&str, &str); 8] = [
+const FORBIDDEN: [(&str, &str); 10] = [
     ("api", "engine"),
     ("observe", "cluster"),
     ("report", "case"),
@@ -28,6 +45,8 @@ const FORBIDDEN: [(&str, &str); 8] = [
     ("kuttl", "report"),
     ("kuttl", "engine"),
     ("run", "engine"),
+    ("frameworks", "run"),
+    ("lifecycle", "run"),
 ];
 
 fn a_folder_imports_only_from_earlier_layers() {

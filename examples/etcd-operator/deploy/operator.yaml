@@ -9,7 +9,7 @@ rules:
   - {apiGroups: [etcd.example.com], resources: [etcdclusters], verbs: [list, watch]}
   - {apiGroups: [etcd.example.com], resources: [etcdclusters/status], verbs: [patch]}
   - {apiGroups: [apps], resources: [statefulsets, deployments], verbs: [get, list, watch, create, patch]}
-  - {apiGroups: [""], resources: [services], verbs: [create, patch]}
+  - {apiGroups: [""], resources: [services], verbs: [list, watch, create, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

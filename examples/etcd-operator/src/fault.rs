@@ -12,6 +12,12 @@ pub enum Fault {
     CrashesOnHostNetwork,
     ReconcileLoop,
     ChangedPodTemplate,
+    IgnoresResources,
+    NeverReady,
+    ServicesNotWatched,
+    StampsItsProcess,
+    ServicesWithoutOwner,
+    ListsSecrets,
 }
 
 impl Fault {

@@ -9,7 +9,10 @@ mod rollout;
 use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
-use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use k8s_openapi::api::{
+    apps::v1::{Deployment, StatefulSet},
+    core::v1::Service,
+};
 use kube::{
     Api, Client,
     runtime::{
@@ -29,7 +32,12 @@ async fn main() -> anyhow::Result<()> {
     let reconciler = Arc::new(Reconciler { client: client.clone(), fault: Fault::from_env()? });
     let ours = watcher::Config::default().labels(resources::MANAGED);
 
+    let services = match reconciler.fault {
+        Some(Fault::ServicesNotWatched) => watcher::Config::default().labels("planted"),
+        _ => ours.clone(),
+    };
     let controller = Controller::new(Api::<EtcdCluster>::all(client.clone()), watcher::Config::default())
+        .owns(Api::<Service>::all(client.clone()), services)
         .owns(Api::<StatefulSet>::all(client.clone()), ours.clone())
         .owns(Api::<Deployment>::all(client), ours)
         .run(

@@ -1,10 +1,14 @@
-use std::{fmt::Debug, time::Duration};
+use std::{
+    fmt::Debug,
+    sync::LazyLock,
+    time::{Duration, SystemTime},
+};
 
 use k8s_openapi::{
     NamespaceResourceScope,
     api::{
         apps::v1::{Deployment, StatefulSet},
-        core::v1::{Pod, Service},
+        core::v1::{Pod, Secret, Service},
     },
 };
 use kube::{
@@ -25,6 +29,8 @@ use crate::{
 /// The template as the operator last wrote it. The stored one has the server's defaults added.
 const TEMPLATE: &str = "etcd.example.com/template";
 
+static STARTED: LazyLock<SystemTime> = LazyLock::new(SystemTime::now);
+
 pub struct Reconciler {
     pub client: Client,
     pub fault: Option<Fault>,
@@ -44,8 +50,17 @@ impl Reconciler {
             let stored = json!(self.api::<StatefulSet>(&cluster).get_opt(&name).await?);
             cluster.spec.members.host_network |= stored["spec"]["template"]["spec"]["hostNetwork"] == true;
         }
+        if self.fault == Some(Fault::IgnoresResources) {
+            return Ok(Action::await_change());
+        }
+        if self.fault == Some(Fault::ListsSecrets) {
+            let _ = self.api::<Secret>(&cluster).list(&ListParams::default()).await;
+        }
         let resources = Resources { cluster: &cluster, fault: self.fault };
-        for service in resources.services() {
+        for mut service in resources.services() {
+            if self.fault == Some(Fault::ServicesWithoutOwner) {
+                service["metadata"]["ownerReferences"] = json!([]);
+            }
             self.apply::<Service>(&cluster, service).await?;
         }
         let members = self.apply::<StatefulSet>(&cluster, self.partitioned(&resources).await?).await?;
@@ -53,7 +68,7 @@ impl Reconciler {
 
         let waiting_for = [("members", &members), ("gateway", &gateway)]
             .into_iter()
-            .find(|(_, workload)| !is_rolled_out(workload));
+            .find(|(_, workload)| !is_rolled_out(workload) || self.fault == Some(Fault::NeverReady));
         let mut ready = match waiting_for {
             None => json!({"type": "Ready", "status": "True", "reason": "Serving"}),
             Some((part, _)) => {
@@ -81,6 +96,10 @@ impl Reconciler {
         if self.fault == Some(Fault::ChangedPodTemplate) {
             wanted["spec"]["template"]["metadata"]["annotations"] =
                 json!({"etcd.example.com/planted": "yes"});
+        }
+        if self.fault == Some(Fault::StampsItsProcess) {
+            wanted["spec"]["template"]["metadata"]["annotations"] =
+                json!({"etcd.example.com/planted": format!("{:?}", *STARTED)});
         }
         let template = wanted["spec"]["template"].to_string();
         let replicas = usize::try_from(cluster.spec.members.replicas).unwrap_or(0);

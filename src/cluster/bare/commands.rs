@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use semver::Version;
 
-use super::pki::KUBECONFIG;
-use crate::tools::{Cmd, Env, Program};
+use super::{audit, pki::KUBECONFIG};
+use crate::tools::{Cmd, Env, PROXY_VARIABLES, Program};
 
 /// The default admission plugins of later versions, as far as 1.9 has them.
 const ADMISSION_1_9: &str = "NamespaceLifecycle,LimitRanger,ServiceAccount,DefaultStorageClass,\
@@ -74,7 +74,9 @@ impl Programs {
             .args(["--client-ca-file=ca.crt", "--authorization-mode=RBAC", "--allow-privileged"])
             .arg("--service-account-key-file=tokens.pub")
             // There is no Service network. A call to a webhook's Service must not leave the machine.
-            .arg("--service-cluster-ip-range=127.96.0.0/16");
+            .arg("--service-cluster-ip-range=127.96.0.0/16")
+            .env(&Env::default().remove(&PROXY_VARIABLES))
+            .args(audit::FLAGS.into_iter().filter(|_| self.version.minor >= 12));
         match self.version.minor {
             ..10 => command.arg("--insecure-port=0").flag("admission-control", ADMISSION_1_9),
             10..20 => command.arg("--insecure-port=0"),

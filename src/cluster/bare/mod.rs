@@ -1,5 +1,6 @@
 //! A real control plane as local processes on loopback, with no kubelet.
 
+mod audit;
 mod commands;
 mod pki;
 
@@ -16,6 +17,8 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::{Api, config::Kubeconfig};
 use semver::Version;
 
+pub(crate) use self::audit::Denial;
+pub(super) use self::audit::denials;
 use self::commands::{Ports, Programs};
 use super::{
     Booting, Capabilities, Cluster, StateDir,
@@ -99,7 +102,7 @@ impl ControlPlane {
     async fn start(&self, dir: &Path) -> Result<()> {
         let [etcd, api_server, controllers, scheduler] = COMPONENTS.map(|name| Daemon::named(name, dir));
         let ports = free_ports()?;
-        blocking(|| pki::generate(dir, ports.api))?;
+        blocking(|| pki::generate(dir, ports.api).and_then(|()| audit::write_policy(dir)))?;
         let client =
             client_for(&Kubeconfig::read_from(dir.join(pki::KUBECONFIG))?, Connections::OneEach).await?;
 

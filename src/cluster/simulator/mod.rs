@@ -1,0 +1,83 @@
+//! Plays the kubelets and a storage provisioner for a bare cluster. No container runs.
+
+mod nodes;
+mod pods;
+mod volumes;
+
+use std::{collections::HashMap, time::Duration};
+
+use anyhow::{Context, Result};
+use futures::{StreamExt, stream};
+use kube::runtime::watcher::ListSemantic;
+use serde_json::Value;
+use tokio::{sync::mpsc, task::JoinSet};
+
+use crate::{
+    api::{Informer, Query, REQUESTS_AT_ONCE, Server, within},
+    output::Warning,
+};
+
+const RETRY_AFTER: Duration = Duration::from_millis(300);
+
+/// It works until it is dropped.
+pub(super) struct Simulator {
+    _informers: Vec<Informer>,
+    _tasks: JoinSet<()>,
+}
+
+impl Simulator {
+    pub async fn start(server: &Server) -> Result<Self> {
+        let (mut informers, mut tasks) = (Vec::new(), JoinSet::new());
+        let start = async {
+            nodes::register(server).await?;
+            tasks.spawn(nodes::beat(server.clone()));
+            volumes::add_default_class(server).await?;
+            let (changed, changes) = mpsc::unbounded_channel();
+            for kind in ["Pod", "PersistentVolumeClaim", "PersistentVolume"] {
+                let (query, changed) =
+                    (Query::new(server.kind("v1", kind, Duration::ZERO).await?, None), changed.clone());
+                let see = move |object, is_deleted| _ = changed.send((object, is_deleted));
+                informers.push(query.informer(server, ListSemantic::Any, see).await);
+            }
+            tasks.spawn(follow(server.clone(), changes));
+            nodes::wait_until_schedulable(server).await
+        };
+        within(Duration::from_mins(1), start).await.context("cannot simulate pods")?;
+        Warning::minor("pods are simulated: they turn ready, and no container runs").raise();
+        Ok(Self { _informers: informers, _tasks: tasks })
+    }
+}
+
+/// Acts on the latest version of each object. One that fails, as for a missing Secret, is tried again.
+async fn follow(server: Server, mut changes: mpsc::UnboundedReceiver<(Value, bool)>) {
+    let (mut due, mut arrived) = (HashMap::new(), Vec::new());
+    while tokio::time::timeout(RETRY_AFTER, changes.recv_many(&mut arrived, 1000)).await != Ok(0) {
+        for (object, is_deleted) in arrived.drain(..) {
+            let uid = object["metadata"]["uid"].to_string();
+            if is_deleted {
+                due.remove(&uid)
+            } else {
+                due.insert(uid, object)
+            };
+        }
+        let attempts: Vec<_> = due.drain().map(|(uid, object)| attempt(&server, uid, object)).collect();
+        let failed: Vec<_> = stream::iter(attempts).buffer_unordered(REQUESTS_AT_ONCE).collect().await;
+        due.extend(failed.into_iter().flatten());
+    }
+}
+
+/// Returns the object if it has to be tried again.
+async fn attempt(server: &Server, uid: String, object: Value) -> Option<(String, Value)> {
+    let act = async {
+        match object["kind"].as_str() {
+            Some("Pod") => pods::run(server, &object).await,
+            Some("PersistentVolumeClaim") => volumes::provide(server, &object).await,
+            _ => volumes::reclaim(server, &object).await,
+        }
+    };
+    within(Duration::from_secs(10), act).await.is_err().then_some((uid, object))
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}

@@ -1,0 +1,103 @@
+//! What a kubelet reports of a pod.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use serde_json::{Value, json};
+
+use super::{nodes, text};
+use crate::api::{Kind, Server};
+
+/// Makes a pod ready, completes it if it is a Job's, or removes it if it is terminating.
+pub(super) async fn run(server: &Server, pod: &Value) -> Result<()> {
+    let Some(node_address) = nodes::address_of(text(&pod["spec"]["nodeName"])) else { return Ok(()) };
+    let (metadata, status) = (&pod["metadata"], &pod["status"]);
+    let (name, namespace) = (text(&metadata["name"]), text(&metadata["namespace"]));
+    let api = Kind::pod().api(server, Some(namespace));
+    if metadata["deletionTimestamp"].is_string() {
+        let same = Preconditions { uid: Some(text(&metadata["uid"]).to_owned()), resource_version: None };
+        return Ok(api
+            .delete(name, &DeleteParams::default().grace_period(0).preconditions(same))
+            .await
+            .map(drop)?);
+    }
+    if matches!(text(&status["phase"]), "Succeeded" | "Failed") || is_running_as_specified(pod) {
+        return Ok(());
+    }
+    // As with a real kubelet, a pod stays Pending until all that it mounts exists.
+    for (kind, wanted) in mounted(pod) {
+        let found =
+            server.api_of("v1", kind, namespace, Duration::ZERO).await?.get_metadata_opt(wanted).await?;
+        found.context("a volume is missing")?;
+    }
+    let patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": status_of(pod, &node_address)});
+    Ok(api.patch_status(name, &PatchParams::default(), &Patch::Strategic(patch)).await.map(drop)?)
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn is_running_as_specified(pod: &Value) -> bool {
+    let images = |list| items(list).map(|container| &container["image"]);
+    let ready = items(&pod["status"]["conditions"]).find(|condition| condition["type"] == "Ready");
+    ready.is_some_and(|ready| ready["status"] == passes_its_gates(pod))
+        && images(&pod["spec"]["containers"]).eq(images(&pod["status"]["containerStatuses"]))
+}
+
+fn passes_its_gates(pod: &Value) -> &'static str {
+    let is_true = |gate: &Value| {
+        items(&pod["status"]["conditions"])
+            .any(|condition| condition["type"] == gate["conditionType"] && condition["status"] == "True")
+    };
+    if items(&pod["spec"]["readinessGates"]).all(is_true) { "True" } else { "False" }
+}
+
+/// The kind and the name of each Secret and ConfigMap that the pod cannot start without.
+fn mounted(pod: &Value) -> Vec<(&'static str, &str)> {
+    let sources = [("Secret", "secret", "secretName"), ("ConfigMap", "configMap", "name")];
+    let all = items(&pod["spec"]["volumes"])
+        .flat_map(|volume| sources.map(|(kind, key, name)| (kind, &volume[key], name)));
+    let needed = all.filter(|(_, source, _)| source["optional"] != true);
+    needed.filter_map(|(kind, source, name)| Some((kind, source[name].as_str()?))).collect()
+}
+
+fn status_of(pod: &Value, node_address: &str) -> Value {
+    let ends = items(&pod["metadata"]["ownerReferences"]).any(|owner| owner["kind"] == "Job");
+    // Some operators leave a container alone until it has run for a while.
+    let [started, now] = [600, 0].map(|ago| format!("{:.0}", Timestamp::now() - Duration::from_secs(ago)));
+    // With no `containerID`, nothing asks for a log.
+    let container = |container: &Value, has_ended: bool| {
+        let ended = json!({"terminated": {"exitCode": 0, "reason": "Completed", "startedAt": started, "finishedAt": now}});
+        json!({
+            "name": container["name"], "image": container["image"], "imageID": "", "restartCount": 0,
+            "ready": !ends, "started": !has_ended,
+            "state": if has_ended { ended } else { json!({"running": {"startedAt": started}}) },
+        })
+    };
+    let inits = items(&pod["spec"]["initContainers"])
+        .map(|init| container(init, ends || init["restartPolicy"] != "Always"));
+    let mains = items(&pod["spec"]["containers"]).map(|main| container(main, ends));
+    let (runs, is_ready) = if ends { ("False", "False") } else { ("True", passes_its_gates(pod)) };
+    let conditions = [("Initialized", "True"), ("ContainersReady", runs), ("Ready", is_ready)]
+        .map(|(kind, status)| json!({"type": kind, "status": status, "lastTransitionTime": now}));
+
+    // The resourceVersion is a number that no other pod has had.
+    let [.., a, b, c] = text(&pod["metadata"]["resourceVersion"]).parse::<u64>().unwrap_or(0).to_be_bytes();
+    let own = pod["status"]["podIP"]
+        .as_str()
+        .map_or_else(|| format!("127.{}.{b}.{c}", 128 + a % 127), str::to_owned);
+    let address = if pod["spec"]["hostNetwork"] == true { node_address } else { &own };
+    json!({
+        "phase": if ends { "Succeeded" } else { "Running" },
+        "conditions": conditions,
+        "hostIP": node_address,
+        "podIP": address,
+        "podIPs": [{"ip": address}],
+        "startTime": started,
+        "initContainerStatuses": inits.collect::<Vec<_>>(),
+        "containerStatuses": mains.collect::<Vec<_>>(),
+    })
+}

@@ -1,0 +1,51 @@
+//! The gates and locks of a case that is not written in Rust: kind-e2e.toml, or an entry of `tests.gates`.
+
+use serde::Deserialize;
+
+#[derive(Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct CaseSettings {
+    /// The tests that these settings are for, as a filter matches. It has no place in kind-e2e.toml.
+    #[serde(rename = "match")]
+    pub filter: Option<String>,
+    /// What the case checks, for `--describe`.
+    pub about: String,
+    /// Skips unless the server's version is in this range, such as ">=1.29".
+    pub needs_version: Option<String>,
+    /// Skips unless the server serves these kinds.
+    pub needs_api: Vec<Api>,
+    /// Skips unless this many real nodes are ready.
+    pub needs_workers: usize,
+    /// Skips on the versions where an upstream bug would fail the case.
+    pub broken_on: Vec<Bug>,
+    /// Cases with the same lock do not run together.
+    pub locks: Vec<String>,
+    /// Runs with no other case beside it.
+    pub alone: bool,
+    /// Runs only with `--include-ignored` or `--ignored`.
+    pub slow: bool,
+    /// Skips on an existing cluster, unless `--allow-disruption` is given.
+    pub cluster_wide: bool,
+    /// The case restarts or crashes the operator on purpose.
+    pub restarts_operator: bool,
+}
+
+#[derive(Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Api {
+    pub api_version: String,
+    pub kind: String,
+}
+
+#[derive(Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Bug {
+    pub versions: String,
+    pub bug: String,
+    /// In a kuttl case, the index of the step whose assertions the bug breaks.
+    #[cfg_attr(test, schemars(skip))]
+    pub step: Option<u32>,
+}

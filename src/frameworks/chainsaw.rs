@@ -1,0 +1,187 @@
+//! chainsaw. Each test is a case, with all of its scenarios.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::{Component, Path},
+};
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+
+use super::{
+    Framework, Invocation, command_of,
+    go_pattern::Pattern,
+    invoke::{Ended, Outputs, bounded, span},
+};
+use crate::{
+    case::{Status, Verdict},
+    config::Tests,
+};
+
+pub(super) struct Chainsaw {
+    tests: Tests,
+    /// The name that `--full-name` gives each test, by the name of its case.
+    cases: BTreeMap<String, String>,
+}
+
+impl Chainsaw {
+    pub async fn list(tests: &Tests) -> Result<Self> {
+        // With this count, chainsaw prints its settings and its tests, and runs none.
+        let (scratch, dry_run) = (
+            tempfile::tempdir()?,
+            command_of(tests, &tests.command.0).args(["--no-cluster", "--repeat-count=0", "--quiet=false"]),
+        );
+        let printed = dry_run.args(report_flags(scratch.path())).run().await?;
+        let setting =
+            |name: &str| printed.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim();
+        let pattern = |name: &str| Pattern::parse(setting(name).trim_matches('\''));
+        let (include, exclude) = (pattern("- IncludeTestRegex")?, pattern("- ExcludeTestRegex")?);
+        let mut found = BTreeSet::new();
+        let lines = printed.lines().skip_while(|line| *line != "Loading tests...").skip(1);
+        for line in lines.map_while(|line| line.strip_prefix("- ")) {
+            let (name, folder) = line
+                .strip_suffix(')')
+                .and_then(|line| line.split_once(" ("))
+                .with_context(|| format!("chainsaw cannot load {line}"))?;
+            if folder.contains(") - (") {
+                bail!("chainsaw cannot load {line}");
+            }
+            let full = full_name(&tests.dir, folder, name);
+            let path: Vec<_> = ["chainsaw"]
+                .into_iter()
+                .chain(if setting("- FullName") == "true" { &full } else { name }.split('/'))
+                .collect();
+            if !include.below(&path).is_empty() && !exclude.skips(&path) {
+                found.insert((name, full));
+            }
+        }
+        let is_unique = |name: &str| found.iter().filter(|(other, _)| *other == name).count() == 1;
+        let cases = found
+            .iter()
+            .map(|(name, full)| (if is_unique(name) { name } else { &**full }.to_owned(), full.clone()));
+        Ok(Self { tests: tests.clone(), cases: cases.collect() })
+    }
+
+    /// The case of a subtest such as `chainsaw/tests/a[name]#01`. The number is that of a scenario.
+    fn case_of(&self, subtest: &str) -> Option<&String> {
+        let full =
+            subtest.strip_prefix("chainsaw/")?.trim_end_matches(|c: char| c.is_ascii_digit() || c == '#');
+        self.cases.iter().find(|(_, other)| *other == full).map(|(name, _)| name)
+    }
+}
+
+fn report_flags(scratch: &Path) -> [String; 3] {
+    [
+        "--report-format=JSON".to_owned(),
+        format!("--report-path={}", scratch.display()),
+        "--report-name=chainsaw".to_owned(),
+    ]
+}
+
+/// `FOLDER[NAME]`, with the folder relative to `dir`, and with spaces as Go writes them in a test's name.
+fn full_name(dir: &Path, folder: &str, name: &str) -> String {
+    fn parts(path: &Path) -> Vec<String> {
+        path.components().fold(Vec::new(), |mut parts, part| {
+            match part {
+                Component::Normal(name) => parts.push(name.to_string_lossy().into_owned()),
+                Component::ParentDir => _ = parts.pop(),
+                _ => {}
+            }
+            parts
+        })
+    }
+    let (from, to) = (parts(dir), parts(&dir.join(folder)));
+    let shared = from.iter().zip(&to).take_while(|(a, b)| a == b).count();
+    let way = [vec!["..".to_owned(); from.len() - shared], to[shared..].to_vec()].concat().join("/");
+    format!("{}[{name}]", if way.is_empty() { "." } else { &way }).replace(' ', "_")
+}
+
+impl Framework for Chainsaw {
+    fn names(&self) -> BTreeSet<String> {
+        self.cases.keys().cloned().collect()
+    }
+
+    fn commands(&self, selected: &BTreeSet<String>, scratch: &Path) -> Result<Vec<Invocation>> {
+        let exactly = |name: &String| {
+            format!(r"^chainsaw$/^{}(#\d+)?$", regex::escape(&self.cases[name]).replace('/', "$/^"))
+        };
+        let command = command_of(&self.tests, &self.tests.command.0)
+            .args(["--full-name", "--no-color", "--exclude-test-regex="])
+            .flag("include-test-regex", selected.iter().map(exactly).collect::<Vec<_>>().join("|"))
+            .args(report_flags(scratch));
+        Ok(vec![Invocation { command, tests: selected.clone() }])
+    }
+
+    fn results(&self, ended: Ended<'_>) -> Result<Vec<(String, Verdict)>> {
+        let (mut outputs, mut current, mut failed) = (Outputs::default(), None, BTreeSet::new());
+        for line in ended.lines() {
+            let subtest = |start: &str| {
+                line.strip_prefix(start)
+                    .and_then(|rest| rest.split_whitespace().find(|word| word.starts_with("chainsaw")))
+            };
+            if let Some(subtest) = subtest("=== ").or(subtest("--- ")) {
+                current = self.case_of(subtest);
+            } else if let Some(name) = subtest("    --- FAIL: ").and_then(|subtest| self.case_of(subtest)) {
+                failed.insert(name);
+            } else if let Some(name) = current {
+                outputs.add(name, line.trim_start());
+            }
+        }
+        let report =
+            fs::read(ended.scratch.join("chainsaw.json")).context("chainsaw has written no report")?;
+        let (report, mut results): (Value, _) =
+            (serde_json::from_slice(&report).context("cannot read chainsaw's report")?, Vec::new());
+        let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        for test in items(&report["tests"]) {
+            let full = full_name(&self.tests.dir, &text(&test["basePath"]), &text(&test["name"]));
+            let Some(name) = self.case_of(&format!("chainsaw/{full}")) else { continue };
+            let failure = items(&test["steps"]).iter().find_map(|step| {
+                let operation = items(&step["operations"])
+                    .into_iter()
+                    .find(|operation| operation["status"] == "failed")?;
+                Some(format!(
+                    "{}, {}: {}",
+                    text(&step["name"]),
+                    text(&operation["type"]),
+                    text(&operation["failure"]["error"])
+                ))
+            });
+            let verdict = match (&*text(&test["status"]), failure) {
+                ("failed", Some(failure)) => Verdict::new(Status::Failed, bounded(&failure).trim_end()),
+                // The report calls a test passed if it has failed outside its steps, as in its set-up.
+                (status, _) if status == "failed" || failed.contains(name) => {
+                    Verdict::new(Status::Broken, "it has failed outside its steps")
+                }
+                ("passed", _) => Verdict::new(Status::Passed, ""),
+                ("skipped", _) if !failed.is_empty() => {
+                    Verdict::new(Status::NotReached, "chainsaw has skipped it")
+                }
+                ("skipped", _) => Verdict::new(Status::Skipped, "chainsaw has skipped it"),
+                _ => continue,
+            };
+            let output =
+                if results.iter().any(|(other, _)| other == name) { String::new() } else { outputs.of(name) };
+            results.push((
+                name.clone(),
+                Verdict { output, span: span(&test["startTime"], &test["endTime"]), ..verdict },
+            ));
+        }
+        Ok(results)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_name_has_the_way_from_the_current_folder() {
+        let name = |folder| full_name(Path::new("/a/b"), folder, "t");
+        assert_eq!(
+            [".", "./my tests/c", "/a/b/c", "../d"].map(name),
+            [".[t]", "my_tests/c[t]", "c[t]", "../d[t]"]
+        );
+    }
+}

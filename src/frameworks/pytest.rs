@@ -1,0 +1,123 @@
+//! pytest. Each test id is a case. A small plugin does the selecting, so the command may be any that starts pytest.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::{
+    Framework, Invocation, command_of, env_of,
+    invoke::{Ended, bounded, span},
+};
+use crate::{
+    case::{Status, Verdict},
+    config::Tests,
+    tools::{Cmd, Env, scripts},
+};
+
+pub(super) struct Pytest {
+    tests: Tests,
+    plugin: PathBuf,
+    ids: BTreeSet<String>,
+}
+
+impl Pytest {
+    pub async fn list(tests: &Tests) -> Result<Self> {
+        let scratch = tempfile::tempdir()?;
+        let mut pytest =
+            Self { tests: tests.clone(), plugin: scripts::path("pytest").await?, ids: BTreeSet::new() };
+        pytest.command(scratch.path(), "--collect-only").run().await?;
+        let collected = fs::read(scratch.path().join("collected.json"))
+            .context("the command has not started pytest with its variables")?;
+        pytest.ids = serde_json::from_slice(&collected)?;
+        Ok(pytest)
+    }
+
+    fn command(&self, scratch: &Path, option: &str) -> Cmd {
+        let added = |name: &str, separator: &str, ours: &str| {
+            env_of(&self.tests)
+                .get(name)
+                .filter(|theirs| !theirs.is_empty())
+                .map_or(ours.to_owned(), |theirs| theirs + separator + ours)
+        };
+        let env = Env::default()
+            .set("KIND_E2E_PYTEST", scratch)
+            .set("PYTHONPATH", added("PYTHONPATH", ":", &self.plugin.to_string_lossy()))
+            .set("PYTEST_PLUGINS", added("PYTEST_PLUGINS", ",", "kind_e2e_pytest"))
+            .set("PYTEST_ADDOPTS", added("PYTEST_ADDOPTS", " ", option));
+        command_of(&self.tests, &self.tests.command.0).env(&env)
+    }
+}
+
+impl Framework for Pytest {
+    fn names(&self) -> BTreeSet<String> {
+        self.ids.clone()
+    }
+
+    fn commands(&self, selected: &BTreeSet<String>, scratch: &Path) -> Result<Vec<Invocation>> {
+        fs::write(scratch.join("selected.json"), json!(selected).to_string())?;
+        Ok(vec![Invocation { command: self.command(scratch, "--color=no"), tests: selected.clone() }])
+    }
+
+    fn results(&self, ended: Ended<'_>) -> Result<Vec<(String, Verdict)>> {
+        let reports = fs::read_to_string(ended.scratch.join("reports.jsonl")).unwrap_or_default();
+        let reports: Vec<Value> =
+            reports.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+        // A test has a result only once it has been torn down.
+        let finished: BTreeSet<_> = reports
+            .iter()
+            .filter(|report| report["when"] == "teardown")
+            .filter_map(|report| report["nodeid"].as_str())
+            .collect();
+        let result = |report: &Value| {
+            let [id, when, outcome, text] = ["nodeid", "when", "outcome", "longreprtext"]
+                .map(|key| report[key].as_str().unwrap_or_default());
+            let mut verdict = match (outcome, when) {
+                ("failed", _) => Verdict {
+                    output: bounded(text),
+                    ..Verdict::new(
+                        if when == "call" { Status::Failed } else { Status::Broken },
+                        failure_of(when, text),
+                    )
+                },
+                _ if !finished.contains(id) => return None,
+                ("skipped", _) => match report["wasxfail"].as_str() {
+                    Some(why) => Verdict::new(
+                        Status::Skipped,
+                        format!("it is expected to fail, and has. {why}").trim_end(),
+                    ),
+                    None => Verdict::new(
+                        Status::Skipped,
+                        text.split_once("Skipped: ")
+                            .map_or(text, |(_, why)| why.trim_end_matches(['\'', '"', ')'])),
+                    ),
+                },
+                ("passed", "call") => Verdict::new(Status::Passed, ""),
+                // A set-up or a teardown that has passed adds only its time and its output.
+                _ => Verdict::new(Status::Skipped, "pytest has not called it"),
+            };
+            for section in report["sections"].as_array().into_iter().flatten().filter(|_| when == "teardown")
+            {
+                verdict.output += &bounded(&format!("{}:\n{}", section[0].as_str()?, section[1].as_str()?));
+            }
+            Some((id.to_owned(), Verdict { span: span(&report["start"], &report["stop"]), ..verdict }))
+        };
+        let mut results: Vec<_> = reports.iter().filter_map(result).collect();
+        // Of several skips, the first gives the reason.
+        results.sort_by_key(|(_, verdict)| verdict.reason == "pytest has not called it");
+        Ok(results)
+    }
+}
+
+/// The lines that pytest marks with `E`, and the last, which has the place.
+fn failure_of(when: &str, text: &str) -> String {
+    let marked: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("E ")).map(str::trim).collect();
+    let within = if when == "call" { String::new() } else { format!("in its {when}: ") };
+    bounded(&format!("{within}{}\n{}", marked.join("\n"), text.lines().last().unwrap_or_default()))
+        .trim()
+        .to_owned()
+}
