@@ -18,7 +18,10 @@ lint:
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps --lib --workspace
 	git grep --untracked -lzE '^(#!/.*sh|# shellcheck shell=.*)$$' -- ':!*.md' | xargs -0 shellcheck --external-sources
 	actionlint
-	cd examples/go-operator && ! gofmt -l . | grep . && CGO_ENABLED=0 go vet ./...
+	! gofmt -l examples tests | grep .
+	for module in examples/go-operator tests/runner/projects/*/; do [ ! -e $$module/go.mod ] || CGO_ENABLED=0 go -C $$module vet ./... || exit; done
+	ruff check --quiet --no-cache scripts tests
+	mypy --strict --cache-dir=target/mypy scripts/pytest
 
 macos:
 	scripts/check-macos.sh

@@ -91,10 +91,12 @@ impl Framework for Command {
             };
         if let Some(failure) = ended.failure {
             let status = if matches!(failure, Ending::Failed(_)) { Status::Failed } else { Status::Broken };
-            verdict.merge(Verdict::new(
-                status,
-                format!("the command {failure}\n{}", last_lines(&scrub(ended.tail), 10)),
-            ));
+            let more = if verdict.status >= Status::Broken {
+                verdict.reason
+            } else {
+                last_lines(&scrub(ended.tail), 10)
+            };
+            (verdict.status, verdict.reason) = (status, format!("the command {failure}\n{more}"));
         }
         let now = std::time::Instant::now();
         let span = now.checked_sub(ended.started.elapsed().unwrap_or_default()).map(|start| start..now);

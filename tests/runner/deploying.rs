@@ -128,7 +128,7 @@ fn deploy_in_order(sandbox: &Sandbox, guest: &Sandbox) {
     sandbox
         .write("dist/chart/templates/told.yaml", told)
         .write("values.yaml", "{a: from-a-file, b: overridden}");
-    let operator = "[operator]\nnamespace = 'op'\nlocal.command = ['sleep', '600']\n\
+    let operator = "[operator]\nnamespace = 'op'\nlocal = { command = ['sleep', '600'], webhooks = false }\n\
         helm = { chart = 'dist/chart', release = 'op', values = ['values.yaml'], set = ['b=${WORD:-default}'] }\n\
         [[operator.dependencies]]\nkustomize = 'first'\n";
     let second = "kubectl get clusterrole first-role && ! kubectl get configmap -n $NAMESPACE ran && kubectl create configmap -n $NAMESPACE ran";

@@ -2,20 +2,11 @@
 
 use std::{path::PathBuf, sync::LazyLock};
 
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, from_conda};
 
 crate::trials![hooks_and_plugins_work_with_helm_3, hooks_and_plugins_work_with_helm_4];
 
-/// The folder of Helm 4's program, which is fetched from conda-forge on first use.
-static HELM_4: LazyLock<PathBuf> = LazyLock::new(|| {
-    let prefix = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("helm-4.2.0");
-    if !prefix.join("bin/helm").exists() {
-        let channel = ["--override-channels", "--channel=conda-forge", "kubernetes-helm==4.2.0"];
-        let create = ["create", "--yes", "--quiet", "--no-deps", "--prefix", prefix.to_str().unwrap()];
-        duct::cmd("micromamba", [&create[..], &channel].concat()).stdout_null().run().unwrap();
-    }
-    prefix.join("bin")
-});
+static HELM_4: LazyLock<PathBuf> = LazyLock::new(|| from_conda("kubernetes-helm", "4.2.0"));
 
 impl Sandbox {
     pub fn with_helm_4(mut self) -> Self {

@@ -13,11 +13,16 @@ mod failures;
 mod faults_on_kind;
 mod fixtures;
 mod flakes;
+mod frameworks;
+mod getting_started;
 mod helm;
+mod init;
 mod input;
 mod kuttl;
 mod layers;
 mod lifecycle;
+mod lifecycle_suite;
+mod local_process;
 mod machines;
 mod matrix;
 mod namespaces;
@@ -69,6 +74,7 @@ fn main() -> ExitCode {
         faults_on_kind::trials(),
         engines::trials(),
         adoption::trials(),
+        getting_started::trials(),
         soak::trials(),
         yaml_like_kubectl::trials(),
     ]
@@ -76,6 +82,10 @@ fn main() -> ExitCode {
     .flatten()
     .map(|trial| trial.with_ignored_flag(true));
     let quick = [
+        lifecycle_suite::trials(),
+        frameworks::trials(),
+        local_process::trials(),
+        init::trials(),
         layers::trials(),
         input::trials(),
         released::trials(),

@@ -47,6 +47,15 @@ impl Sandbox {
         sandbox
     }
 
+    /// A copy of a folder in `projects/`.
+    pub fn with_project(name: &str) -> Self {
+        let sandbox = Self::new();
+        duct::cmd!("cp", "-R", format!("{REPOSITORY}/tests/runner/projects/{name}/."), &sandbox.path)
+            .run()
+            .unwrap();
+        sandbox
+    }
+
     /// Makes a shell script the operator, with the ClusterRole `op` as its manifest.
     pub fn write_operator(&self, script: &str) -> &Self {
         let settings = "[operator]\nmanifests = ['role.yaml']\nlocal = { command = ['sh', 'operator.sh'] }";
@@ -207,6 +216,25 @@ pub fn example_settings() -> String {
         .replace("\"examples/", &format!("\"{REPOSITORY}/examples/"))
         .replace("\"Cargo.", &format!("\"{REPOSITORY}/Cargo."))
         .replace("\"--bin\"", &with_manifest)
+}
+
+/// The folder of a package's programs, which are fetched from conda-forge on first use.
+pub fn from_conda(package: &str, version: &str) -> PathBuf {
+    let prefix = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("{package}-{version}"));
+    if !prefix.join("bin").exists() {
+        let create = [
+            "create",
+            "--yes",
+            "--quiet",
+            "--override-channels",
+            "--channel=conda-forge",
+            "--prefix",
+            prefix.to_str().unwrap(),
+            &format!("{package}=={version}"),
+        ];
+        duct::cmd("micromamba", create).stdout_null().run().unwrap();
+    }
+    prefix.join("bin")
 }
 
 pub fn cluster_role(name: &str) -> String {

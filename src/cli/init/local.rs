@@ -143,10 +143,11 @@ fn in_go(files: &Files, dockerfile: &str) -> Option<Local> {
         .map(|path| (folder_of(path), text_of(path)))
         .filter(|(_, source)| source.contains("\nfunc main()") && !source.contains("go:build ignore"));
     let (folder, main) = mains.min_by_key(|(folder, source)| {
-        let is_named = ["manager", "operator", "controller"].iter().any(|word| folder.ends_with(word));
+        let is_named = folder == "."
+            || ["cmd", "manager", "operator", "controller"].iter().any(|word| folder.ends_with(word));
         let is_built = folder != "."
             && dockerfile.lines().any(|line| line.contains("go build") && line.contains(folder));
-        (!source.contains("NewManager("), !is_named, !is_built)
+        (!is_named, !source.contains("NewManager("), !is_built)
     })?;
     let package = if folder == "." { folder } else { format!("./{folder}") };
     let build = ["go", "build", "-buildvcs=false", "-o", GO_PROGRAM, &package].map(str::to_owned).into();

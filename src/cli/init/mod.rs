@@ -28,6 +28,8 @@ const FILE: &str = "e2e.toml";
 #[derive(Default, Serialize)]
 struct Draft {
     suites: Vec<String>,
+    /// The suites that are commented out.
+    refused: Vec<String>,
     is_strict: bool,
     deployment: Option<Deployment>,
     image: String,
@@ -80,7 +82,7 @@ impl Draft {
         Ok(draft)
     }
 
-    /// Tries each suite as `check` would. One that is refused stays in the file, and out of a plain run.
+    /// Tries each suite as `check` would. One that is refused is commented out.
     fn drop_what_check_refuses(&mut self) -> Result<()> {
         for suite in self.suites.clone() {
             let mut trial = tempfile::Builder::new()
@@ -100,9 +102,10 @@ impl Draft {
                     self.suites.retain(|other| *other != suite);
                     let why: Vec<_> = explain(&error).lines().take(3).map(str::to_owned).collect();
                     self.gaps.push(format!(
-                        "The suite {suite} is not in `suites`, because it is refused: {}",
+                        "The suite {suite} is commented out, because it is refused: {}",
                         why.join(" ")
                     ));
+                    self.refused.push(suite);
                 }
             }
         }

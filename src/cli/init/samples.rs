@@ -47,6 +47,11 @@ impl Lifecycle {
             else {
                 continue;
             };
+            // Such a sample is meant to be refused, and such a kind holds the operator's own settings.
+            let is_wrong = ["illegal", "invalid", "broken"].iter().any(|word| shown(path).contains(word));
+            if is_wrong || text(&resource["kind"]).starts_with("OperatorConfig") {
+                continue;
+            }
             let candidate = (rank(path, objects, resource), shown(path), resource);
             let kept = best
                 .entry((text(&resource["kind"]), text(&resource["apiVersion"])))
@@ -58,27 +63,47 @@ impl Lifecycle {
         let best_place = best.values().map(|(rank, ..)| rank.0).min();
         let all: Vec<_> =
             best.into_values().filter(|(rank, ..)| rank.0 < 3 || Some(rank.0) == best_place).collect();
-        // A resource that names another, as a backup names its cluster, would wait for that one.
-        let refers_to_another = |resource: &Value| {
-            let mut fields = resource["spec"].as_object().into_iter().flatten();
-            let is_reference = |key: &str| {
-                ["cluster", "clusterName", "instanceSelector"].contains(&key) || key.ends_with("Ref")
-            };
-            all.len() > 1
-                && fields.any(|(key, _)| is_reference(key) && !key.to_lowercase().contains("secret"))
+        let has_status = |resource: &Value| {
+            let crds = deployment.crds().filter(|crd| crd["spec"]["names"]["kind"] == resource["kind"]);
+            crds.flat_map(|crd| items(&crd["spec"]["versions"]))
+                .any(|version| version["subresources"]["status"].is_object())
+        };
+        // An operator may only read a kind that has no status, and would wait for a resource that another one names.
+        let stands_alone = |resource: &Value| {
+            let kinds = deployment
+                .crds()
+                .map(|crd| text(&crd["spec"]["names"]["kind"]))
+                .filter(|kind| resource["kind"] != *kind);
+            let others: Vec<_> = kinds.map(str::to_lowercase).collect();
+            !refers_to(&resource["spec"], &others, 2)
+                && (has_status(resource) || !all.iter().any(|(.., other)| has_status(other)))
         };
         let mut found = Self { namespace: only_namespace(deployment, manager), ..Self::default() };
         for (_, path, resource) in &all {
-            let is_taken = found.samples.len() < MAX_SAMPLES && !refers_to_another(resource);
+            let is_taken = found.samples.len() < MAX_SAMPLES && stands_alone(resource);
             if is_taken { &mut found.samples } else { &mut found.others }.push(path.clone());
         }
         if found.samples.is_empty() {
             gaps.push("No file here ends in a resource that can stand alone. Write one, and name it in [suite.lifecycle].".to_owned());
         } else if !found.others.is_empty() {
-            gaps.push(format!("{} more samples are commented out, because they refer to another resource, or to keep a first run short.", found.others.len()));
+            gaps.push("Some samples are commented out, because they may need another resource, or to keep a first run short.".to_owned());
         }
         found
     }
+}
+
+/// Whether a field within `depth` levels is named after one of `kinds`, as `clusterRef` is after `EtcdCluster`.
+fn refers_to(fields: &Value, kinds: &[String], depth: u8) -> bool {
+    fields.as_object().into_iter().flatten().filter(|_| depth > 0).any(|(key, value)| {
+        let word = ["Ref", "Name", "Selector"]
+            .iter()
+            .find_map(|end| key.strip_suffix(end))
+            .or(value["name"].as_str().map(|_| &**key));
+        let names_one = |word: String| {
+            word.len() > 3 && kinds.iter().any(|kind| word == "instance" || kind.ends_with(&word))
+        };
+        word.map(str::to_lowercase).is_some_and(names_one) || refers_to(value, kinds, depth - 1)
+    })
 }
 
 /// The lowest is the best sample: by its folder, by its name, and then by how little it needs.
@@ -89,8 +114,11 @@ fn rank(path: &Path, objects: &[Value], resource: &Value) -> (u8, bool, usize, u
         (_, true) => 2,
         _ => u8::from(!is_in(path, &["samples"])),
     };
-    let is_plain = ["minimal", "basic", "simple", "hello"].iter().any(|word| shown(path).contains(word));
-    (place, !is_plain, objects.len() + path.iter().count(), resource.to_string().len())
+    let is_plain = shown(path)
+        .split(|c: char| !c.is_alphabetic())
+        .any(|word| ["minimal", "basic", "simple", "hello"].contains(&word));
+    let fields = resource["spec"].as_object().map_or(0, serde_json::Map::len);
+    (place, !is_plain, objects.len() * 100 + fields, path.as_os_str().len())
 }
 
 /// The namespace to which the operator is limited, by its variables or by its rights.

@@ -7,7 +7,7 @@ use std::{
 
 use serde::Serialize;
 
-use super::files::{Files, folder_of, shown, text, text_of};
+use super::files::{Files, folder_of, is_in, shown, text, text_of};
 
 /// Words in a suite's source that show that it deploys an operator, or makes a cluster, itself.
 const SETS_ITSELF_UP: [&str; 8] = [
@@ -20,6 +20,8 @@ const SETS_ITSELF_UP: [&str; 8] = [
     "kind.New",
     "envtest.Environment",
 ];
+
+const CHAINSAW_FILES: [&str; 2] = ["chainsaw-test.yaml", "chainsaw-test.yml"];
 
 #[derive(Default, Serialize)]
 pub(super) struct Found {
@@ -46,7 +48,7 @@ impl Found {
         found.find_kuttl(files);
         found.entries.extend(chainsaw(files));
         let mut suites = BTreeMap::<&Path, Vec<&PathBuf>>::new();
-        for path in &files.paths {
+        for path in files.paths.iter().filter(|path| !is_in(path, &["internal"])) {
             let is_e2e = |folder: &&Path| {
                 folder.file_name().is_some_and(|name| name.to_string_lossy().contains("e2e"))
             };
@@ -114,7 +116,7 @@ impl Found {
                     let name = path.file_name().unwrap_or_default().to_string_lossy();
                     name.starts_with(|c: char| c.is_ascii_digit())
                         && name.contains("-assert")
-                        && !path.with_file_name("chainsaw-test.yaml").exists()
+                        && !is_in(path, &["templates"])
                 };
                 let folders: BTreeSet<_> = files
                     .paths
@@ -122,14 +124,17 @@ impl Found {
                     .filter(is_step)
                     .filter_map(|path| Some(folder_of(path.parent()?)))
                     .collect();
-                self.kuttl_dirs = folders.into_iter().filter(|folder| folder != ".").collect();
+                let is_chainsaws =
+                    |folder: &String| files.named(&CHAINSAW_FILES).any(|test| test.starts_with(folder));
+                self.kuttl_dirs =
+                    folders.into_iter().filter(|folder| folder != "." && !is_chainsaws(folder)).collect();
             }
         }
     }
 }
 
 fn chainsaw(files: &Files) -> Option<Entry> {
-    let tests: Vec<_> = files.named(&["chainsaw-test.yaml", "chainsaw-test.yml"]).collect();
+    let tests: Vec<_> = files.named(&CHAINSAW_FILES).collect();
     let folder = tests
         .first()?
         .ancestors()

@@ -1,0 +1,74 @@
+//! What a bare cluster gives an operator in place of a pod: certificates, webhooks, and simulated pods.
+
+use serde_json::json;
+
+use crate::sandbox::Sandbox;
+
+crate::trials![webhooks_reach_the_local_process, simulated_pods_live_and_go];
+
+/// Makes a script the case `script::run`. It is retried by nothing, so the cluster must be ready for it.
+fn with_script(sandbox: &Sandbox, settings: &str, script: &str) {
+    let tests = "[[tests]]\nname = 'script'\nframework = 'command'\ncommand = ['sh', '-ex', 'test.sh']";
+    sandbox.write("test.sh", script).write("e2e.toml", &format!("provider = 'bare'\n{settings}\n{tests}"));
+}
+
+fn webhooks_reach_the_local_process() {
+    let sandbox = Sandbox::with_project("webhook");
+    sandbox.run_shipped("init").exits(0).says("Each ServiceMonitor is left out");
+    let settings = sandbox.read("e2e.toml");
+    for name in ["rose", "weed"] {
+        sandbox.write(
+            name,
+            &json!({"apiVersion": "example.com/v1", "kind": "Bed", "metadata": {"name": name}}).to_string(),
+        );
+    }
+    let script = "kubectl create -f weed 2>&1 | grep 'no weeds'\nkubectl create -f rose\n\
+        kubectl get beds.v2.example.com rose -o yaml | grep converted\nkubectl delete -f rose";
+    with_script(&sandbox, &settings, script);
+    // The second process has another port, and finds the webhooks of the first on the kept cluster.
+    for _ in 0..2 {
+        sandbox.run_shipped("run --keep script::").exits(0).says("1 passed");
+    }
+    with_script(&sandbox, &settings.replace("$(WEBHOOK_PORT)", "19443"), script);
+    sandbox.run_shipped("run --keep script::").exits(0).says("1 passed");
+
+    let silent = "[operator]\nmanifests = ['deploy']\nleave_out = ['ServiceMonitor']\nlocal.command = ['sleep', '600']";
+    with_script(&sandbox, silent, "kubectl create -f weed\nkubectl delete -f weed");
+    sandbox
+        .run_shipped("run --keep --timeout-scale 0.3 script::")
+        .exits(0)
+        .says("the webhooks are left out: nothing listens on port 19443");
+    with_script(&sandbox, &(silent.replace("'sleep', '600'", "'false'") + "\nlocal.webhooks = true"), "");
+    sandbox.run_shipped("run script::").exits(3).says("does not serve its webhooks");
+}
+
+fn simulated_pods_live_and_go() {
+    let sandbox = Sandbox::new();
+    let container = json!([{"name": "db", "image": "db"}]);
+    let claim = json!({"metadata": {"name": "data"}, "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}});
+    let pod = json!({"containers": container, "volumes": [{"name": "key", "secret": {"secretName": "key"}}]});
+    let set = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "db"}, "spec": {
+        "replicas": 2, "selector": {"matchLabels": {"a": "b"}}, "volumeClaimTemplates": [claim],
+        "template": {"metadata": {"labels": {"a": "b"}}, "spec": pod},
+    }});
+    let script = r#"kubectl create -f set.json
+        kubectl wait --for=create pod/db-0
+        kubectl wait --for=condition=PodScheduled pod/db-0
+        if kubectl wait --for=condition=Ready pod/db-0 --timeout=1s; then exit 1; fi
+        kubectl create secret generic key
+        kubectl rollout status statefulset/db
+        kubectl patch pvc data-db-0 -p '{"spec": {"resources": {"requests": {"storage": "2Gi"}}}}'
+        kubectl wait '--for=jsonpath={.status.capacity.storage}=2Gi' pvc/data-db-0
+        kubectl create job once --image=once
+        kubectl wait --for=condition=Complete job/once
+        kubectl delete statefulset db --cascade=foreground
+        kubectl delete pvc --all
+        kubectl wait --for=delete pv --all"#;
+    with_script(sandbox.write("set.json", &set.to_string()), "simulate_pods = true", script);
+    let ran = sandbox.run("run --timeout 1m script:: pods::exec_logs");
+    ran.exits(0).case("script::run", "passed", &[]).case(
+        "pods::exec_logs_and_port_forward",
+        "skipped",
+        &["needs a kubelet"],
+    );
+}

@@ -1,0 +1,7 @@
+package b
+
+import "testing"
+
+func TestTwin(t *testing.T) {}
+
+func TestReachesToo(t *testing.T) {}
