@@ -4,7 +4,7 @@ use std::{
     any::{Any, TypeId, type_name},
     collections::{HashMap, HashSet},
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -32,6 +32,7 @@ pub(crate) struct Environment {
     /// `None` on an existing cluster, where namespaces are left to Kubernetes.
     pub namespace_deleter: Option<NamespaceDeleter>,
     pub strict: bool,
+    pub(super) started: Instant,
     pub fixtures: Fixtures,
     /// The namespaces that have been made for cases, by which the operator's log lines are told apart.
     pub(super) namespaces: Mutex<HashSet<String>>,
@@ -54,6 +55,7 @@ impl Environment {
             echo: settings.selection.nocapture,
             namespace_deleter: cluster.can.is_ours.then(|| NamespaceDeleter::start(&cluster.server)),
             strict: settings.strict,
+            started: Instant::now(),
             fixtures: Fixtures::default(),
             namespaces: Mutex::default(),
             operator_namespaces: operator.iter().map(|operator| operator.current.namespace.clone()).collect(),

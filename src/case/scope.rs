@@ -157,9 +157,9 @@ impl CaseScope {
             .collect()
     }
 
-    /// What the operator has logged since the case's start, without the lines about other cases.
+    /// What the operator has logged in this run, without the lines about other cases.
     pub fn operator_log(&self) -> Vec<Line> {
-        OperatorLog::of(self).without_other_cases()
+        OperatorLog::since(self.environment.started, self).without_other_cases()
     }
 
     /// Whether the namespace is one that was made for this case.

@@ -57,9 +57,8 @@ impl Watchdog {
         self.expected.lock().unwrap().nodes.insert(node.to_owned());
     }
 
-    /// What the operator has logged since the case's start.
-    pub(super) fn operator_log(&self) -> Vec<Line> {
-        self.watched().map(|operator| operator.monitor.log_since(self.started)).unwrap_or_default()
+    pub(super) fn operator_log(&self, since: Instant) -> Vec<Line> {
+        self.watched().map(|operator| operator.monitor.log_since(since)).unwrap_or_default()
     }
 
     /// Returns after the first exit that the case did not ask for, which may be never.
@@ -86,14 +85,14 @@ impl Watchdog {
 
     /// Counts every exit as expected, until `take_excused_exits` is called.
     pub(super) fn excuse_exits(&self) {
-        self.expected.lock().unwrap().excused_until = Some(Instant::now() + NO_DEADLINE);
+        self.expected.lock().unwrap().excused_until = self.watched().map(|_| Instant::now() + NO_DEADLINE);
     }
 
     /// Ends the excuse, and returns the exits that needed it.
     pub(super) fn take_excused_exits(&self) -> Vec<(Instant, Error)> {
+        let Some(operator) = self.watched() else { return Vec::new() };
         let now = Instant::now();
         self.expected.lock().unwrap().excused_until = Some(now);
-        let Some(operator) = self.watched() else { return Vec::new() };
         let exits = operator
             .monitor
             .claim(|exit| (self.started..=now).contains(&exit.at) && !self.policy.restarts_operator);

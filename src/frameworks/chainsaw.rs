@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 use super::{
-    Framework, Invocation, command_of,
+    Framework, Invocation, command_of, flags,
     go_pattern::Pattern,
     invoke::{Ended, Outputs, bounded, span},
 };
@@ -28,10 +28,10 @@ pub(super) struct Chainsaw {
 impl Chainsaw {
     pub async fn list(tests: &Tests) -> Result<Self> {
         // With this count, chainsaw prints its settings and its tests, and runs none.
-        let (scratch, dry_run) = (
-            tempfile::tempdir()?,
-            command_of(tests, &tests.command.0).args(["--no-cluster", "--repeat-count=0", "--quiet=false"]),
-        );
+        let mut tests = tests.clone();
+        flags::remove(&mut tests.command.0, &["quiet"]);
+        let scratch = tempfile::tempdir()?;
+        let dry_run = command_of(&tests, &tests.command.0).args(["--no-cluster", "--repeat-count=0"]);
         let printed = dry_run.args(report_flags(scratch.path())).run().await?;
         let setting =
             |name: &str| printed.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim();
@@ -60,7 +60,7 @@ impl Chainsaw {
         let cases = found
             .iter()
             .map(|(name, full)| (if is_unique(name) { name } else { &**full }.to_owned(), full.clone()));
-        Ok(Self { tests: tests.clone(), cases: cases.collect() })
+        Ok(Self { tests, cases: cases.collect() })
     }
 
     /// The case of a subtest such as `chainsaw/tests/a[name]#01`. The number is that of a scenario.
@@ -140,7 +140,7 @@ impl Framework for Chainsaw {
             let failure = items(&test["steps"]).iter().find_map(|step| {
                 let operation = items(&step["operations"])
                     .into_iter()
-                    .find(|operation| operation["status"] == "failed")?;
+                    .find(|operation| operation["failure"].is_object())?;
                 Some(format!(
                     "{}, {}: {}",
                     text(&step["name"]),
@@ -148,8 +148,11 @@ impl Framework for Chainsaw {
                     text(&operation["failure"]["error"])
                 ))
             });
-            let verdict = match (&*text(&test["status"]), failure) {
-                ("failed", Some(failure)) => Verdict::new(Status::Failed, bounded(&failure).trim_end()),
+            // Before 0.2.15 the report has no `status`.
+            let status =
+                test["status"].as_str().unwrap_or(if test["skipped"] == true { "skipped" } else { "passed" });
+            let verdict = match (status, failure) {
+                (_, Some(failure)) => Verdict::new(Status::Failed, bounded(&failure).trim_end()),
                 // The report calls a test passed if it has failed outside its steps, as in its set-up.
                 (status, _) if status == "failed" || failed.contains(name) => {
                     Verdict::new(Status::Broken, "it has failed outside its steps")

@@ -12,11 +12,13 @@ use serde_json::Value;
 use super::{
     Framework, Invocation, command_of, flags,
     go_command::GoCommand,
+    go_pattern::Pattern,
     invoke::{Ended, bounded, span},
 };
 use crate::{
     case::{Status, Verdict},
     config::Tests,
+    output::Warning,
     tools::Cmd,
 };
 
@@ -38,7 +40,7 @@ struct Starter {
 
 impl Starter {
     /// One for `ginkgo`. `go test` takes one for each package, since they would overwrite each other's report.
-    async fn all(tests: &Tests) -> Result<Vec<Self>> {
+    async fn all(tests: &Tests, warnings: &mut Vec<Warning>) -> Result<Vec<Self>> {
         let words = &tests.command.0;
         let is_ginkgo =
             |word: &String| word.rsplit('/').next().is_some_and(|name| name.starts_with("ginkgo"));
@@ -48,14 +50,31 @@ impl Starter {
             return Ok(vec![Self { before: before.to_vec(), after: after.to_vec(), is_go_test: false }]);
         }
         let mut command = GoCommand::parse(words).context("the command does not start `ginkgo`")?;
-        flags::take(&mut command.flags, &["run", "test.run"]);
-        let packages =
-            command.packages(tests).await?.into_iter().filter(|package| !package.ginkgo_tests.is_empty());
-        let starter = |package: super::go_command::Package| {
-            let more = ["-v".to_owned(), format!("-run=^({})$", package.ginkgo_tests.join("|"))];
-            Self { before: command.words(&more, [&package]), after: Vec::new(), is_go_test: true }
-        };
-        Ok(packages.map(starter).collect())
+        let run = Pattern::parse(&flags::take(&mut command.flags, &["run", "test.run"]).unwrap_or_default())?;
+        let mut starters = Vec::new();
+        for package in command.packages(tests).await? {
+            let chosen =
+                package.tests.iter().filter(|test| !run.below(&[test]).is_empty()).map(String::as_str);
+            let (suites, plain): (Vec<_>, Vec<_>) =
+                chosen.partition(|test| package.ginkgo_tests.iter().any(|other| other == test));
+            if !plain.is_empty() {
+                let advice = "run them in an entry with the framework `go`, or leave them out with -run";
+                warnings.push(Warning::serious(format!(
+                    "these tests in {} do not start Ginkgo, so they do not run: {}; {advice}",
+                    package.import_path,
+                    plain.join(", ")
+                )));
+            }
+            if !suites.is_empty() {
+                let more = ["-v".to_owned(), format!("-run=^({})$", suites.join("|"))];
+                starters.push(Self {
+                    before: command.words(&more, [&package]),
+                    after: Vec::new(),
+                    is_go_test: true,
+                });
+            }
+        }
+        Ok(starters)
     }
 
     fn without(mut self, names: &[&str]) -> Self {
@@ -84,9 +103,9 @@ impl Starter {
 }
 
 impl Ginkgo {
-    pub async fn list(tests: &Tests) -> Result<Self> {
+    pub async fn list(tests: &Tests, warnings: &mut Vec<Warning>) -> Result<Self> {
         let mut starters = Vec::new();
-        for starter in Starter::all(tests).await? {
+        for mut starter in Starter::all(tests, warnings).await? {
             // Ginkgo refuses a dry run in parallel, and would repeat one for ever.
             let (scratch, mut serial) =
                 (tempfile::tempdir()?, starter.clone().without(&["procs", "nodes", "repeat"]));
@@ -106,6 +125,8 @@ impl Ginkgo {
                     ));
                 }
             }
+            // A selection may leave one of several suites empty.
+            flags::remove(&mut starter.after, &["fail-on-empty"]);
             starters.push((starter.without(&["focus"]), specs));
         }
         Ok(Self { tests: tests.clone(), starters })
@@ -130,7 +151,7 @@ impl Framework for Ginkgo {
     }
 
     fn results(&self, ended: Ended<'_>) -> Result<Vec<(String, Verdict)>> {
-        let mut results = Vec::new();
+        let (mut results, mut of_a_set_up) = (Vec::new(), None);
         for suite in read(ended.scratch)? {
             let (specs, nodes): (Vec<_>, Vec<_>) =
                 reports(&suite).partition(|spec| spec["LeafNodeType"] == "It");
@@ -138,22 +159,21 @@ impl Framework for Ginkgo {
             let failed_node = nodes.iter().find(|node| has_failed(node)).filter(|_| !has_failed_spec);
             let skipped_node =
                 nodes.iter().find(|node| node["State"] == "skipped" && node["Failure"].is_object());
+            of_a_set_up = of_a_set_up.or(failed_node.or(skipped_node).map(|node| verdict_of_node(node)));
             for spec in specs {
                 let message = text(&spec["Failure"]["Message"]);
                 let verdict = match (text(&spec["State"]), failed_node, skipped_node) {
                     ("pending", ..) => Verdict::new(Status::Skipped, "the spec is pending"),
-                    (_, Some(node), _) => {
-                        Verdict { output: output_of(node), ..Verdict::new(Status::Broken, failure_of(node)) }
-                    }
+                    (_, Some(node), _) => verdict_of_node(node),
                     ("passed", ..) => Verdict::new(Status::Passed, ""),
-                    ("failed", ..) => Verdict::new(Status::Failed, failure_of(spec)),
+                    ("failed", ..) if spec["Failure"]["FailureNodeType"] == "It" => {
+                        Verdict::new(Status::Failed, failure_of(spec))
+                    }
                     ("skipped", ..) if message.starts_with("Spec skipped because") && has_failed_spec => {
                         Verdict::new(Status::NotReached, message)
                     }
                     ("skipped", ..) if spec["Failure"].is_object() => Verdict::new(Status::Skipped, message),
-                    ("skipped", _, Some(node)) => {
-                        Verdict::new(Status::Skipped, text(&node["Failure"]["Message"]))
-                    }
+                    ("skipped", _, Some(node)) => verdict_of_node(node),
                     ("skipped", ..) if has_failed_spec => {
                         Verdict::new(Status::NotReached, "Ginkgo has stopped at an earlier failure")
                     }
@@ -167,6 +187,10 @@ impl Framework for Ginkgo {
                 ));
             }
         }
+        // After a BeforeSuite that has not passed, the report has no specs.
+        let missing: Vec<_> =
+            ended.tests.iter().filter(|name| results.iter().all(|(other, _)| other != *name)).collect();
+        results.extend(missing.into_iter().filter_map(|name| Some((name.clone(), of_a_set_up.clone()?))));
         Ok(results)
     }
 }
@@ -193,6 +217,14 @@ fn full_text(spec: &Value) -> String {
 /// A name is one line.
 fn name_of(spec: &Value) -> String {
     full_text(spec).split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// The verdict that a suite's set-up or teardown gives its specs, if it has failed or skipped.
+fn verdict_of_node(node: &Value) -> Verdict {
+    Verdict {
+        output: output_of(node),
+        ..Verdict::new(if has_failed(node) { Status::Broken } else { Status::Skipped }, failure_of(node))
+    }
 }
 
 fn has_failed(node: &Value) -> bool {

@@ -43,6 +43,7 @@ pub(super) struct Package {
 struct Listed {
     import_path: String,
     dir: PathBuf,
+    go_files: Vec<PathBuf>,
     test_go_files: Vec<PathBuf>,
     x_test_go_files: Vec<PathBuf>,
 }
@@ -93,13 +94,13 @@ impl GoCommand {
             .filter(|word| flags::parse(word).is_some_and(|(name, _)| FOR_GO_LIST.contains(&name)));
         let list = command_of(tests, &self.go).arg("list").args(chosen);
         let printed = list
-            .args(["-find", "-json=ImportPath,Dir,TestGoFiles,XTestGoFiles"])
+            .args(["-find", "-json=ImportPath,Dir,GoFiles,TestGoFiles,XTestGoFiles"])
             .args(&self.packages)
             .run()
             .await?;
         let mut packages = Vec::new();
         for listed in serde_json::Deserializer::from_str(&printed).into_iter::<Listed>() {
-            let Listed { import_path, dir, test_go_files, x_test_go_files } =
+            let Listed { import_path, dir, go_files, test_go_files, x_test_go_files } =
                 listed.context("cannot read what `go list` has printed")?;
             // This is Go's name for a package that is given as files.
             let words = if import_path == "command-line-arguments" {
@@ -112,6 +113,14 @@ impl GoCommand {
                 let source = read_text(&dir.join(file))?;
                 package.tests.extend(tests_in(&source));
                 package.ginkgo_tests.extend(tests_in(&source).filter(|_| source.contains("RunSpecs")));
+            }
+            // In the layout of Kubernetes' own suite, the test calls a helper that starts Ginkgo.
+            let starts_ginkgo =
+                |file: &PathBuf| read_text(&dir.join(file)).is_ok_and(|source| source.contains("RunSpecs"));
+            if package.ginkgo_tests.is_empty()
+                && go_files.iter().chain(&test_go_files).chain(&x_test_go_files).any(starts_ginkgo)
+            {
+                package.ginkgo_tests.clone_from(&package.tests);
             }
             packages.push(package);
         }

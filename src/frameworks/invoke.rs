@@ -13,6 +13,7 @@ use std::{
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
+use tokio::sync::Mutex;
 
 use super::{Framework, Invocation};
 use crate::{
@@ -93,6 +94,9 @@ pub(super) async fn run(
     cases: &[String],
     timeout: Option<Duration>,
 ) -> Result<Verdicts> {
+    // Commands for several clusters would write the same JUnit file.
+    static JUNIT: Mutex<()> = Mutex::const_new(());
+    let _turn = if tests.junit.is_some() { Some(JUNIT.lock().await) } else { None };
     let prefix = format!("{}::", tests.name);
     let selected = cases.iter().filter_map(|case| Some(case.strip_prefix(&prefix)?.to_owned())).collect();
     let scratch = tempfile::tempdir()?;

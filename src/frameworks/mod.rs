@@ -20,7 +20,7 @@ use crate::{
     config::{FrameworkName, Settings, Tests},
     deadline::NO_DEADLINE,
     manifest::nearest,
-    output::progress,
+    output::{Warning, progress},
     tools::{Cmd, Env},
 };
 
@@ -49,13 +49,12 @@ struct Invocation {
 /// A suite for each entry of `[[tests]]`.
 pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
     let suite = |tests: &Tests| {
-        let suite = Suite::optional(&tests.name);
+        let mut suite = Suite::optional(&tests.name);
         if !settings.includes(&tests.name) || is_filtered_out(tests, &settings.selection.filters) {
             return Ok(suite);
         }
-        cases(tests, settings)
-            .map(|cases| suite.cases(cases))
-            .with_context(|| format!("[[tests]] {:?}", tests.name))
+        let cases = cases(tests, settings, &mut suite.warnings);
+        Ok(suite.cases(cases.with_context(|| format!("[[tests]] {:?}", tests.name))?))
     };
     settings.tests.iter().map(suite).collect()
 }
@@ -68,9 +67,9 @@ fn is_filtered_out(tests: &Tests, filters: &[String]) -> bool {
     tests.framework != FrameworkName::Pytest && !filters.is_empty() && filters.iter().all(is_for_another)
 }
 
-fn cases(tests: &Tests, settings: &Settings) -> Result<Vec<Case>> {
+fn cases(tests: &Tests, settings: &Settings, warnings: &mut Vec<Warning>) -> Result<Vec<Case>> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    let framework = runtime.block_on(list(tests))?;
+    let framework = runtime.block_on(list(tests, warnings))?;
     let names = framework.names();
     ensure!(
         !names.is_empty(),
@@ -111,11 +110,11 @@ fn cases(tests: &Tests, settings: &Settings) -> Result<Vec<Case>> {
     names.iter().map(case).collect()
 }
 
-async fn list(tests: &Tests) -> Result<Arc<dyn Framework>> {
+async fn list(tests: &Tests, warnings: &mut Vec<Warning>) -> Result<Arc<dyn Framework>> {
     let list = async {
         Ok(match tests.framework {
             FrameworkName::Go => Arc::new(go::Go::list(tests).await?) as Arc<dyn Framework>,
-            FrameworkName::Ginkgo => Arc::new(ginkgo::Ginkgo::list(tests).await?),
+            FrameworkName::Ginkgo => Arc::new(ginkgo::Ginkgo::list(tests, warnings).await?),
             FrameworkName::Chainsaw => Arc::new(chainsaw::Chainsaw::list(tests).await?),
             FrameworkName::Pytest => Arc::new(pytest::Pytest::list(tests).await?),
             FrameworkName::Command => Arc::new(command::Command::new(tests)),

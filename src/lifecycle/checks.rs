@@ -133,28 +133,30 @@ pub(super) async fn restart_changes_nothing(instance: Instance) -> Result<()> {
     instance.is_quiet_for(instance.sample.quiet).await?;
     let mut changes = differences(&before, &instance.objects().lasting());
     // In a shared namespace, what is new may be the second resource's.
-    changes.retain(|(_, change)| change != "created" || witness.cx.namespace() != cx.namespace());
+    let is_shared = witness.as_ref().is_some_and(|witness| witness.cx.namespace() == cx.namespace());
+    changes.retain(|(_, change)| change != "created" || !is_shared);
     let lines: Vec<_> = changes.iter().map(|(title, change)| format!("{title}: {change}")).collect();
     Mismatch::unless(lines.is_empty(), lines.join("\n"))
-        .context("the restart of the operator has changed something")
+        .context("the restart of the operator has changed something")?;
+    witness.ok_or_else(|| {
+        Skip("a second resource is refused, so nothing shows that the new process works".to_owned())
+    })?;
+    instance.ensure_objects_are_seen(before.len() > 1)
 }
 
 /// An operator that has not started to work changes nothing either. A second resource shows that it has.
-async fn act_on_another(instance: &Instance) -> Result<Instance> {
+/// `None` if the server refuses one.
+async fn act_on_another(instance: &Instance) -> Result<Option<Instance>> {
     let (cx, sample) = (&instance.cx, instance.sample.clone());
     cx.log("create a second resource, to see that the new process works");
     let mut resource = sample.resource.clone();
     if instance.created.namespace().is_none() || sample.namespace.is_some() {
         resource["metadata"]["name"] = json!(format!("{}-2", instance.created.name_any()));
-        let witness = match Instance::beside(cx.clone(), resource, sample).await {
-            Err(error) if crate::api::refusal(&error).is_some() => {
-                return Err(
-                    Skip("it cannot be judged, because a second resource is refused".to_owned()).into()
-                );
-            }
-            witness => witness?,
+        return match Instance::beside(cx.clone(), resource, sample).await {
+            Err(error) if crate::api::refusal(&error).is_some() => Ok(None),
+            Err(error) => Err(error),
+            Ok(witness) => witness.is_acted_on().await.map(|()| Some(witness)),
         };
-        return witness.is_acted_on().await.map(|()| witness);
     }
     let scope = CaseScope::open(
         &cx.scope.environment,
@@ -174,13 +176,14 @@ async fn act_on_another(instance: &Instance) -> Result<Instance> {
         other.apply(object).await?;
     }
     let witness = Instance::beside(other, resource, sample).await?;
-    witness.is_acted_on().await.map(|()| witness)
+    witness.is_acted_on().await.map(|()| Some(witness))
 }
 
 pub(super) async fn deletion_leaves_nothing(instance: Instance) -> Result<()> {
     instance.is_acted_on().await.or_else(cannot_be_judged("the operator does not act on it"))?;
     // A resource that never settles must be deletable too.
     instance.settle().await.or_else(|error| if error.is::<Skip>() { Ok(()) } else { Err(error) })?;
+    let has_made_some = !instance.objects().made.is_empty();
     delete(&instance).await?;
 
     let none_of = |objects: &Objects, has_owner: bool| {
@@ -198,7 +201,8 @@ pub(super) async fn deletion_leaves_nothing(instance: Instance) -> Result<()> {
         .await?;
     instance.cx.scope.recording.refresh().await?;
     instance.until(instance.limit(), "late objects to go", |objects| none_of(objects, true)).await?;
-    instance.cx.eventually(instance.limit(), || nothing_cluster_wide_is_left(&instance)).await
+    instance.cx.eventually(instance.limit(), || nothing_cluster_wide_is_left(&instance)).await?;
+    instance.ensure_objects_are_seen(has_made_some)
 }
 
 pub(super) async fn delete(instance: &Instance) -> Result<()> {

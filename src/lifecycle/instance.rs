@@ -14,15 +14,17 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    objects::{Objects, differences, uid},
+    objects::{Objects, differences, owners, uid},
     settings::Sample,
 };
 use crate::{
+    api::Created,
     case::{Context, Skip},
     deadline::{self, Expired},
     manifest::{Mismatch, describe},
 };
 
+#[derive(Clone)]
 pub(super) struct Instance {
     pub cx: Context,
     pub sample: Arc<Sample>,
@@ -41,7 +43,7 @@ impl Instance {
             cluster_wide.extend(api.is_ok_and(|api| api.namespace().is_none()).then(|| object.clone()));
         }
         if !cluster_wide.is_empty() {
-            take_turn(&cx, &sample, cluster_wide).await?;
+            take_turn(&cx, &sample, &cluster_wide[0]).await?;
         }
         for object in &sample.companions {
             cx.apply(object).await?;
@@ -51,12 +53,42 @@ impl Instance {
 
     /// Applies a resource where the sample's other objects are there already.
     pub async fn beside(cx: Context, resource: Value, sample: Arc<Sample>) -> Result<Self> {
-        if !sample.companions.is_empty() || sample.namespace.is_some() {
-            // What is made for the earlier objects must not be taken for the resource's.
+        if !sample.companions.is_empty() || sample.namespace.is_some() || !cx.cluster.can.is_ours {
+            // What others make for the earlier objects or the namespace must not be taken for the resource's.
             let _ = cx.scope.recording.quiet_for(Duration::from_secs(1), Duration::from_secs(10)).await;
         }
         let earlier = cx.scope.recording.objects().iter().map(|object| uid(object).to_owned()).collect();
-        Ok(Self { created: cx.apply(&resource).await?, cx, sample, earlier })
+        let instance = Self { created: cx.apply(&resource).await?, cx, sample, earlier };
+        if !instance.cx.scope.owns(Some(instance.cx.namespace())) {
+            instance.cx.defer(instance.clone().clear_away());
+        }
+        Ok(instance)
+    }
+
+    /// Deletes the resource and its objects from a namespace that stays. The next case would take them for others'.
+    async fn clear_away(self) -> Result<()> {
+        let delete = async |object: &Value| {
+            let stored = serde_json::from_value(object.clone())?;
+            let created = Created::new(self.cx.cluster.api_of(object).await?, &stored);
+            created.delete().await.map(|()| created)
+        };
+        delete(&json!(self.created)).await?.gone(&self.cx.cluster.timeout).await?;
+        // On an existing cluster, what else is new in the namespace may be anybody's.
+        let is_ours = self.cx.cluster.can.is_ours;
+        let objects = self.objects();
+        let uid_of_resource = self.created.uid().unwrap_or_default();
+        let mut going = Vec::new();
+        for object in objects
+            .made
+            .iter()
+            .filter(|object| is_ours || owners(object).any(|owner| owner["uid"] == *uid_of_resource))
+        {
+            going.push(delete(object).await?);
+        }
+        for object in going {
+            object.gone(&self.cx.cluster.timeout).await?;
+        }
+        Ok(())
     }
 
     pub fn title(&self) -> String {
@@ -143,6 +175,17 @@ impl Instance {
         Err(anyhow::Error::new(Mismatch::new(lines.collect::<Vec<_>>().join("\n"))).context(overdue))
     }
 
+    /// Skips if the resource is cluster-wide and nothing that was made for it can be seen.
+    pub fn ensure_objects_are_seen(&self, has_made_some: bool) -> Result<()> {
+        if self.created.namespace().is_none() && !has_made_some {
+            return Err(Skip(
+                "it is cluster-wide, and its objects in other namespaces cannot be seen".to_owned(),
+            )
+            .into());
+        }
+        Ok(())
+    }
+
     /// Whether the resource has pods that can never turn ready on this cluster.
     pub fn lacks_a_kubelet(&self) -> bool {
         !self.cx.cluster.can.runs_pods && !self.cx.cluster.simulates_pods() && self.objects().has_pods()
@@ -175,15 +218,16 @@ pub(super) fn cannot_be_judged(why: &'static str) -> impl Fn(anyhow::Error) -> R
 }
 
 /// All cases give a cluster-wide object the same name, so each waits until the last one's is gone.
-async fn take_turn(cx: &Context, sample: &Sample, objects: Vec<Value>) -> Result<()> {
+async fn take_turn(cx: &Context, sample: &Sample, cluster_wide: &Value) -> Result<()> {
     if !cx.scope.environment.may_disrupt {
         let why = format!(
             "{} is cluster-wide, which on an existing cluster takes --allow-disruption",
-            describe(&objects[0])
+            describe(cluster_wide)
         );
         return Err(Skip(why).into());
     }
     let (turn, later) = (sample.turn.clone().lock_owned().await, cx.clone());
+    let objects: Vec<_> = sample.companions.iter().chain([&sample.resource]).cloned().collect();
     cx.defer(async move {
         for object in objects.iter().rev() {
             let found = later

@@ -17,6 +17,7 @@ use self::{
 use crate::{
     case::{Case, Suite},
     config::Settings,
+    deadline::NO_DEADLINE,
 };
 
 const NAME: &str = "lifecycle";
@@ -24,11 +25,18 @@ const NAME: &str = "lifecycle";
 pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
     let is_listed = settings.suites.iter().flatten().any(|suite| suite == NAME);
     let has_operator = settings.operator.is_some();
+    // Each wait has a deadline, and a case may make several or queue for a cluster-wide object.
+    let timeout = settings.given_timeout.unwrap_or(NO_DEADLINE);
     let suite = Suite::optional(NAME).cases_from(move |table: Option<Table>, project| {
         ensure!(table.is_some() || !is_listed, "`suites` lists it, so add this table with its `samples`");
         let Some(table) = table else { return Ok(Vec::new()) };
         ensure!(has_operator, "there is no operator to check; add [operator]");
-        Ok(table.samples(project)?.into_iter().flat_map(|sample| cases(&Arc::new(sample))).collect())
+        Ok(table
+            .samples(project)?
+            .into_iter()
+            .flat_map(|sample| cases(&Arc::new(sample)))
+            .map(|case| case.timeout(timeout))
+            .collect())
     });
     Ok(vec![suite])
 }

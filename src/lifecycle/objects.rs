@@ -48,9 +48,14 @@ impl Objects {
     /// What shows each write of the operator. Kubernetes writes the status of its own kinds, so that is left out.
     pub fn written(&self) -> Fields {
         let own = self.made.iter().filter(|object| is_the_operators(object));
-        let mut fields: Fields = own
-            .map(|object| (describe(object), without_status(object, object["status"].is_null())))
-            .collect();
+        let compared = |object: &Value| {
+            if is_custom(object) {
+                object.clone()
+            } else {
+                without_status(object, object["status"].is_null())
+            }
+        };
+        let mut fields: Fields = own.map(|object| (describe(object), compared(object))).collect();
         fields.extend(self.resource.iter().map(|resource| (describe(resource), resource.clone())));
         fields
     }
@@ -109,6 +114,11 @@ fn is_the_operators(object: &Value) -> bool {
     !owners(object).any(is_built_in)
         && !is_claim(object)
         && object["type"] != "kubernetes.io/service-account-token"
+}
+
+fn is_custom(object: &Value) -> bool {
+    let group = object["apiVersion"].as_str().and_then(|version| version.split_once('/'));
+    group.is_some_and(|(group, _)| group.contains('.') && !group.ends_with(".k8s.io"))
 }
 
 /// Whether it is a Job, or a pod that runs to completion.

@@ -21,11 +21,16 @@ pub(crate) fn is_of_cert_manager(object: &Value) -> bool {
 ///
 /// One CA signs them all. The keys are kept in `dir`, so that an operator on a kept cluster is not restarted.
 pub(super) fn issue(objects: &mut Vec<Value>, dir: &Path) -> Result<()> {
+    let certificates = objects.iter().filter(|object| is_of_cert_manager(object));
+    let issued: Vec<_> = certificates.map(|object| object["spec"]["secretName"].clone()).collect();
     let asks_for_ca = |object: &Value| {
         let annotations = &object["metadata"]["annotations"];
-        ["cert-manager.io/inject-ca-from", "cert-manager.io/inject-ca-from-secret"]
-            .iter()
-            .any(|key| annotations[key].is_string())
+        // Any other Secret has a CA of its own.
+        let secret = annotations["cert-manager.io/inject-ca-from-secret"]
+            .as_str()
+            .and_then(|path| path.rsplit('/').next());
+        annotations["cert-manager.io/inject-ca-from"].is_string()
+            || secret.is_some_and(|name| issued.contains(&json!(name)))
     };
     if !objects.iter().any(|object| is_of_cert_manager(object) || asks_for_ca(object)) {
         return Ok(());

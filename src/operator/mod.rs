@@ -149,9 +149,7 @@ impl Operator {
                 })
                 .await?;
         }
-        if self.process.is_some() {
-            Routes::close_earlier(destination.cluster).await?;
-        }
+
         for dependency in &self.settings.dependencies {
             let (images, key) = (builder.images(dependency, destination).await?, &dependency.key);
             let deployed =
@@ -269,6 +267,9 @@ impl Operator {
     pub async fn remove(&self, destination: Destination<'_>, objects: bool) -> Result<()> {
         if let Some((process, _)) = &self.process {
             process.stop().await?;
+        }
+        if let Some(routes) = self.routes.get() {
+            within(Duration::from_secs(30), routes.close(destination.cluster)).await?;
         }
         let mut first_error = Ok(());
         for package in

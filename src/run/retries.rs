@@ -126,11 +126,13 @@ impl Retries {
         let may_go_on = interrupt.signal().is_none() && !self.must_stop();
         let has_failure = ended.judged.iter().any(|judged| judged.outcome == Outcome::Failed);
         let is_retried = has_failure && round <= self.retries && ended.is_clean;
+        // The failure that has confirmed a gate is no reason to leave other cases unchecked.
+        let has_confirmed = ended.judged.iter().any(|judged| judged.outcome == Outcome::GateConfirmed);
         let goes_again = |judged: &Judged| {
             let goes_again = may_go_on
                 && match judged.outcome {
                     Outcome::Failed => is_retried,
-                    Outcome::Skipped => is_retried && judged.was_not_reached(),
+                    Outcome::Skipped => (is_retried || has_confirmed) && judged.was_not_reached(),
                     Outcome::GateStale => false,
                     _ => round < self.repeat,
                 };

@@ -132,7 +132,7 @@ fn pytest_ids_are_cases() {
         "pytest",
         "[[tests]]\nname = 'py'\nframework = 'pytest'\ncommand = ['sh', '-c', 'pytest -v .']",
     );
-    sandbox.first_on_path = Some(from_conda("pytest", "8.4.2"));
+    sandbox.first_on_path = Some(from_conda("pytest", "9.0.3"));
     sandbox
         .run_shipped("run test_ab test_s")
         .exits(101)

@@ -2,19 +2,22 @@
 //!
 //! Each Service becomes an ExternalName for loopback. Its name stays, so the certificate of the manifests fits.
 
-use std::{collections::BTreeSet, net::Ipv4Addr, time::Duration};
+use std::{
+    collections::BTreeSet,
+    net::{Ipv4Addr, TcpListener},
+    time::Duration,
+};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
 use crate::{
-    api::Inventory,
     cluster::Cluster,
     deadline::{self, Expired},
     manifest::describe,
-    operator::{Manager, READY_WITHIN, manifests::client_configs, package::Deployed},
+    operator::{Manager, READY_WITHIN, WEBHOOK_PORT, manifests::client_configs, package::Deployed},
     output::Warning,
 };
 
@@ -32,6 +35,8 @@ pub(in crate::operator) struct Routes {
     unrouted: Vec<Value>,
     /// Whether the process serves webhooks, if that is known.
     serves: Option<bool>,
+    /// One of `ports` that was in use before the process started.
+    taken: Option<u16>,
 }
 
 impl Routes {
@@ -72,12 +77,33 @@ impl Routes {
                 _ => routes.unrouted.push(object),
             }
         }
+        routes.taken = routes
+            .ports
+            .iter()
+            .copied()
+            .find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_err());
         routes
     }
 
-    /// Removes the webhooks of the last run on a kept cluster, since nothing serves them now.
-    pub async fn close_earlier(cluster: &Cluster) -> Result<()> {
-        inventory(cluster).remove_unless(&cluster.server, |_| false).await
+    /// Turns the webhooks off again, since on a kept cluster they would block writes with nobody to answer.
+    pub async fn close(&self, cluster: &Cluster) -> Result<()> {
+        for object in &self.callers {
+            let api = cluster.server.api_of_object(object, "", Duration::ZERO).await?;
+            let name = object["metadata"]["name"].as_str().unwrap_or_default();
+            let closed = if object["kind"] == "CustomResourceDefinition" {
+                let none = json!({"strategy": "None", "webhook": null, "webhookClientConfig": null, "conversionReviewVersions": null});
+                api.patch(name, &PatchParams::default(), &Patch::Merge(json!({"spec": {"conversion": none}})))
+                    .await
+                    .map(drop)
+            } else {
+                api.delete(name, &Default::default()).await.map(drop)
+            };
+            match closed {
+                Err(kube::Error::Api(status)) if status.code == 404 => {}
+                closed => closed.with_context(|| format!("cannot turn off {}", describe(object)))?,
+            }
+        }
+        Ok(())
     }
 
     /// Waits until the process listens, and then turns its webhooks on. If it never does, they stay off.
@@ -88,6 +114,9 @@ impl Routes {
                 cluster.server.version.number().minor >= 15,
                 "before Kubernetes 1.15, a webhook's port cannot be set"
             );
+            if let Some(port) = self.taken {
+                bail!("another process has its port {port}; give the operator {WEBHOOK_PORT} instead");
+            }
             self.wait_until_listening(limit, &runs).await
         };
         if !self.callers.is_empty()
@@ -124,9 +153,7 @@ impl Routes {
         }
         for object in &self.callers {
             let api = server.api_of_object(object, "", Duration::ZERO).await?;
-            if let (stored, Some(_)) = server.apply(&api, object, READY_WITHIN).await? {
-                inventory(cluster).add(&stored)?;
-            }
+            server.apply(&api, object, READY_WITHIN).await?;
         }
         Ok(self)
     }
@@ -152,8 +179,4 @@ pub(in crate::operator) fn warn_of_conversions(held_back: &[Value]) {
         let text = "its conversion webhook cannot run here, so its versions differ only in `apiVersion`";
         Warning::minor(text).of(describe(crd)).raise();
     }
-}
-
-fn inventory(cluster: &Cluster) -> Inventory {
-    Inventory::of_package(&cluster.state.dir, "operator-webhooks")
 }
