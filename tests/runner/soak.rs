@@ -17,7 +17,7 @@ crate::trials![on_bare, on_an_existing_cluster, on_kind];
 
 const SIGNALS: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGKILL];
 const CASES: &str =
-    "context::apply context::a_crd context::simulated reach::undeclared reach::sees good_set_up";
+    "context::apply context::a_crd context::simulated reach::undeclared reach::sees good_set_up with_a_child";
 
 fn on_bare() {
     let sandbox = Sandbox::new();
