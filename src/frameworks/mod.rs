@@ -50,7 +50,7 @@ struct Invocation {
 pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
     let suite = |tests: &Tests| {
         let mut suite = Suite::optional(&tests.name);
-        if !settings.includes(&tests.name) || is_filtered_out(tests, &settings.selection.filters) {
+        if !settings.includes(&tests.name) || is_filtered_out(tests, settings) {
             return Ok(suite);
         }
         let cases = cases(tests, settings, &mut suite.warnings);
@@ -60,11 +60,21 @@ pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
 }
 
 /// Whether each filter is for another suite, so that the listing and its compile can be saved.
-fn is_filtered_out(tests: &Tests, filters: &[String]) -> bool {
-    let is_for_another =
-        |filter: &String| filter.split_once("::").is_some_and(|(suite, _)| !tests.name.ends_with(suite));
-    // A pytest id has `::` inside.
-    tests.framework != FrameworkName::Pytest && !filters.is_empty() && filters.iter().all(is_for_another)
+fn is_filtered_out(tests: &Tests, settings: &Settings) -> bool {
+    // A pytest id has `::` inside, so there a filter must begin with a name that is known to be a suite's.
+    let is_a_suite = |name: &str| {
+        tests.framework != FrameworkName::Pytest
+            || settings
+                .suites
+                .iter()
+                .flatten()
+                .chain(settings.tests.iter().map(|other| &other.name))
+                .any(|suite| suite == name)
+    };
+    let is_for_another = |filter: &String| {
+        filter.split_once("::").is_some_and(|(suite, _)| !tests.name.ends_with(suite) && is_a_suite(suite))
+    };
+    !settings.selection.filters.is_empty() && settings.selection.filters.iter().all(is_for_another)
 }
 
 fn cases(tests: &Tests, settings: &Settings, warnings: &mut Vec<Warning>) -> Result<Vec<Case>> {

@@ -11,7 +11,10 @@ use super::{
     objects::{Objects, differences, is_claim, owners, uid},
 };
 use crate::{
-    api::{Query, conditions::condition},
+    api::{
+        Query,
+        conditions::{condition, exists},
+    },
     case::{CaseScope, Context, Gates, Skip},
     manifest::{Mismatch, describe},
 };
@@ -45,16 +48,18 @@ pub(super) async fn becomes_ready(instance: Instance) -> Result<()> {
         return wait().await?.until(|resource| ready.check(resource)).await.map(drop);
     }
 
-    let usual_condition = || {
-        let conditions = instance.objects().resource?["status"]["conditions"].take();
-        READY_CONDITIONS
-            .into_iter()
-            .find(|kind| conditions.as_array().into_iter().flatten().any(|found| found["type"] == *kind))
+    // The recording may have the resource in another version, whose status differs.
+    let usual_condition = async || {
+        let now = wait().await?.until(exists()).await?;
+        let conditions = now.data["status"]["conditions"].as_array().cloned().unwrap_or_default();
+        anyhow::Ok(
+            READY_CONDITIONS.into_iter().find(|kind| conditions.iter().any(|found| found["type"] == *kind)),
+        )
     };
-    if usual_condition().is_none() {
+    if usual_condition().await?.is_none() {
         let _ = instance.is_quiet_for(instance.sample.quiet).await;
     }
-    let Some(kind) = usual_condition() else {
+    let Some(kind) = usual_condition().await? else {
         return skip("it has no condition Ready or Available; set `ready` in [suite.lifecycle]");
     };
     if cx.cluster.simulates_pods() && instance.objects().has_pods() {

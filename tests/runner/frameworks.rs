@@ -40,7 +40,7 @@ fn go_runs_once_for_all_its_tests() {
         .case("go::TestGated", "skipped", &["needs Kubernetes <1.20"]);
     assert_eq!(sandbox.read("ran"), "set-up\nreaches full\n");
     assert_has(
-        &sandbox.read_all("target/e2e/bundles/bare-1.34.3-go.TestSubtest"),
+        &sandbox.read_all("target/e2e/bundles/bare-1.34-go.TestSubtest"),
         &["kind: Pod", "ScalingReplicaSet", "(in theirs-"],
     );
 

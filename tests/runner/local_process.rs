@@ -32,7 +32,7 @@ fn webhooks_reach_the_local_process() {
     with_script(&sandbox, &settings.replace("$(WEBHOOK_PORT)", "19443"), script);
     sandbox.run_shipped("run --keep script::").exits(0).says("1 passed");
 
-    let silent = "[operator]\nmanifests = ['deploy']\nleave_out = ['ServiceMonitor']\nlocal.command = ['sleep', '600']";
+    let silent = "[operator]\nnamespace = 'op'\nmanifests = ['deploy']\nleave_out = ['ServiceMonitor']\nlocal.command = ['sleep', '600']";
     with_script(&sandbox, silent, "kubectl create -f weed\nkubectl delete -f weed");
     sandbox
         .run_shipped("run --keep --timeout-scale 0.3 script::")
