@@ -8,7 +8,8 @@ pub(super) fn dockerfile(files: &Files, image: &str, gaps: &mut Vec<String>) -> 
     let all = files.named(&["Dockerfile", "Containerfile"]).filter(|path| !is_aside(path));
     let is_likely = |path: &&Path| {
         let folder = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
-        ["", "build", "docker", "image"].contains(&&*folder)
+        folder.is_empty()
+            || ["build/", "docker/", "image/"].iter().any(|usual| Path::new(usual) == Path::new(&*folder))
             || ["operator", "manager", "controller"].iter().any(|word| folder.ends_with(word))
     };
     let Some(path) = all.into_iter().find(is_likely) else {
