@@ -32,6 +32,7 @@ mod cluster;
 mod config;
 mod deadline;
 mod engine;
+mod explore;
 mod frameworks;
 mod kuttl;
 mod lifecycle;

@@ -224,6 +224,12 @@ impl Case {
         self
     }
 
+    /// Lets the case start processes of the operator, with simulated pods. No case of the shared process runs beside it.
+    pub(crate) fn starts_operators(mut self) -> Self {
+        (self.gates.own_operator, self.policy.simulates_pods) = (true, true);
+        self.needs_operator()
+    }
+
     /// Adds the gates and locks from a file.
     pub(crate) fn with_settings(self, file: &CaseSettings) -> Result<Self> {
         let case = file.needs_version.iter().fold(self, |case, range| case.needs_version(range));
@@ -238,6 +244,7 @@ impl Case {
         ];
         let marks = marks.into_iter().filter_map(|(is_set, mark)| is_set.then_some(mark));
         let mut case = marks.fold(case, |case, mark| mark(case)).needs_workers(file.needs_workers);
+        case.policy.simulates_pods |= file.simulate_pods;
         if !file.about.is_empty() {
             case = case.about(&file.about);
         }

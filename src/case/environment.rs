@@ -10,6 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use tokio::sync::OnceCell;
 
+use super::Case;
 use crate::{
     api::NamespaceDeleter,
     cluster::Cluster,
@@ -41,13 +42,14 @@ pub(crate) struct Environment {
 }
 
 impl Environment {
-    pub fn new(cluster: Cluster, settings: &Settings, with_operator: bool) -> Self {
-        let operator = settings.operator.as_ref().filter(|_| with_operator);
+    pub fn new(cluster: Cluster, settings: &Settings, will_run: &[&Case]) -> Self {
+        let operator = settings.operator.as_ref().filter(|_| will_run.iter().any(|case| case.gates.operator));
+        let is_shared = will_run.iter().any(|case| case.gates.shares_operator());
         let may_disrupt = cluster.can.is_ours || settings.allow_disruption;
         let destination =
             Destination { cluster: &cluster, project: settings.project.dir(), may_replace: may_disrupt };
         Self {
-            operator: operator.map(|operator| Arc::new(Operator::new(operator, destination))),
+            operator: operator.map(|operator| Arc::new(Operator::new(operator, destination, is_shared))),
             project: settings.project.clone(),
             case_timeout: settings.case_timeout(),
             wait_timeout: settings.wait_timeout,

@@ -68,6 +68,7 @@ pub(crate) async fn collect(scope: &CaseScope) -> Evidence {
         vec![("events.txt".to_owned(), scope.log.dated(&scope.recording.events(scope.log.started)))];
     files.extend(scope.watchdog.watched().map(|_| ("operator.log".to_owned(), operator.text(scope))));
     files.extend(pod_logs.into_iter().map(|(name, text)| (format!("pods/{name}"), text)));
+    files.extend(scope.findings.evidence.lock().unwrap().clone());
     files.iter_mut().for_each(|(_, text)| *text = scrub(text));
     files.push(("objects.yaml".to_owned(), stale + &scope.recording.objects_as_yaml()));
     Evidence { digest, files }

@@ -17,6 +17,8 @@ pub(crate) struct Gates {
     pub apis: Vec<(String, String)>,
     pub workers: usize,
     pub operator: bool,
+    /// The case starts processes of the operator itself, each for one namespace.
+    pub own_operator: bool,
     pub previous_operator: bool,
     pub cluster_wide: bool,
     pub node_faults: bool,
@@ -31,6 +33,7 @@ pub(crate) struct ClusterFacts {
     workers: Option<usize>,
     no_operator: Option<&'static str>,
     has_previous: bool,
+    runs_pods: bool,
     may_disrupt: bool,
     controls_nodes: bool,
     audit: bool,
@@ -70,6 +73,7 @@ impl ClusterFacts {
                 Some(_) => None,
             },
             has_previous: settings.operator.as_ref().is_some_and(|operator| operator.previous.is_some()),
+            runs_pods: can.runs_pods,
             may_disrupt: can.is_ours || settings.allow_disruption,
             controls_nodes: can.controls_nodes,
             audit: settings.audit_gates,
@@ -78,6 +82,11 @@ impl ClusterFacts {
 }
 
 impl Gates {
+    /// Whether the case uses the one process of the operator that serves all namespaces.
+    pub fn shares_operator(&self) -> bool {
+        self.operator && !self.own_operator
+    }
+
     pub fn decide(&self, facts: &ClusterFacts) -> GateDecision {
         let mut unmet = self.unmet_needs(facts);
         let covering = self.bugs.iter().filter(|(range, _)| range.contains(facts.version.number()));
@@ -107,6 +116,7 @@ impl Gates {
         });
         let flags = [
             (self.operator, "the operator"),
+            (self.own_operator, "the provider `bare`"),
             (self.previous_operator, "its previous build"),
             (self.cluster_wide, "cluster-wide"),
             (self.node_faults, "breaks a kind node"),
@@ -130,6 +140,11 @@ impl Gates {
             _ => {}
         }
         unmet.extend(facts.no_operator.filter(|_| self.operator).map(str::to_owned));
+        if self.own_operator && facts.runs_pods {
+            unmet.push(
+                "starts processes of the operator on this machine, which takes --provider bare".to_owned(),
+            );
+        }
         if self.previous_operator && !facts.has_previous {
             unmet.push("needs [operator.previous] in e2e.toml".to_owned());
         }
@@ -161,6 +176,7 @@ mod tests {
             workers: Some(1),
             no_operator: None,
             has_previous: false,
+            runs_pods: true,
             may_disrupt: true,
             controls_nodes: true,
             audit,

@@ -6,6 +6,7 @@ mod context;
 mod definition;
 mod environment;
 pub(crate) mod evidence;
+mod findings;
 mod gates;
 mod node;
 mod operator;
@@ -32,6 +33,7 @@ pub use self::{
 pub(crate) use self::{
     definition::Body,
     environment::Environment,
+    findings::{Files, Findings},
     gates::{ClusterFacts, GateDecision, Gates},
     policy::{CasePolicy, Severity},
     scope::CaseScope,

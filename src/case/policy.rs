@@ -41,4 +41,8 @@ pub(crate) struct CasePolicy {
     pub is_self_contained: bool,
     /// The case makes namespaces of its own, so all that belong to no other case are recorded.
     pub records_all_namespaces: bool,
+    /// A bare cluster simulates pods if this case is selected, whatever the settings say.
+    pub simulates_pods: bool,
+    /// The run says from time to time how many such cases are done, and how long the rest will take.
+    pub shows_progress: bool,
 }

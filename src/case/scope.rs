@@ -23,6 +23,7 @@ use crate::{
     cluster::{ClusterHandle, RUN_LABEL},
     deadline,
     observe::Recording,
+    operator::Dedicated,
     output::{CaseLog, Line, Warning, secrets::scrub},
 };
 
@@ -40,6 +41,7 @@ pub(crate) struct CaseScope {
     /// `None` unless the case has declared that it breaks nodes.
     pub(super) faults: Option<OpenFaults>,
     pub retried: Retried,
+    pub findings: super::Findings,
     /// The namespace has a name that a later case may use again.
     has_fixed_namespace: bool,
     warnings: Mutex<Vec<Warning>>,
@@ -71,12 +73,21 @@ impl CaseScope {
             watchdog: Watchdog::new(environment.operator.clone(), log.started, gates.operator, policy),
             faults: gates.node_faults.then(OpenFaults::default),
             retried: Retried::default(),
+            findings: Default::default(),
             has_fixed_namespace: wanted_namespace.is_some(),
             warnings: Mutex::default(),
             home,
             log,
             policy,
         }))
+    }
+
+    /// Gives this namespace a process of the operator, not yet started. The case must be marked `starts_operators`.
+    pub async fn dedicate_operator(&self, own_network: bool) -> Result<Arc<Dedicated>> {
+        let operator = self.environment.operator.as_ref().context("the operator is not deployed")?;
+        let process = Arc::new(operator.dedicated(&self.home.namespace, own_network).await?);
+        self.watchdog.follow(process.clone());
+        Ok(process)
     }
 
     /// Waits until pods can be created in the case's namespace.

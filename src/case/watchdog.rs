@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
     time::{Duration, Instant},
 };
 
@@ -11,7 +11,7 @@ use anyhow::{Error, Result, anyhow};
 use super::{CasePolicy, Severity};
 use crate::{
     deadline::NO_DEADLINE,
-    operator::{Operator, OperatorExit},
+    operator::{Dedicated, Operator, OperatorExit},
     output::Line,
 };
 
@@ -22,6 +22,8 @@ pub(crate) struct Watchdog {
     needs_operator: bool,
     policy: CasePolicy,
     expected: Mutex<Expected>,
+    /// The process that serves the case's namespace alone. It is held here until the case's objects are gone.
+    dedicated: OnceLock<Arc<Dedicated>>,
 }
 
 #[derive(Default)]
@@ -41,7 +43,14 @@ impl Watchdog {
         needs_operator: bool,
         policy: CasePolicy,
     ) -> Self {
-        Self { operator, started, needs_operator, policy, expected: Mutex::default() }
+        Self {
+            operator,
+            started,
+            needs_operator,
+            policy,
+            expected: Mutex::default(),
+            dedicated: OnceLock::new(),
+        }
     }
 
     /// The operator, if the case has declared that it needs it.
@@ -57,7 +66,14 @@ impl Watchdog {
         self.expected.lock().unwrap().nodes.insert(node.to_owned());
     }
 
+    pub(super) fn follow(&self, process: Arc<Dedicated>) {
+        let _ = self.dedicated.set(process);
+    }
+
     pub(super) fn operator_log(&self, since: Instant) -> Vec<Line> {
+        if let Some(process) = self.dedicated.get() {
+            return process.log_since(since);
+        }
         self.watched().map(|operator| operator.monitor.log_since(since)).unwrap_or_default()
     }
 

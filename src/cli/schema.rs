@@ -7,7 +7,7 @@ mod tests {
     use schemars::generate::SchemaSettings;
     use serde_json::{Value, json};
 
-    use crate::{config, lifecycle, suites};
+    use crate::{config, explore, lifecycle, suites};
 
     /// TOML has no null, and a default that is empty tells nothing.
     fn tidy(schema: &mut Value) {
@@ -28,6 +28,7 @@ mod tests {
     fn the_shipped_schema_is_current() {
         let mut generator = SchemaSettings::draft07().into_generator();
         let tables = json!({
+            "explore": generator.subschema_for::<explore::settings::Table>(),
             "host_network": generator.subschema_for::<suites::host_network::settings::Table>(),
             "lifecycle": generator.subschema_for::<lifecycle::settings::Table>(),
             "upgrade": generator.subschema_for::<suites::upgrade::Table>(),

@@ -29,6 +29,13 @@ pub(crate) struct CaseSettings {
     pub cluster_wide: bool,
     /// The case restarts or crashes the operator on purpose.
     pub restarts_operator: bool,
+    /// In a kuttl case, a crash or a recovered panic of the operator is a failure, and not a warning.
+    #[cfg_attr(test, schemars(skip))]
+    pub must_not_panic: bool,
+    /// On the provider `bare`, pods are simulated if the case is selected.
+    pub simulate_pods: bool,
+    #[cfg_attr(test, schemars(skip))]
+    pub kill_operator: Option<Kill>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -48,4 +55,15 @@ pub(crate) struct Bug {
     /// In a kuttl case, the index of the step whose assertions the bug breaks.
     #[cfg_attr(test, schemars(skip))]
     pub step: Option<u32>,
+}
+
+/// In a kuttl case, when the operator is killed and restarted.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Kill {
+    pub step: u32,
+    /// A write of the operator during that step, such as "create Secret keys".
+    pub after: String,
+    /// Which of the step's writes of that name is meant. The default is the first.
+    pub occurrence: Option<std::num::NonZeroUsize>,
 }

@@ -25,6 +25,11 @@ pub(crate) struct Target {
 }
 
 impl Target {
+    /// Turns simulated pods on, unless the cluster has real ones.
+    pub fn simulate_pods(&mut self) {
+        self.simulates_pods = self.provider == ProviderName::Bare;
+    }
+
     /// Whether `version` applies. An existing cluster, or node images in the kind configuration, fix it.
     pub fn takes_a_version(&self) -> bool {
         self.provider != ProviderName::Existing && !self.kind_config.has_images

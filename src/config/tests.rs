@@ -56,6 +56,10 @@ impl Tests {
             "`junit` is for the framework `command`; remove it"
         );
         for gate in &self.gates {
+            ensure!(
+                !gate.must_not_panic && gate.kill_operator.is_none(),
+                "`must_not_panic` and `kill_operator` are for kuttl cases; remove them"
+            );
             ensure!(gate.filter.is_some(), "a gate has no `match`; write match = \"\" for all of the tests");
             ensure!(
                 gate.broken_on.iter().all(|bug| bug.step.is_none()),

@@ -14,6 +14,13 @@ pub(super) fn read(dir: &Path, steps: &[Step]) -> Result<(CaseSettings, Vec<u32>
     let path = dir.join(NAME);
     let file: CaseSettings = if path.exists() { read_toml(path)? } else { CaseSettings::default() };
     ensure!(file.filter.is_none(), "{NAME} is for the case in its folder; remove `match`");
+    if let Some(kill) = &file.kill_operator {
+        ensure!(
+            steps.iter().any(|step| step.index == kill.step),
+            "`kill_operator` in {NAME} names step {}, and there is none",
+            kill.step
+        );
+    }
     let mut symptom_steps = Vec::new();
     for bug in &file.broken_on {
         let index =

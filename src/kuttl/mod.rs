@@ -4,6 +4,7 @@ mod apply;
 mod assert;
 mod case_settings;
 mod command;
+mod crash;
 mod expression;
 mod file_name;
 mod folder;
@@ -22,6 +23,7 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, ensure};
+use futures::future::OptionFuture;
 
 use self::{
     folder::Folder,
@@ -51,6 +53,8 @@ fn policy(kuttl: &KuttlSettings) -> CasePolicy {
         allows_any_name: true,
         is_self_contained: true,
         records_all_namespaces: false,
+        simulates_pods: false,
+        shows_progress: false,
     }
 }
 
@@ -77,12 +81,12 @@ pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
         let name = name_among(path, &namesakes[&path.file_name()]);
         case(&name, path, kuttl).unwrap_or_else(|refusal| Case {
             refusal: Some(refusal),
+            policy,
             ..Case::new(&name, |_| async { anyhow::bail!("it was refused") })
         })
     };
     for mut case in folders.iter().map(read) {
-        case.policy = CasePolicy { restarts_operator: case.policy.restarts_operator, ..policy };
-        case.gates.operator = settings.operator.is_some();
+        case.gates.operator = settings.operator.is_some() || case.gates.own_operator;
         case.timeout = timeout;
         suite = suite.case(case);
     }
@@ -94,19 +98,32 @@ fn case(name: &str, path: &Path, kuttl: &KuttlSettings) -> Result<Case> {
     let (case_settings, symptom_steps) = case_settings::read(path, &steps)?;
     let steps = Arc::new(steps);
     let (dir, suite) = (path.to_owned(), kuttl.suite.clone());
+    let (kill, must_not_panic) = (case_settings.kill_operator.clone(), case_settings.must_not_panic);
     let body = move |cx: Context| {
+        let kill = kill.clone();
         let timeout = Duration::from_secs(if suite.timeout == 0 { 30 } else { suite.timeout });
         let (context, steps, symptom_steps) =
             (StepContext { cx, dir: dir.clone(), timeout }, steps.clone(), symptom_steps.clone());
         async move {
+            let killer = OptionFuture::from(kill.map(|kill| crash::Killer::start(&context.cx, kill)))
+                .await
+                .transpose()?;
             for step in steps.iter() {
+                killer.iter().for_each(|killer| killer.begin_step(step.index));
                 let ended = run::run(step, &context).await.with_context(|| format!("step {}", step.title));
                 if symptom_steps.contains(&step.index) { symptom(ended) } else { ended }?;
             }
-            Ok(())
+            OptionFuture::from(killer.map(|killer| killer.finish(&context.cx))).await.transpose()?;
+            if must_not_panic { crash::ensure_no_panic(&context.cx) } else { Ok(()) }
         }
     };
-    let case = Case { warnings, ..Case::new(name, body) }.with_settings(&case_settings);
+    let mut case = Case { warnings, policy: policy(kuttl), ..Case::new(name, body) };
+    if must_not_panic {
+        // Another case's panic must not be taken for this one's.
+        (case.policy.operator_exit, case.alone) = (Severity::Fail, true);
+    }
+    let case = if case_settings.kill_operator.is_some() { case.starts_operators() } else { case }
+        .with_settings(&case_settings);
     let case = case.with_context(|| format!("in {}", case_settings::NAME))?;
     Ok(if kuttl.suite.namespace.is_empty() {
         case
@@ -123,7 +140,11 @@ fn case_folders(dir: &Path, warnings: &mut Vec<Warning>) -> Result<Vec<PathBuf>>
     warnings.extend(dangling.map(|link| {
         Warning::serious(format!("{} is a link that leads nowhere, so no case runs for it", link.display()))
     }));
+    let has_settings = dir.join(case_settings::NAME).is_file();
     folders.retain(|path| path.is_dir());
+    if folders.is_empty() && has_settings {
+        return Ok(vec![dir.to_owned()]);
+    }
     ensure!(
         !folders.is_empty(),
         "{} holds no case; name the folder that has a folder for each case",

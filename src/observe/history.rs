@@ -96,6 +96,11 @@ impl History {
         living.into_iter().filter_map(Known::parsed).collect()
     }
 
+    pub fn last_change_of(&self, kinds: &[&str]) -> Option<Instant> {
+        let of_kinds = self.objects.values().filter(|known| kinds.contains(&&*known.place[1]));
+        of_kinds.filter_map(|known| Some(known.last_change.as_ref()?.at)).max()
+    }
+
     pub fn has_objects(&self) -> bool {
         !self.objects.is_empty()
     }

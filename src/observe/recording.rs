@@ -174,6 +174,11 @@ impl Recording {
         self.sink.history.borrow().living()
     }
 
+    /// When an object of one of these kinds last changed.
+    pub fn last_change_of(&self, kinds: &[&str]) -> Option<Instant> {
+        self.sink.history.borrow().last_change_of(kinds)
+    }
+
     /// Waits until a watch has delivered the namespace's ServiceAccount `default` and `is_usable` accepts it.
     pub async fn has_account(&self, is_usable: impl Fn(&Value) -> bool) {
         let is_ours = |account: &Value| account["metadata"]["namespace"] == *self.namespace;

@@ -8,12 +8,15 @@ use crate::config::Package;
 
 /// Fits the objects to a bare cluster, where no pod runs and nothing answers behind a Service. Returns those
 /// that it has removed or changed, as they were.
-pub(super) fn hold_back(objects: &mut Vec<Value>) -> Vec<Value> {
+///
+/// With `keeps_pods`, a plain Pod stays, since an operator may look its own up.
+pub(super) fn hold_back(objects: &mut Vec<Value>, keeps_pods: bool) -> Vec<Value> {
     let mut held = Vec::new();
     objects.retain_mut(|object| {
         let calls_a_service = client_configs(object).iter().any(|client| client["service"].is_object());
-        let needs_pods =
-            is_workload(object) || matches!(object["kind"].as_str(), Some("APIService" | "Job" | "Pod"));
+        let needs_pods = is_workload(object)
+            || matches!(object["kind"].as_str(), Some("APIService" | "Job"))
+            || (object["kind"] == "Pod" && !keeps_pods);
         if !calls_a_service && !needs_pods {
             return true;
         }

@@ -2,6 +2,7 @@
 
 mod build;
 mod certificates;
+mod dedicated;
 mod helm;
 mod installed;
 mod leader;
@@ -10,9 +11,12 @@ mod manager;
 mod manifests;
 mod monitor;
 mod package;
+mod panic;
 mod pods;
 mod policies;
 mod process;
+mod proxy;
+mod sharing;
 mod sources;
 mod webhooks;
 mod workload;
@@ -33,11 +37,14 @@ use tokio_util::task::AbortOnDropHandle;
 pub(crate) use self::{
     build::Builder,
     certificates::is_of_cert_manager,
+    dedicated::Dedicated,
     local::{VOLUMES, WEBHOOK_PORT},
     manager::Manager,
     manifests::defined_kind,
     monitor::{Monitor, OperatorExit},
-    package::{Destination, check, render_chart, render_kustomization},
+    package::{Destination, check, render, render_chart, render_kustomization},
+    panic::Panic,
+    proxy::WriteId,
 };
 use self::{
     leader::{AsksForElection, LocalElection},
@@ -72,6 +79,10 @@ pub(crate) struct Operator {
     running: Mutex<Option<Arc<Running>>>,
     /// The operator's local process and the task that supervises it, on a bare cluster.
     process: Option<(Arc<Process>, AbortOnDropHandle<()>)>,
+    launch: OnceLock<Arc<local::Launch>>,
+    /// Some case uses the one process that serves all namespaces.
+    is_shared: bool,
+    sharing: sharing::Sharing,
     /// The webhooks that lead to the local process.
     routes: OnceLock<Routes>,
     /// The ServiceAccount that the local process runs as, and since when.
@@ -92,7 +103,7 @@ struct Running {
 
 impl Operator {
     /// Starts nothing yet, so that `remove` can undo a `deploy` that failed half way.
-    pub fn new(settings: &OperatorSettings, destination: Destination<'_>) -> Self {
+    pub fn new(settings: &OperatorSettings, destination: Destination<'_>, is_shared: bool) -> Self {
         let (cluster, monitor) = (destination.cluster, Arc::new(Monitor::new()));
         let local = settings.local.as_ref().filter(|_| !cluster.can.runs_pods);
         let process = local.map(|local| {
@@ -117,6 +128,9 @@ impl Operator {
             settings: settings.clone(),
             images: Default::default(),
             running: Mutex::default(),
+            launch: OnceLock::new(),
+            is_shared,
+            sharing: Default::default(),
             routes: OnceLock::new(),
             local_user: OnceLock::new(),
             process,
@@ -176,10 +190,14 @@ impl Operator {
         let (deployed, workloads) = deploy_package(package, images, destination).await?;
         self.runs_previous.store(build == Build::Previous, Ordering::SeqCst);
         if let (Some((process, _)), Some(local)) = (&self.process, &self.settings.local) {
-            let local::Prepared { command, user, routes } =
+            let local::Prepared { launch, user, routes } =
                 local::prepare(local, package, &deployed, destination).await?;
             user.into_iter().for_each(|user| _ = self.local_user.set((user, Timestamp::now())));
-            process.start(command).await?;
+            let launch = self.launch.get_or_init(|| Arc::new(launch));
+            if !self.is_shared && !routes.are_in_use() {
+                return routes.open(destination.cluster, || Ok(())).await.map(drop);
+            }
+            process.start(launch.shared()).await?;
             let _ = self.routes.set(routes.open(destination.cluster, || process.ensure_running()).await?);
             return process.wait_until_leading().await;
         }

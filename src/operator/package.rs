@@ -51,7 +51,7 @@ pub(super) async fn install(
             blocking(|| certificates::issue(&mut objects, &cluster.state.dir))?;
         }
         if !cluster.can.runs_pods {
-            held_back.extend(manifests::hold_back(&mut objects));
+            held_back.extend(manifests::hold_back(&mut objects, cluster.simulates_pods()));
         }
         let revision = cache::fingerprint(builds.iter().chain([&json!(objects).to_string()]));
         objects
@@ -123,24 +123,31 @@ pub(super) async fn remove(package: &Package, destination: Destination<'_>) -> R
 
 /// Validates a package by rendering as much of it as is possible without a cluster.
 pub(crate) async fn check(package: &Package) -> Result<()> {
-    let mut objects = plain_objects(package).await?;
-    if let Some(chart) = Chart::of(package).await? {
-        match chart.render(&PINS.default_release(), &[], true).await {
-            // This is how Helm reports a template's own `fail` or `required`.
-            Err(error)
-                if format!("{error:#}").contains("execution error at") && chart.may_ask_the_cluster() =>
-            {
-                Warning::minor(format!(
-                    "the chart refuses to render with no cluster, so only a run checks it: {error:#}"
-                ))
-                .raise();
-                return Ok(());
-            }
-            rendered => objects.extend(rendered?),
+    let mut objects = match render(package).await {
+        // This is how Helm reports a template's own `fail` or `required`.
+        Err(error)
+            if format!("{error:#}").contains("execution error at")
+                && Chart::of(package).await?.is_some_and(|chart| chart.may_ask_the_cluster()) =>
+        {
+            Warning::minor(format!(
+                "the chart refuses to render with no cluster, so only a run checks it: {error:#}"
+            ))
+            .raise();
+            return Ok(());
         }
-    }
+        rendered => rendered?,
+    };
     objects.iter_mut().for_each(|object| manifests::adapt(object, package, false, ""));
     if package.command.is_none() { check_images_are_used(&package.images, &objects) } else { Ok(()) }
+}
+
+/// A package's objects, as far as they are known without a cluster.
+pub(crate) async fn render(package: &Package) -> Result<Vec<Value>> {
+    let mut objects = plain_objects(package).await?;
+    if let Some(chart) = Chart::of(package).await? {
+        objects.extend(chart.render(&PINS.default_release(), &[], true).await?);
+    }
+    Ok(objects)
 }
 
 async fn plain_objects(package: &Package) -> Result<Vec<Value>> {

@@ -2,6 +2,7 @@
 
 mod explain;
 mod finder;
+mod finding;
 mod log;
 pub(crate) mod progress;
 mod public_words;
@@ -11,6 +12,7 @@ mod tail;
 mod warning;
 
 pub(crate) use explain::explain;
+pub(crate) use finding::{Checked, Finding};
 pub(crate) use log::CaseLog;
 pub(crate) use results::{CaseResult, FailedAttempt, Outcome, RunResult, Source, TimelineEntry};
 pub(crate) use tail::{Line, Tail, last_lines, shorten};

@@ -1,8 +1,10 @@
 //! The results stored in report.json. To keep old reports readable, only add fields, each with a default.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Warning, secrets::scrub};
+use super::{Checked, Finding, Warning, secrets::scrub};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -60,6 +62,11 @@ pub(crate) struct CaseResult {
     /// The namespace that `--keep-failed` kept for debugging.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kept_namespace: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Finding>,
+    /// The result of each check, for a case that makes several.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub checks: BTreeMap<String, Checked>,
 }
 
 /// One entry of a case's timeline.
@@ -117,6 +124,8 @@ impl CaseResult {
             bundle: None,
             rerun: None,
             kept_namespace: None,
+            findings: Vec::new(),
+            checks: BTreeMap::new(),
         }
     }
 }

@@ -11,6 +11,7 @@ use anyhow::{Context, Error, Result};
 use super::Report;
 
 pub(super) const FOLDER: &str = "bundles";
+pub(super) const REPRODUCERS: &str = "reproducers";
 /// This file marks a folder as a bundle. Only marked folders are removed, so a user's own are safe.
 const MARKER: &str = ".kind-e2e";
 
@@ -33,11 +34,29 @@ impl Bundles {
     /// Writes a bundle and returns its path relative to the reports.
     /// An error is kept for `finish` to return, so that it does not interrupt clean-up.
     pub fn write(&self, name: &str, files: &[(String, String)]) -> Option<String> {
-        let folder = format!("{}-{}", self.prefix, name.replace("::", ".").replace(['/', '\\'], "+"));
-        let bundle = format!("{FOLDER}/{}", file_name(&folder));
-        let dir = self.artifacts.join(&bundle);
+        let marker = (MARKER.to_owned(), String::new());
+        self.store(format!("{FOLDER}/{}", self.folder_name(name)), [&marker].into_iter().chain(files))
+    }
+
+    /// Like `write`, for a kuttl case, which lies alone in its parent folder. Later runs leave it, so they can run it.
+    pub fn write_reproducer(&self, name: &str, files: &[(String, String)]) -> Option<String> {
+        let folder = format!(
+            "{REPRODUCERS}/{}/{}",
+            self.folder_name(name),
+            file_name(&name.replace(['/', '\\'], "+"))
+        );
+        let _ = crate::tools::blocking(|| fs::remove_dir_all(self.artifacts.join(&folder)));
+        self.store(folder, files.iter())
+    }
+
+    fn folder_name(&self, name: &str) -> String {
+        file_name(&format!("{}-{}", self.prefix, name.replace("::", ".").replace(['/', '\\'], "+")))
+    }
+
+    fn store<'a>(&self, folder: String, files: impl Iterator<Item = &'a (String, String)>) -> Option<String> {
+        let dir = self.artifacts.join(&folder);
         let write = || {
-            for (name, text) in [&(MARKER.to_owned(), String::new())].into_iter().chain(files) {
+            for (name, text) in files {
                 let path = dir.join(name.split('/').map(file_name).collect::<PathBuf>());
                 fs::create_dir_all(path.parent().unwrap_or(&dir))?;
                 fs::write(path, text)?;
@@ -46,7 +65,7 @@ impl Bundles {
         };
         let written = crate::tools::blocking(write).with_context(|| super::cannot_write(&dir));
         written
-            .map(|()| bundle)
+            .map(|()| folder)
             .map_err(|error| _ = self.first_error.lock().unwrap().get_or_insert(error))
             .ok()
     }
@@ -75,13 +94,16 @@ pub(super) fn remove_bundles(artifacts: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Copies the bundles that a report names into another artifacts folder.
+/// Copies the bundles and the reproducers that a report names into another artifacts folder.
 pub(crate) fn copy_bundles(report: &Report, from: &Path, to: &Path) -> Result<()> {
     let cases = report.runs.iter().flat_map(|run| &run.cases);
+    let reproducers = cases.clone().flat_map(|case| &case.findings).map(|finding| &finding.reproducer);
     let attempts = cases.clone().flat_map(|case| &case.failed_attempts).map(|attempt| &attempt.bundle);
     let named =
         report.runs.iter().map(|run| &run.bundle).chain(cases.map(|case| &case.bundle)).chain(attempts);
-    for bundle in named.flatten().filter(|bundle| is_bundle(bundle) && from.join(bundle).is_dir()) {
+    for bundle in
+        named.chain(reproducers).flatten().filter(|bundle| is_bundle(bundle) && from.join(bundle).is_dir())
+    {
         let (source, copy) = (from.join(bundle), to.join(bundle));
         if source.canonicalize().ok() != copy.canonicalize().ok() {
             copy_folder(&source, &copy).with_context(|| super::cannot_write(to))?;
@@ -90,10 +112,11 @@ pub(crate) fn copy_bundles(report: &Report, from: &Path, to: &Path) -> Result<()
     Ok(())
 }
 
-/// Whether `path` has the form `bundles/NAME`. A report may come from anywhere, so its paths are checked.
+/// Whether `path` has the form `bundles/NAME` or `reproducers/NAME/NAME`. A report may come from anywhere.
 pub(super) fn is_bundle(path: &str) -> bool {
-    let name = path.strip_prefix(FOLDER).and_then(|rest| rest.strip_prefix('/'));
-    name.is_some_and(|name| name.starts_with(char::is_alphanumeric) && !name.contains(['/', '\\']))
+    let is_name = |name: &&str| name.starts_with(char::is_alphanumeric) && !name.contains('\\');
+    let parts: Vec<_> = path.split('/').collect();
+    matches!(parts[..], [FOLDER, _] | [REPRODUCERS, _, _]) && parts.iter().all(is_name)
 }
 
 fn copy_folder(from: &Path, to: &Path) -> Result<()> {

@@ -57,10 +57,10 @@ fn clear(dir: &Path) -> Result<()> {
     bundle::remove_bundles(dir)
 }
 
-/// The files and the folder that runs write into an artifacts folder.
+/// The files and the folders that runs write into an artifacts folder.
 pub(crate) fn paths_in(dir: &Path) -> Vec<PathBuf> {
     let dir = dir.canonicalize().unwrap_or(dir.to_owned());
-    FILES.into_iter().chain([bundle::FOLDER]).map(|name| dir.join(name)).collect()
+    FILES.into_iter().chain([bundle::FOLDER, bundle::REPRODUCERS]).map(|name| dir.join(name)).collect()
 }
 
 #[cfg(test)]

@@ -1,10 +1,12 @@
 //! report.html: one file, with no script and nothing to fetch.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use minijinja::{Environment, context};
 
 use super::{bundle::is_bundle, grid, picture::Picture, printable};
-use crate::output::RunResult;
+use crate::output::{Finding, RunResult};
 
 pub(super) fn render(runs: &[RunResult]) -> Result<String> {
     let mut engine = Environment::new();
@@ -31,10 +33,13 @@ Some(context! { index, outcome => case.outcome, text => grid::cell(case), has_wa
     let titles: Vec<_> = runs.iter().map(RunResult::title).collect();
     let warnings: Vec<_> = runs.iter().map(RunResult::own_warnings).collect();
     let pictures: Vec<Vec<_>> = runs.iter().map(|run| run.cases.iter().map(Picture::of).collect()).collect();
+    let findings: Vec<_> = runs.iter().map(|run| Finding::grouped(&run.cases)).collect();
+    let checks: Vec<BTreeSet<_>> =
+        runs.iter().map(|run| run.cases.iter().flat_map(|case| case.checks.keys()).collect()).collect();
     let is_red = runs.iter().any(RunResult::is_red);
     Ok(engine
         .get_template("report.html")?
-        .render(context! { runs, titles, rows, warnings, pictures, is_red })?)
+        .render(context! { runs, titles, rows, warnings, pictures, findings, checks, is_red })?)
 }
 
 #[cfg(test)]

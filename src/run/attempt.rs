@@ -100,10 +100,12 @@ impl<'a> Attempt<'a> {
         if environment.cluster.state.record().open_faults > 0 {
             bail!("not run: an earlier case left a node broken");
         }
-        if let Some(operator) =
-            environment.operator.as_ref().filter(|operator| case.gates.operator && operator.may_be_down())
-        {
-            interrupt.guard(operator.ready()).await.context("not run: the operator is down")?;
+        if let Some(operator) = environment.operator.as_ref().filter(|_| case.gates.shares_operator()) {
+            let ready = async {
+                operator.resume().await?;
+                if operator.may_be_down() { operator.ready().await } else { Ok(()) }
+            };
+            interrupt.guard(ready).await.context("not run: the operator is down")?;
         }
         let serious = case.warnings.iter().filter(|warning| warning.is_serious && environment.strict);
         let serious: Vec<_> = serious.map(|warning| warning.text.as_str()).collect();
@@ -190,6 +192,8 @@ impl Ended<'_> {
                 scope.warnings().into_iter().map(|warning| warning.text).collect(),
             ]
             .concat(),
+            findings: scope.findings.stored(|name, files| self.attempt.bundles.write_reproducer(name, files)),
+            checks: scope.findings.checks(),
             kept_namespace: failure.filter(|_| self.is_kept).map(|_| scope.home.namespace.to_string()),
             ..bare
         }

@@ -5,10 +5,14 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use std::time::Instant;
+
 use anyhow::Result;
 
+use super::estimate::Estimate;
 use super::{console, judge::Member, plan::Plan, retries::Retries, schedule, signals::Interrupt, turn::Turn};
 use crate::{
+    case::Case,
     case::{Environment, GateDecision},
     config::Settings,
     output::{CaseResult, Outcome, progress},
@@ -29,9 +33,17 @@ impl Batch<'_> {
         let (cases, settings) = (&self.plan.cases, self.settings);
         let (printers, printing) = console::start(self.plan, self.decisions, settings, self.turn);
         let ended = Arc::new(Mutex::new(std::mem::take(results)));
+        let is_counted = |(case, decision): (&Arc<Case>, _)| {
+            case.policy.shows_progress && !matches!(decision, &GateDecision::Skip { .. })
+        };
+        let counted: Vec<_> = cases.iter().zip(self.decisions).map(is_counted).collect();
+        let estimate = Arc::new(Mutex::new(Estimate::of(counted.iter().filter(|is| **is).count())));
         let finish = {
-            let ended = ended.clone();
+            let (ended, estimate, counted) = (ended.clone(), estimate.clone(), counted.clone());
             Arc::new(move |index: usize, result: CaseResult| {
+                if counted[index] {
+                    estimate.lock().unwrap().end_case(Instant::now()).into_iter().for_each(progress::note);
+                }
                 let _ = printers[index].send(result.clone());
                 ended.lock().unwrap()[index] = result;
             })
@@ -62,6 +74,9 @@ impl Batch<'_> {
         }
         let chosen = groups.keys().copied().collect();
         let start = |first: usize, cluster: usize, permit| {
+            if counted[first] {
+                estimate.lock().unwrap().begin_case(Instant::now());
+            }
             let (rounds, environment, interrupt) =
                 (self.rounds.clone(), environments[cluster].clone(), self.interrupt.clone());
             let (members, finish) = (groups.remove(&first).unwrap_or_default(), finish.clone());

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     case::GateDecision,
     config::{Selection, Settings},
-    output::{CaseResult, Outcome, Warnings, last_lines, shorten},
+    output::{CaseResult, Checked, Finding, Outcome, Warnings, last_lines, shorten},
 };
 
 /// A trial blocks a thread until its case ends. With more cases, some results print a little late.
@@ -80,6 +80,32 @@ pub(super) fn start(
     let (of_the_plan, of_the_run) = (plan.warnings.len(), Warnings::current());
     let warnings = move || of_the_plan + of_the_run.count() + of_cases.load(Ordering::SeqCst);
     (senders, tokio::task::spawn_blocking(move || drop(printer::print(arguments, trials, turn, warnings))))
+}
+
+/// The findings by cause: the first of each in full, and the fields of the others.
+pub(super) fn findings(cases: &[CaseResult], artifacts: &Path) -> Vec<String> {
+    let describe = |group: Vec<&Finding>| {
+        let label = match group[0].result() {
+            Checked::Failed => "FINDING",
+            Checked::Advice => "advice",
+            _ => "accepted",
+        };
+        let mut lines = vec![format!("{label}: {}", group[0].cause)];
+        if group[0].result() == Checked::Failed {
+            lines.extend(group[0].summary.lines().take(4).map(|line| shorten(line, 600)));
+            lines.extend(
+                group[0]
+                    .reproducer
+                    .iter()
+                    .map(|path| format!("Reproducer: {}", artifacts.join(path).display())),
+            );
+        }
+        let fields: Vec<_> =
+            group.iter().map(|finding| format!("{} ({})", finding.field, finding.check)).collect();
+        lines.push(format!("Seen with: {}", fields.join(", ")));
+        lines.join("\n    ")
+    };
+    Finding::grouped(cases).into_iter().map(describe).collect()
 }
 
 fn arguments(selection: &Selection) -> Arguments {

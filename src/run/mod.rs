@@ -5,6 +5,7 @@ mod batch;
 mod body;
 mod console;
 mod describe;
+mod estimate;
 mod exit;
 mod hooks;
 mod judge;
@@ -31,7 +32,7 @@ pub(crate) use runtime::block_on as on_a_runtime;
 use self::{plan::Plan, signals::Interrupt};
 use crate::{
     case::{FrontEnd, Suite},
-    config::{RunArgs, Settings},
+    config::{RunArgs, Settings, Target},
     deadline::Scale,
     output::{Warning, Warnings, progress, secrets::Secrets},
     report::{ArtifactsFolder, Workflow},
@@ -113,12 +114,15 @@ fn validate(args: RunArgs, mut suites: Vec<Suite>, front_ends: &[FrontEnd]) -> R
     // The settings may name manifests with Secrets, so the list of values to scrub must exist first.
     Secrets::default().attach();
     Warnings::default().attach();
-    let settings = Settings::load(args)?;
+    let mut settings = Settings::load(args)?;
     Scale::apply(settings.timeout_scale);
     for front_end in front_ends {
         suites.extend(front_end(&settings)?);
     }
     let plan = Plan::new(suites, &settings)?;
+    if plan.cases.iter().any(|case| case.policy.simulates_pods) {
+        settings.targets.iter_mut().for_each(Target::simulate_pods);
+    }
     Ok((settings, plan))
 }
 

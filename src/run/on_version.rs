@@ -97,6 +97,7 @@ async fn run_and_conclude(mut run: Run<'_>, target: &Target, most_copies: usize,
             progress::note(format_args!("To look into {}: {}", case.name, run.commands.look_into(namespace)));
         }
     }
+    super::console::findings(&run.result.cases, &settings.artifacts).into_iter().for_each(progress::note);
     if let Some(number) = interrupt.signal().filter(|_| run.result.error.is_none()) {
         run.result.add_error(format_args!("interrupted by signal {number}"));
     }

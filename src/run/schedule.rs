@@ -86,7 +86,12 @@ pub(super) fn clusters_needed<'a>(
 
 fn has_room<'a>(mut running: impl ExactSizeIterator<Item = &'a Case>, case: &Case, threads: usize) -> bool {
     running.len() < threads
-        && running.all(|other| !case.alone && !other.alone && case.locks.is_disjoint(&other.locks))
+        && running.all(|other| {
+            let differ_in_process = case.gates.operator
+                && other.gates.operator
+                && case.gates.own_operator != other.gates.own_operator;
+            !case.alone && !other.alone && !differ_in_process && case.locks.is_disjoint(&other.locks)
+        })
 }
 
 #[cfg(test)]

@@ -54,9 +54,9 @@ impl<'a> Testbed<'a> {
     /// Deploys the operator and sets the suites up, as far as the cases that will run need them.
     pub async fn prepare(&mut self, plan: &'a Plan, will_run: &[&Case]) -> Result<()> {
         let Some((cluster, builder)) = self.started.take() else { return Ok(()) };
-        let needs_operator = will_run.iter().any(|case| case.gates.operator);
+
         let environment =
-            self.environment.insert(Arc::new(Environment::new(cluster, self.settings, needs_operator)));
+            self.environment.insert(Arc::new(Environment::new(cluster, self.settings, will_run)));
         match &environment.operator {
             Some(operator) => {
                 let needs_previous = will_run.iter().any(|case| case.gates.previous_operator);

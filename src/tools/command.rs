@@ -192,12 +192,25 @@ impl Cmd {
 
     /// Starts the command in the background. Dropping the returned `Group` kills it.
     pub fn spawn(&self, stdout: File, stderr: File) -> Result<(Group, Arc<duct::Handle>)> {
+        self.spawn_in(None, stdout, stderr)
+    }
+
+    /// Like `spawn`, in a network of the child's own if one is given.
+    pub fn spawn_in(
+        &self,
+        network: Option<&super::OwnNetwork>,
+        stdout: File,
+        stderr: File,
+    ) -> Result<(Group, Arc<duct::Handle>)> {
         let mark = self.follows_descendants.then(Mark::new);
         let marked =
             self.clone().env(&mark.iter().fold(Env::default(), |env, mark| env.set(mark.variable(), "1")));
         let mut group = blocking(|| Group::new(mark))?;
-        let id = group.id();
-        let join = move |command: &mut std::process::Command| _ = command.process_group(id);
+        let (id, isolate) = (group.id(), network.map(super::OwnNetwork::prepare));
+        let join = move |command: &mut std::process::Command| {
+            command.process_group(id);
+            isolate.iter().for_each(|isolate| isolate(command));
+        };
         let handle = Arc::new(marked.start(stdout, stderr, join)?);
         group.child = Some(handle.clone());
         Ok((group, handle))

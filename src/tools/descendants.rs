@@ -6,7 +6,7 @@ use std::{
     collections::HashSet,
     fs,
     sync::atomic::{AtomicU64, Ordering},
-    time::UNIX_EPOCH,
+    time::{Duration, UNIX_EPOCH},
 };
 
 use nix::{
@@ -50,6 +50,17 @@ impl Mark {
         let strays = all.iter().filter(|stat| found.contains(&stat.pid) && stat.pgrp != group);
         strays.map(|stat| Stray { pid: stat.pid, born: stat.starttime }).collect()
     }
+}
+
+/// The processor time that a process and its children have used so far.
+pub(crate) fn processor_time(pid: i32) -> Duration {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let children: String =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+    // Linux counts it in hundredths of a second on every architecture.
+    let own = stat_of(pid).map_or(0, |stat| (stat.utime + stat.stime) * 10);
+    let children = children.split_whitespace().filter_map(|child| child.parse().ok());
+    Duration::from_millis(own) + children.map(processor_time).sum()
 }
 
 /// A process, known by its start time too, so that another with the same id is never signalled.

@@ -52,6 +52,11 @@ impl Group {
         self.watchdog.pids()[0].cast_signed()
     }
 
+    /// Kills the group with no warning, as a crash would.
+    pub fn kill(&self) {
+        let _ = killpg(Pid::from_raw(self.id()), Signal::SIGKILL);
+    }
+
     /// Kills the group. It is safe to repeat, because the watchdog holds the group's id until drop reaps it.
     pub fn end(&self) {
         let group = Pid::from_raw(self.id());

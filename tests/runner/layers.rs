@@ -13,7 +13,7 @@ crate::trials![
 ];
 
 /// A folder may import from those before it.
-const LAYERS: [&str; 19] = [
+const LAYERS: [&str; 20] = [
     "version",
     "deadline",
     "output",
@@ -32,11 +32,12 @@ const LAYERS: [&str; 19] = [
     "kuttl",
     "frameworks",
     "lifecycle",
+    "explore",
     "cli",
 ];
 
 /// The first folder must not import the second, although that is an earlier layer.
-const FORBIDDEN: [(&str, &str); 10] = [
+const FORBIDDEN: [(&str, &str); 11] = [
     ("api", "engine"),
     ("observe", "cluster"),
     ("report", "case"),
@@ -47,6 +48,7 @@ const FORBIDDEN: [(&str, &str); 10] = [
     ("run", "engine"),
     ("frameworks", "run"),
     ("lifecycle", "run"),
+    ("explore", "run"),
 ];
 
 fn a_folder_imports_only_from_earlier_layers() {

@@ -9,6 +9,8 @@ mod crowd;
 mod deploying;
 mod engines;
 mod existing;
+mod explore;
+mod explore_faults;
 mod failures;
 mod faults_on_kind;
 mod fixtures;
@@ -75,6 +77,7 @@ fn main() -> ExitCode {
         engines::trials(),
         adoption::trials(),
         getting_started::trials(),
+        explore_faults::trials(),
         soak::trials(),
         yaml_like_kubectl::trials(),
     ]
@@ -83,6 +86,7 @@ fn main() -> ExitCode {
     .map(|trial| trial.with_ignored_flag(true));
     let quick = [
         lifecycle_suite::trials(),
+        explore::trials(),
         frameworks::trials(),
         local_process::trials(),
         init::trials(),

@@ -18,6 +18,9 @@ pub enum Fault {
     StampsItsProcess,
     ServicesWithoutOwner,
     ListsSecrets,
+    GatewayNeverScales,
+    FinalizerStays,
+    FirstServiceStandsForAll,
 }
 
 impl Fault {

@@ -56,8 +56,25 @@ impl Reconciler {
         if self.fault == Some(Fault::ListsSecrets) {
             let _ = self.api::<Secret>(&cluster).list(&ListParams::default()).await;
         }
+        if self.fault == Some(Fault::GatewayNeverScales) {
+            let name = Resources { cluster: &cluster, fault: None }.name(Role::Gateway);
+            let stored = self
+                .api::<Deployment>(&cluster)
+                .get_opt(&name)
+                .await?
+                .and_then(|gateway| gateway.spec?.replicas);
+            cluster.spec.gateway.replicas = stored.unwrap_or(cluster.spec.gateway.replicas);
+        }
+        if self.fault == Some(Fault::FinalizerStays) && cluster.metadata.deletion_timestamp.is_none() {
+            let patch = Patch::Merge(json!({"metadata": {"finalizers": ["etcd.example.com/planted"]}}));
+            self.api::<EtcdCluster>(&cluster)
+                .patch(&cluster.name_any(), &PatchParams::default(), &patch)
+                .await?;
+        }
         let resources = Resources { cluster: &cluster, fault: self.fault };
-        for mut service in resources.services() {
+        let skips_services = self.fault == Some(Fault::FirstServiceStandsForAll)
+            && self.api::<Service>(&cluster).get_opt(&resources.name(Role::Member)).await?.is_some();
+        for mut service in resources.services().into_iter().filter(|_| !skips_services) {
             if self.fault == Some(Fault::ServicesWithoutOwner) {
                 service["metadata"]["ownerReferences"] = json!([]);
             }

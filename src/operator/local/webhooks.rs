@@ -85,6 +85,11 @@ impl Routes {
         routes
     }
 
+    /// Whether the API server calls the process.
+    pub fn are_in_use(&self) -> bool {
+        !self.callers.is_empty()
+    }
+
     /// Turns the webhooks off again, since on a kept cluster they would block writes with nobody to answer.
     pub async fn close(&self, cluster: &Cluster) -> Result<()> {
         for object in &self.callers {
