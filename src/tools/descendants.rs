@@ -60,7 +60,7 @@ pub(crate) fn processor_time(pid: i32) -> Duration {
     // Linux counts it in hundredths of a second on every architecture.
     let own = stat_of(pid).map_or(0, |stat| (stat.utime + stat.stime) * 10);
     let children = children.split_whitespace().filter_map(|child| child.parse().ok());
-    Duration::from_millis(own) + children.map(processor_time).sum()
+    Duration::from_millis(own) + children.map(processor_time).sum::<Duration>()
 }
 
 /// A process, known by its start time too, so that another with the same id is never signalled.
