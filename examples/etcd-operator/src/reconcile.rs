@@ -62,7 +62,7 @@ impl Reconciler {
                 .api::<Deployment>(&cluster)
                 .get_opt(&name)
                 .await?
-                .and_then(|gateway| gateway.spec?.replicas);
+                .and_then(|gateway| gateway.spec.replicas);
             cluster.spec.gateway.replicas = stored.unwrap_or(cluster.spec.gateway.replicas);
         }
         if self.fault == Some(Fault::FinalizerStays) && cluster.metadata.deletion_timestamp.is_none() {
