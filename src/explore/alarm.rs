@@ -171,9 +171,9 @@ impl Alarm {
                 let first = all.iter().find(|difference| is_immutable(difference)).unwrap_or(&all[0]);
                 let kind = &first.object.kind;
                 let what = match (first.is_of_existence(), first.seen.is_some()) {
-                    (true, true) => format!("a {kind} is not removed"),
-                    (true, false) => format!("a {kind} is not created"),
-                    (false, _) => format!("{} of a {kind} is not updated", section(&first.path)),
+                    (true, true) => format!("{kind} not removed"),
+                    (true, false) => format!("{kind} not created"),
+                    (false, _) => format!("{kind} {} not updated", section(&first.path)),
                 };
                 match self.check {
                     Check::CrashPoint => format!("{what} after a crash"),

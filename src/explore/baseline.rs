@@ -43,17 +43,13 @@ impl Baseline {
         let mut trials = prepare(&cx, subject.clone()).await?;
         let create = Action::Set(subject.spec().clone());
         let (restarted, deleted) = ([create.clone(), Action::Restart], [create, Action::Delete]);
-        let (one, other) = match tokio::join!(trials.run(&cx, &restarted), trials.run(&cx, &deleted)) {
-            (Ok(one), Ok(other))
-                if one[0].trouble.is_some() == other[0].trouble.is_some()
-                    && !takes_a_port(&one[0].state, subject.spec()) =>
-            {
-                (one, other)
-            }
-            _ => {
+        let together = futures::future::join(trials.run(&cx, &restarted), trials.run(&cx, &deleted)).await;
+        let (one, other) = match side_by_side(together, subject.spec()) {
+            Ok(both) => both,
+            Err(why) => {
                 trials.turn = Some(Arc::default());
                 let both = (trials.run(&cx, &restarted).await?, trials.run(&cx, &deleted).await?);
-                Warning::minor("explore runs one trial at a time, because the sample or the operator needs a port for itself").raise();
+                Warning::minor(format!("explore runs one trial at a time, because {why}")).raise();
                 both
             }
         };
@@ -86,6 +82,10 @@ impl Baseline {
             trials.ready = None;
             Warning::minor(format!("explore cannot see all that the operator does, because the sample stays in this state with simulated pods: {trouble}")).raise();
         }
+        cx.log(format_args!(
+            "a trial waits for {:.1?} of silence, or {:.1?} while something is not ready",
+            trials.pace.quiet, trials.pace.stall
+        ));
         let awaits_application = subject.ready.is_some() && trials.ready.is_none();
         let judge = |steps: &[Step]| {
             checks::of_one_trial(steps, &|_| "the sample".to_owned(), awaits_application, true)
@@ -151,6 +151,20 @@ async fn prepare(cx: &Context, subject: Arc<Subject>) -> Result<Trials> {
         restless: Default::default(),
         turn: None,
     })
+}
+
+/// The steps of two trials that have run at once, or else why trials cannot.
+fn side_by_side(
+    trials: (Result<Vec<Step>>, Result<Vec<Step>>),
+    spec: &Value,
+) -> Result<(Vec<Step>, Vec<Step>), String> {
+    let failed = |error: anyhow::Error| format!("one of two at once has failed: {error:#}");
+    let (one, other) = (trials.0.map_err(failed)?, trials.1.map_err(failed)?);
+    match (&one[0].trouble, &other[0].trouble) {
+        _ if takes_a_port(&one[0].state, spec) => Err("the sample has a host port or a node port".to_owned()),
+        (Some(trouble), None) | (None, Some(trouble)) => Err(format!("in one of two at once, {trouble}")),
+        _ => Ok((one, other)),
+    }
 }
 
 /// Whether the sample has a port that a node, or the cluster, has only once.

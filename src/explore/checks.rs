@@ -63,6 +63,15 @@ pub(super) fn of_one_trial(
     round
 }
 
+/// An operator need not follow a spec that it rejects, or with which its pods cannot run.
+fn why_it_is_bad(created: &Step, sound: &Step) -> Option<String> {
+    let has_made_nothing = (sound.state.has_workloads() && !created.state.has_workloads())
+        || (!sound.state.0.is_empty() && created.state.0.is_empty());
+    let rejection = has_made_nothing
+        .then(|| "the operator makes no workload, so it probably rejects the spec".to_owned());
+    created.trouble.clone().filter(|_| sound.trouble.is_none()).or(rejection)
+}
+
 /// One variant's two trials.
 pub(super) struct Comparison<'a> {
     pub baseline: &'a Baseline,
@@ -100,7 +109,11 @@ impl Comparison<'_> {
         if !settled(changed, 0) || !settled(fresh, 0) {
             return round;
         }
-        let is_bad = self.why_the_value_is_bad();
+        if let Some(why) = why_it_is_bad(&changed[0], &baseline.created) {
+            round.skipped.push((Check::DiffersFromFresh, format!("before the change, {why}")));
+            return round;
+        }
+        let is_bad = why_it_is_bad(&fresh[0], &changed[0]);
         if variant.purpose != Purpose::Recovery {
             match &is_bad {
                 Some(why) => round.skipped.push((
@@ -120,21 +133,8 @@ impl Comparison<'_> {
         round
     }
 
-    /// An operator need not follow a value that it rejects, or with which its pods cannot run.
-    fn why_the_value_is_bad(&self) -> Option<String> {
-        let (first, fresh) = (&self.changed[0], &self.fresh[0]);
-        let has_made_nothing = (first.state.has_workloads() && !fresh.state.has_workloads())
-            || (!first.state.0.is_empty() && fresh.state.0.is_empty());
-        fresh.trouble.clone().filter(|_| first.trouble.is_none()).or(has_made_nothing
-            .then(|| "the operator makes no workload, so it probably rejects the value".to_owned()))
-    }
-
     fn differs_from_fresh(&self, round: &mut Round) {
         let Self { variant, changed, .. } = self;
-        if let Some(trouble) = changed[0].trouble.as_ref().filter(|_| self.baseline.created.trouble.is_none())
-        {
-            return round.skipped.push((Check::DiffersFromFresh, format!("before the change, {trouble}")));
-        }
         let claim = format!(
             "Created with {}, then with {}: the objects should be as if it had been created that way",
             variant.describe(&variant.from),
@@ -147,9 +147,6 @@ impl Comparison<'_> {
     fn comes_back(&self, was_bad: bool, round: &mut Round) {
         let (Self { variant, changed, .. }, [first, _, back]) = (self, self.changed) else { return };
         let check = if was_bad { Check::Stuck } else { Check::NotUndone };
-        if let Some(trouble) = first.trouble.as_ref().filter(|_| self.baseline.created.trouble.is_none()) {
-            return round.skipped.push((check, format!("before the change, {trouble}")));
-        }
         let claim = format!(
             "Created with {}, then with {}, then as at first: the first state should come back",
             variant.describe(&variant.from),
@@ -190,8 +187,8 @@ impl Comparison<'_> {
             let could_undo = check == Check::NotUndone && !self.variant.path.of(&self.variant.to).is_number();
             differences.retain(|difference| {
                 let title = difference.object.to_string();
-                (last.touched.contains(&title) && difference.path != ".spec.replicas")
-                    || (could_undo && before.changed.contains(&title))
+                difference.path != ".spec.replicas"
+                    && (last.touched.contains(&title) || (could_undo && before.changed.contains(&title)))
             });
         }
         if differences.is_empty() {
@@ -223,7 +220,8 @@ impl Comparison<'_> {
         }
         let waits = baseline.awaits_application() || changed.iter().chain(fresh).any(|step| step.has_dialled);
         let excuse = match variant.must_have_effect && changed[0].state.has_workloads() {
-            true => waits.then_some(WAITS),
+            // The pods of another component may be made only once the application runs.
+            true => (waits && !variant.path.is_of_the_main_pods()).then_some(WAITS),
             false => Some("the field may need another one, or the running application"),
         };
         let claim = format!("With {}: some object should differ", variant.describe(&variant.to));

@@ -90,18 +90,26 @@ impl Subject {
             }
             fields.extend((!names.contains(name)).then_some(Field { path, skip: None }));
         }
-        Ok(Self {
+        let mut subject = Self {
             companions,
             resource,
             is_namespaced,
-            fields,
+            fields: Vec::new(),
             schema,
             ready: table.ready,
             accept: table.accept,
             values: table.values,
             own_network: table.own_network.unwrap_or(true),
             seed: table.seed,
-        })
+        };
+        // A section that the sample has with only its required fields is covered by the cases of those.
+        let is_covered = |field: &Field| {
+            field.skip.is_none()
+                && schema::at(&subject.schema, &field.path).and_then(schema::properties).is_some()
+                && subject.variants(&field.path, subject.spec()).is_empty()
+        };
+        subject.fields = fields.into_iter().filter(|field| !is_covered(field)).collect();
+        Ok(subject)
     }
 
     pub fn spec(&self) -> &Value {

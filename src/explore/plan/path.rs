@@ -39,6 +39,19 @@ impl FieldPath {
         name.contains("hostnetwork") || name.contains("hostport")
     }
 
+    /// Whether nothing in the path names a component, as in `spec.pod.labels` and unlike `spec.proxy.resources`.
+    pub fn is_of_the_main_pods(&self) -> bool {
+        let Some((name, sections)) = self.0.split_last() else { return false };
+        let is_general = |section: &String| {
+            section.starts_with("pod") || matches!(&**section, "template" | "spec" | "metadata")
+        };
+        let has_prefix = name.contains(char::is_uppercase)
+            && !["pod", "node", "security", "priority", "host", "dns", "topology"]
+                .iter()
+                .any(|start| name.starts_with(start));
+        sections.iter().all(is_general) && !has_prefix
+    }
+
     /// The field's value in a spec, or null.
     pub fn of<'a>(&self, spec: &'a Value) -> &'a Value {
         self.0.iter().fold(spec, |value, key| match (value, key.parse::<usize>()) {

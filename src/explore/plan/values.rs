@@ -73,12 +73,12 @@ fn first(path: &FieldPath, node: &Value, unlike: &Value, seed: u64) -> Value {
 
 /// A new object with what the schema requires. `is_in_use` also names it and switches it on.
 ///
-/// If `sibling` is another item of the same list, the new one has that one's other required values.
+/// The other required values are taken from `sibling`, if it has them.
 pub(super) fn section(path: &FieldPath, node: &Value, sibling: &Value, is_in_use: bool, seed: u64) -> Value {
     let mut fields = Map::new();
     for (key, inner) in schema::properties(node).into_iter().flatten() {
         let identifies = IDENTIFYING.contains(&key.as_str()) && inner["type"] == "string";
-        if schema::requires(node, key) && !identifies && !sibling[key].is_null() {
+        if schema::requires(node, key) && !(is_in_use && identifies) && !sibling[key].is_null() {
             fields.insert(key.clone(), sibling[key].clone());
         } else if schema::requires(node, key) || (is_in_use && identifies) {
             fields.insert(key.clone(), first(&path.child(key), inner, &sibling[key], seed));

@@ -161,6 +161,7 @@ impl Trial<'_> {
                     self.settle(&mut wait).await?;
                 }
             }
+            self.scope.log.write(format_args!("step {} has ended", steps.len() + 1));
             steps.push(Step { refused, ..self.observe(action, began, wait).await? });
         }
         Ok(steps)

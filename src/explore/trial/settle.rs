@@ -14,6 +14,8 @@ const TICK: Duration = Duration::from_millis(100);
 const LIMIT: Duration = Duration::from_mins(1);
 /// An operator that polls is never idle. Its processor time and repeated requests delay the end by no more than this.
 const POLLING: Duration = Duration::from_secs(2);
+/// An operator may compute for a while between two writes, as for a key. That counts as work for up to this long.
+const COMPUTING: Duration = Duration::from_secs(30);
 /// A loop is at least this many changes of one object, over at least `LOOP_SPAN`.
 const LOOP_WRITES: usize = 8;
 const LOOP_SPAN: Duration = Duration::from_secs(6);
@@ -46,6 +48,7 @@ impl Trial<'_> {
             (self.trials.pace, Instant::now() + deadline::scaled(LIMIT) + self.trials.pace.stall);
         let (mut active, mut busy, mut used, mut looked) =
             (Instant::now(), Instant::now(), Duration::ZERO, Instant::now());
+        let (mut computed, mut recent_ticks) = (active, 0u8);
         while self.process.exit().is_none() {
             tokio::time::sleep(TICK).await;
             if self.process.traffic().is_cut() {
@@ -58,9 +61,10 @@ impl Trial<'_> {
                 let mut writes =
                     traffic.writes.iter().filter(|write| !self.trials.restless.contains(&write.title));
                 for write in writes.clone().filter(|write| write.at > active) {
-                    wait.pauses.1 = wait.pauses.1.max(write.at - active);
+                    let pause = write.at - active.max(computed);
+                    wait.pauses.1 = wait.pauses.1.max(pause);
                     if write.title != self.title {
-                        wait.pauses.0 = wait.pauses.0.max(write.at - active);
+                        wait.pauses.0 = wait.pauses.0.max(pause);
                     }
                 }
                 let moments =
@@ -70,15 +74,20 @@ impl Trial<'_> {
                 !traffic.created.is_empty() || !traffic.writes.is_empty()
             };
             let now_used = self.process.processor_time();
-            if std::mem::replace(&mut used, now_used) != now_used {
+            let has_run = std::mem::replace(&mut used, now_used) != now_used;
+            recent_ticks = (recent_ticks << 1 | u8::from(has_run)) & 0b11111;
+            if has_run {
                 busy = Instant::now();
+            }
+            if recent_ticks.count_ones() >= 4 && active.elapsed() < COMPUTING {
+                computed = Instant::now();
             }
 
             let is_overdue = Instant::now() > limit;
             // A rollout changes a status many times, so until the limit only the writes after the pods' last change count.
             wait.endless =
                 self.busiest_since(if is_overdue { Some(limit - LIMIT / 2) } else { pods_changed });
-            let silence = active.elapsed();
+            let silence = active.max(computed).elapsed();
             if is_overdue || wait.endless.is_some() || silence > pace.stall + POLLING {
                 break;
             }

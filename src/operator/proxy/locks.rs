@@ -44,7 +44,8 @@ impl Locks {
         };
         let known = self.0.iter().position(is_meant);
         let is_lease = (route.group(), route.resource()) == ("coordination.k8s.io", "leases");
-        let is_new_lock = matches!(route.resource(), "configmaps" | "endpoints") && Self::is_lock(body);
+        let is_new_lock = matches!(route.resource(), "configmaps" | "endpoints")
+            && (Self::is_lock(body) || is_for_life(body));
         let is_list = head.method == Method::GET && route.name().is_none();
         if is_list || !(is_lease || is_new_lock || known.is_some()) {
             return None;
@@ -77,5 +78,42 @@ impl Locks {
         let answer = reply(code, lock.content_type.clone(), lock.body.clone());
         self.0.extend((head.method != Method::DELETE).then_some(lock));
         Some(answer)
+    }
+}
+
+/// operator-sdk's "leader for life" is whoever creates a ConfigMap that its pod owns.
+fn is_for_life(body: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(body);
+    let has = |forms: [&str; 2]| forms.iter().any(|form| text.contains(form));
+    body.len() < 1024 && has(["\"kind\":\"Pod\"", "\n\x03Pod"]) && has(["lock", "leader"])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_sort_of_lock_stays_with_its_process_and_other_objects_pass() {
+        let (leases, maps) =
+            ("/apis/coordination.k8s.io/v1/namespaces/a/leases", "/api/v1/namespaces/a/configmaps");
+        for (path, metadata, is_kept) in [
+            (leases, json!({"name": "op-lock"}), true),
+            (maps, json!({"name": "op-lock", "annotations": {LEADER: "{}"}}), true),
+            (maps, json!({"name": "op-lock", "ownerReferences": [{"kind": "Pod"}]}), true),
+            (maps, json!({"name": "op-lock"}), false),
+        ] {
+            let mut locks = Locks::default();
+            let mut code = |method: Method, path: &str, body: String| {
+                let head = http::Request::builder().method(method).body(()).unwrap().into_parts().0;
+                locks
+                    .answer(&head, &Route::new(path, None), body.as_bytes())
+                    .map(|reply| reply.status().as_u16())
+            };
+            assert_eq!(
+                code(Method::POST, path, json!({"metadata": metadata}).to_string()),
+                is_kept.then_some(201)
+            );
+            assert_eq!(code(Method::GET, &format!("{path}/op-lock"), String::new()), is_kept.then_some(200));
+        }
     }
 }
