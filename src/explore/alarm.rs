@@ -43,9 +43,27 @@ pub(super) struct Round {
     pub passed: Vec<Check>,
     /// The checks that could not be judged, and why.
     pub skipped: Vec<(Check, String)>,
+    /// The server's message, if it has refused the value.
+    pub refusal: Option<String>,
 }
 
 impl Round {
+    pub fn add(&mut self, other: Self) {
+        self.alarms.extend(other.alarms);
+        self.passed.extend(other.passed);
+        self.skipped.extend(other.skipped);
+        self.refusal = other.refusal.or(self.refusal.take());
+    }
+
+    /// Turns into advice what is gone in `restarted`, the round of the same steps after their restarts.
+    pub fn unless_mended_in(mut self, restarted: &Self) -> Self {
+        let is_mended = |alarm: &&mut Alarm| restarted.alarms.iter().all(|other| other.check != alarm.check);
+        for alarm in self.alarms.iter_mut().filter(is_mended) {
+            alarm.excuse = Some("a restart of the operator mends it, so it may only be waiting for a timer");
+        }
+        self
+    }
+
     /// Repeats `attempt` with more patience while it has alarms. Only what two rounds in a row have seen is kept.
     pub async fn confirmed<F>(self, trials: &Trials, attempt: impl Fn(Trials) -> F) -> Result<Self>
     where
@@ -70,6 +88,13 @@ impl Round {
                         alarm.check,
                         format!("each trial ends in another way. The last: {}", alarm.summary()),
                     ));
+                }
+                let has_crashed = |round: &Self| round.alarms.iter().any(|alarm| alarm.check == Check::Crash);
+                if let Some(crash) =
+                    last.alarms.iter().find(|alarm| alarm.check == Check::Crash && !has_crashed(&next))
+                {
+                    next.skipped
+                        .push((Check::Crash, format!("this happened only once. {}", crash.summary())));
                 }
                 return Ok(Self { alarms: repeated.into_iter().flatten().collect(), ..next });
             }
@@ -168,7 +193,10 @@ impl Alarm {
             Seen::Stays => "a deletion never ends".to_owned(),
             Seen::NoChange => "a field changes nothing that can be seen".to_owned(),
             Seen::Differences(all) => {
-                let first = all.iter().find(|difference| is_immutable(difference)).unwrap_or(&all[0]);
+                let first = all
+                    .iter()
+                    .find(|difference| is_immutable(difference) && self.is_advice())
+                    .unwrap_or(&all[0]);
                 let kind = &first.object.kind;
                 let what = match (first.is_of_existence(), first.seen.is_some()) {
                     (true, true) => format!("{kind} not removed"),

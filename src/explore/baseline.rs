@@ -14,14 +14,23 @@ use super::{
 };
 use crate::{
     case::Context,
+    manifest::describe,
     output::{Warning, last_lines},
 };
 
 /// The sample gets this long, and its longest pauses then set the pace of all other trials.
-const LEARNING: Pace =
-    Pace { quiet: Duration::from_secs(6), stall: Duration::from_secs(15), restarts: false };
-const FASTEST: Pace =
-    Pace { quiet: Duration::from_millis(700), stall: Duration::from_secs(4), restarts: false };
+const LEARNING: Pace = Pace {
+    quiet: Duration::from_secs(6),
+    stall: Duration::from_secs(15),
+    deletion: Duration::from_secs(30),
+    restarts: false,
+};
+const FASTEST: Pace = Pace {
+    quiet: Duration::from_millis(700),
+    stall: Duration::from_secs(4),
+    deletion: Duration::from_secs(8),
+    restarts: false,
+};
 
 pub(super) struct Baseline {
     pub trials: Trials,
@@ -44,7 +53,7 @@ impl Baseline {
         let create = Action::Set(subject.spec().clone());
         let (restarted, deleted) = ([create.clone(), Action::Restart], [create, Action::Delete]);
         let together = futures::future::join(trials.run(&cx, &restarted), trials.run(&cx, &deleted)).await;
-        let (one, other) = match side_by_side(together, subject.spec()) {
+        let (one, other) = match side_by_side(together, &subject) {
             Ok(both) => both,
             Err(why) => {
                 trials.turn = Some(Arc::default());
@@ -64,8 +73,10 @@ impl Baseline {
         );
 
         let (mut noise, mut drift) = (Noise::default(), Noise::default());
-        noise.add(&one[0].state, &created.state);
-        if let [before, after] = &one[..] {
+        if let [before, after] = &one[..]
+            && after.crash.is_none()
+        {
+            noise.add(&before.state, &created.state);
             noise.add(&before.state, &after.state);
             drift.add(&before.state, &after.state);
         }
@@ -76,17 +87,15 @@ impl Baseline {
         trials.pace = Pace {
             quiet: FASTEST.quiet.max(longest(|pauses| pauses.0)),
             stall: FASTEST.stall.max(longest(|pauses| pauses.1)),
+            deletion: other.get(1).map_or(FASTEST.deletion, |deleted| FASTEST.deletion.max(deleted.took * 2)),
             restarts: false,
         };
         if let Some(trouble) = &created.trouble {
             trials.ready = None;
             Warning::minor(format!("explore cannot see all that the operator does, because the sample stays in this state with simulated pods: {trouble}")).raise();
         }
-        cx.log(format_args!(
-            "a trial waits for {:.1?} of silence, or {:.1?} while something is not ready",
-            trials.pace.quiet, trials.pace.stall
-        ));
         let awaits_application = subject.ready.is_some() && trials.ready.is_none();
+        drift.add_notes_of(&noise);
         let judge = |steps: &[Step]| {
             checks::of_one_trial(steps, &|_| "the sample".to_owned(), awaits_application, true)
         };
@@ -97,6 +106,12 @@ impl Baseline {
         };
         let round = judge(&other).confirmed(&trials, again).await?;
 
+        if let Some(crash) = created.crash.as_ref().filter(|_| round.alarms.is_empty()) {
+            bail!(
+                "the operator has crashed on the sample in some trials and not in others, so nothing can be compared: {}",
+                crash.text
+            );
+        }
         let endless = created.wait.endless.as_ref().map(|found| found.title.clone());
         let obstacle = match &endless {
             _ if created.crash.is_some() => Some("the sample itself crashes the operator".to_owned()),
@@ -156,12 +171,22 @@ async fn prepare(cx: &Context, subject: Arc<Subject>) -> Result<Trials> {
 /// The steps of two trials that have run at once, or else why trials cannot.
 fn side_by_side(
     trials: (Result<Vec<Step>>, Result<Vec<Step>>),
-    spec: &Value,
+    subject: &Subject,
 ) -> Result<(Vec<Step>, Vec<Step>), String> {
     let failed = |error: anyhow::Error| format!("one of two at once has failed: {error:#}");
     let (one, other) = (trials.0.map_err(failed)?, trials.1.map_err(failed)?);
+    let is_own = |title: &str| {
+        title == describe(&subject.resource) || one[0].state.0.keys().any(|id| id.to_string() == title)
+    };
+    let is_contested = one[0].wait.endless.as_ref().is_some_and(|found| !is_own(&found.title));
     match (&one[0].trouble, &other[0].trouble) {
-        _ if takes_a_port(&one[0].state, spec) => Err("the sample has a host port or a node port".to_owned()),
+        _ if takes_a_port(&one[0].state, subject.spec()) => {
+            Err("the sample has a host port or a node port".to_owned())
+        }
+        _ if one[0].crash.is_some() != other[0].crash.is_some() => {
+            Err("one of two at once has crashed".to_owned())
+        }
+        _ if is_contested => Err("two at once keep changing an object that they share".to_owned()),
         (Some(trouble), None) | (None, Some(trouble)) => Err(format!("in one of two at once, {trouble}")),
         _ => Ok((one, other)),
     }

@@ -57,6 +57,10 @@ pub(super) fn of_one_trial(
                 });
                 break;
             }
+            (_, None) if step.wait.is_overdue => round.skipped.push((
+                Check::Loop,
+                "the operator and its pods were still at work after a minute".to_owned(),
+            )),
             (_, None) => round.passed.extend([Check::Crash, Check::Loop]),
         }
     }
@@ -100,8 +104,13 @@ impl Comparison<'_> {
             let why = "its section crashes the operator with or without this field".to_owned();
             return Round { skipped: vec![(Check::Crash, why)], ..Round::default() };
         }
-        round.alarms.extend(later.alarms);
-        round.passed.extend(later.passed);
+        round.add(later);
+        if let Some(message) = changed.first().and_then(|step| step.refused.as_ref()) {
+            round.skipped.push((
+                Check::DiffersFromFresh,
+                format!("the server refuses {}: {message}", variant.describe(&variant.from)),
+            ));
+        }
 
         let settled = |steps: &'_ [Step], index: usize| {
             steps.iter().take(index + 1).filter(|step| step.has_settled()).count() > index
@@ -209,7 +218,14 @@ impl Comparison<'_> {
         };
         let has_effect = differ(&fresh[0], &baseline.noise)
             || changed.get(1).is_some_and(|step| {
-                let shows_in_status = step.status != changed[0].status && baseline.trials.restless.is_empty();
+                // A status also changes by chance, so it must follow the field in both trials, and back.
+                let follows = |(path, value): (&String, &String)| {
+                    let first = changed[0].status.get(path);
+                    first != Some(value)
+                        && fresh[0].status.get(path) == Some(value)
+                        && changed.get(2).is_none_or(|back| back.status.get(path) == first)
+                };
+                let shows_in_status = step.status.iter().any(follows);
                 step.crash.is_some()
                     || differ(step, &baseline.drift)
                     || shows_in_status
@@ -219,7 +235,8 @@ impl Comparison<'_> {
             return round.passed.push(Check::NoEffect);
         }
         let waits = baseline.awaits_application() || changed.iter().chain(fresh).any(|step| step.has_dialled);
-        let excuse = match variant.must_have_effect && changed[0].state.has_workloads() {
+        let has_jobs = fresh[0].changed.iter().any(|title| title.starts_with("Job "));
+        let excuse = match variant.must_have_effect && changed[0].state.has_workloads() && !has_jobs {
             // The pods of another component may be made only once the application runs.
             true => (waits && !variant.path.is_of_the_main_pods()).then_some(WAITS),
             false => Some("the field may need another one, or the running application"),

@@ -83,10 +83,7 @@ async fn interrupt(
     for (_, point) in points {
         let attempt =
             |trials: Trials| async move { round(cx, baseline, &trials, undisturbed, point, what).await };
-        let round = attempt(trials.clone()).await?.confirmed(trials, attempt).await?;
-        all.alarms.extend(round.alarms);
-        all.passed.extend(round.passed);
-        all.skipped.extend(round.skipped);
+        all.add(attempt(trials.clone()).await?.confirmed(trials, attempt).await?);
     }
     Ok(all)
 }
@@ -105,10 +102,15 @@ async fn round(
     if let Some(Action::Set(spec)) = actions.pop() {
         actions.push(Action::SetAndKill(spec, point.clone()));
     }
-    let steps = trials.run(cx, &actions).await?;
+    let steps = Step::after_restarts(&trials.run(cx, &actions).await?);
     let Some((expected, step)) = undisturbed.last().zip(steps.last()).filter(|(_, step)| step.wait.was_cut)
     else {
-        round.skipped.push((Check::CrashPoint, format!("the operator did not make the write {point} again")));
+        let why = format!("the operator did not make the write {point} again");
+        // How often an operator updates one object depends on timing, so a later update is not a point of its own.
+        match point.occurrence {
+            1 => round.skipped.push((Check::CrashPoint, why)),
+            _ => cx.log(why),
+        }
         return Ok(round);
     };
     let differences = expected.state.differences(&step.state, &baseline.noise);

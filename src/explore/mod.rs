@@ -143,6 +143,9 @@ fn case(name: &str, target: Target) -> Case {
 
 async fn run(cx: Context, name: String, target: Target) -> Result<()> {
     let baseline = cx.fixture::<Baseline>()?;
+    if baseline.obstacle.is_none() {
+        baseline.accepted.note_case(&name);
+    }
     let (path, round) = match (target, &baseline.obstacle) {
         (Target::Field(path), _) if path == FieldPath::default() => (path, baseline.round.clone()),
         (_, Some(why)) => return Err(Skip(format!("{why}; see {NAME}::field::spec")).into()),
@@ -150,6 +153,6 @@ async fn run(cx: Context, name: String, target: Target) -> Result<()> {
         (Target::CrashAtCreation, _) => crash_points::at_creation(&cx, &baseline).await?,
         (Target::CrashAtAChange, _) => crash_points::at_a_change(&cx, &baseline).await?,
     };
-    baseline.accepted.note_case(&name);
+
     verdict::conclude(&cx, &baseline, &path, round)
 }

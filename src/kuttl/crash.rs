@@ -44,6 +44,12 @@ impl Killer {
     }
 
     pub async fn finish(self, cx: &Context) -> Result<()> {
+        if let Some(status) = self.process.exit() {
+            cx.scope.fail_or_warn(
+                cx.scope.policy.operator_exit,
+                anyhow::anyhow!("the operator has ended with {status}"),
+            )?;
+        }
         if self.task.is_finished() {
             return self.task.await?;
         }

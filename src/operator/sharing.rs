@@ -8,16 +8,13 @@ use tokio::sync::{Mutex, OnceCell};
 
 use super::{
     Dedicated, Operator, READY_WITHIN,
-    proxy::{Proxy, Upstream},
+    proxy::{NOWHERE, Proxy, Upstream},
 };
 use crate::{
     api::{Connections, client_for},
     output::Warning,
     tools::{Cmd, OwnNetwork},
 };
-
-/// No namespace has this name, so a process that is shown only this one has no work.
-const NOWHERE: &str = "kind-e2e-nowhere";
 
 #[derive(Default)]
 pub(super) struct Sharing {

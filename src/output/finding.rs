@@ -30,8 +30,8 @@ pub(crate) struct Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Checked {
-    Skipped,
     Passed,
+    Skipped,
     Accepted,
     Advice,
     Failed,

@@ -106,7 +106,7 @@
   values: [{labels: {example.com/explore: explore-1}, annotations: {example.com/explore: explore-1}}]
 
 - path: 'node(selector|affinity)(labels)?$'
-  values: [{kubernetes.io/os: linux}]
+  values: [{kubernetes.io/os: linux}, {kubernetes.io/arch: amd64}]
   bad: {example.com/nowhere: "true"}
   for_pods: true
 - path: 'pod\.?(labels|annotations)$'
@@ -115,7 +115,7 @@
 - path: '(labels|annotations)$'
   values: [{example.com/explore: explore-1}]
 - {path: 'hostnetwork$', values: [true, false], for_pods: true}
-- {path: 'priorityclassname$', values: [system-cluster-critical], for_pods: true}
+- {path: 'priorityclassname$', values: [system-cluster-critical, system-node-critical], for_pods: true}
 - {path: 'dnspolicy$', values: [Default, ClusterFirstWithHostNet], for_pods: true}
 - {path: 'pullpolicy$', values: [Never, Always]}
 - {path: 'podmanagementpolicy$', values: [Parallel, OrderedReady]}

@@ -55,8 +55,7 @@ pub(super) fn files(subject: &Subject, alarm: &Alarm, finding: &Finding) -> File
         };
         add(0, name, objects);
         commands.extend(
-            (!is_last || crashes || matches!(alarm.seen, Seen::Loop(_) | Seen::Trouble(_)))
-                .then(|| PAUSE.to_owned()),
+            (!is_last || !matches!(alarm.seen, Seen::Stays | Seen::NoChange)).then(|| PAUSE.to_owned()),
         );
         add(1, if commands == [PAUSE] { "wait" } else { name }, commands_of("TestStep", commands));
         add(
@@ -122,15 +121,20 @@ fn precondition(alarm: &Alarm, step: &Step, index: usize) -> Vec<String> {
             .take(1)
             .map(Difference::reversed)
             .filter(holds)
-            .map(|difference| scripts::has_expected(&difference))
+            .map(|difference| scripts::has_expected(&difference, false))
             .collect(),
+        Seen::Differences(all) if scripts::needs_a_note(&all[0]) => vec![scripts::note(&all[0])],
         _ => step.state.0.keys().rev().filter(|_| index == 0).take(2).map(scripts::exists).collect(),
     }
 }
 
 fn symptom(subject: &Subject, alarm: &Alarm) -> Vec<String> {
     match &alarm.seen {
-        Seen::Differences(all) => all.iter().take(ASSERTED_DIFFERENCES).map(scripts::has_expected).collect(),
+        Seen::Differences(all) => {
+            let others = all.iter().skip(1).filter(|difference| !scripts::needs_a_note(difference));
+            let asserted = all.iter().take(1).chain(others).take(ASSERTED_DIFFERENCES);
+            asserted.map(|difference| scripts::has_expected(difference, alarm.steps.len() > 2)).collect()
+        }
         Seen::Loop(found) => vec![scripts::is_at_rest(&found.title)],
         Seen::Trouble(trouble) => vec![scripts::is_healthy(subject, trouble)],
         // The step's own command shows these.
@@ -142,6 +146,11 @@ fn symptom(subject: &Subject, alarm: &Alarm) -> Vec<String> {
 fn without_secrets(object: &Value) -> Value {
     let mut object = object.clone();
     if object["kind"] == "Secret" {
+        // kubectl's annotation of the last applied configuration has the values too.
+        object["metadata"]["annotations"]
+            .as_object_mut()
+            .into_iter()
+            .for_each(|notes| notes.retain(|key, _| !key.starts_with("kubectl.")));
         let sections =
             ["data", "stringData"].map(|key| object.as_object_mut().and_then(|fields| fields.remove(key)));
         for key in sections.iter().flatten().filter_map(Value::as_object).flat_map(|section| section.keys()) {

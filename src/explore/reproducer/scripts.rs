@@ -5,12 +5,14 @@ use serde_json::{Value, json};
 use crate::{
     explore::{
         plan::Subject,
-        trial::{Difference, NAMESPACE, ObjectId, State, VARIES},
+        trial::{COUNT, Difference, NAMESPACE, ObjectId, State, VARIES},
     },
+    output::secrets::{HIDDEN, scrub},
     suites::sample::Readiness,
 };
 
 const KUBECTL: &str = r#"kubectl -n "$NAMESPACE""#;
+const NOTE: &str = r#""${TMPDIR:-/tmp}/$NAMESPACE.sum""#;
 const USUAL_KINDS: &str = "configmaps,secrets,services,serviceaccounts,persistentvolumeclaims,statefulsets,deployments,daemonsets,cronjobs,poddisruptionbudgets,ingresses,networkpolicies,roles,rolebindings";
 
 /// One word for the shell, with the case's namespace in place of the trial's.
@@ -50,7 +52,10 @@ pub(super) fn or_refused(write: &str) -> String {
 
 fn read(object: &ObjectId, path: &str) -> String {
     let key = if object.is_generated { "generateName" } else { "name" };
-    let query = format!("jsonpath={{.items[?(@.metadata.{key}==\"{}\")]{path}}}", object.name);
+    let query = format!(
+        r#"jsonpath={{range .items[?(@.metadata.{key}=="{}")]{path}}}{{@}}{{"\n"}}{{end}}"#,
+        object.name
+    );
     format!("value=$({KUBECTL} get {} -o {})", word(&object.resource), word(&query))
 }
 
@@ -58,19 +63,27 @@ pub(super) fn exists(object: &ObjectId) -> String {
     format!("{} && test -n \"$value\"", read(object, ".metadata.name"))
 }
 
-/// Succeeds if the object has the expected value.
-pub(super) fn has_expected(difference: &Difference) -> String {
+/// Succeeds if the object has the expected value. `is_as_at_first` says whether that is the one that `note` has seen.
+pub(super) fn has_expected(difference: &Difference, is_as_at_first: bool) -> String {
     let (object, [wanted, unwanted]) = (&difference.object, difference.lines());
-    let is_single = [&difference.expected, &difference.seen]
-        .into_iter()
-        .flatten()
-        .all(|text| !text.contains(['\n', '{']));
-    let piece = |line: &str| word(line.split(VARIES).max_by_key(|piece| piece.len()).unwrap_or(line));
     let grep = |line: &str| {
-        format!("printf '%s\\n' \"$value\" | grep -q{}F -- {}", if is_single { "w" } else { "" }, piece(line))
+        let hidden = scrub(line).replace(HIDDEN, VARIES);
+        let piece = hidden.split(VARIES).max_by_key(|piece| piece.len()).unwrap_or_default();
+        format!(
+            "printf '%s\\n' \"$value\" | grep -qF{} -- {}",
+            if piece == line { "x" } else { "" },
+            word(piece)
+        )
     };
     let test = match (wanted.first(), unwanted.first()) {
         _ if difference.expected.is_none() => "test -z \"$value\"".to_owned(),
+        _ if needs_a_note(difference) => format!(
+            "test \"$(echo \"$value\" | cksum)\" {} \"$(cat {NOTE})\"",
+            if is_as_at_first { "=" } else { "!=" }
+        ),
+        (Some(count), _) if difference.path == COUNT => {
+            format!("test $(echo $value | wc -w) = {}", word(count))
+        }
         (Some(line), _) if !difference.is_of_existence() && !object.is_secret_at(&difference.path) => {
             grep(line)
         }
@@ -78,6 +91,20 @@ pub(super) fn has_expected(difference: &Difference) -> String {
         _ => "test -n \"$value\"".to_owned(),
     };
     format!("{} && {test}", read(object, &difference.path))
+}
+
+/// A reproducer cannot hold a Secret's value, so it compares that with the first one.
+pub(super) fn needs_a_note(difference: &Difference) -> bool {
+    difference.object.is_secret_at(&difference.path)
+        && difference.expected.is_some()
+        && difference.seen.is_some()
+}
+
+pub(super) fn note(difference: &Difference) -> String {
+    format!(
+        "{} && test -n \"$value\" && echo \"$value\" | cksum >{NOTE}",
+        read(&difference.object, &difference.path)
+    )
 }
 
 pub(super) fn is_healthy(subject: &Subject, trouble: &str) -> String {

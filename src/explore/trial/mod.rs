@@ -16,14 +16,14 @@ use std::{
 use anyhow::{Context as _, Result, bail, ensure};
 use kube::{
     Api,
-    api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams},
+    api::{DeleteParams, DynamicObject, Patch, PatchParams},
 };
 use serde_json::{Value, json};
 
 pub(super) use self::{
     references::references,
     settle::{Pace, Wait},
-    state::{Difference, Leaves, NAMESPACE, Noise, ObjectId, State, VARIES, is_a_workload},
+    state::{COUNT, Difference, Leaves, NAMESPACE, Noise, ObjectId, State, VARIES, is_a_workload},
     step::{Action, Crash, Loop, Step},
 };
 use super::plan::Subject;
@@ -66,29 +66,15 @@ struct Trial<'a> {
 }
 
 impl Trials {
-    /// The same trials with longer waits and restarts, to rule out an operator that is only slow.
+    /// The same trials with longer waits and restarts, to tell a fault from an operator that is only slow.
     pub fn patient(&self) -> Self {
         let pace = Pace {
             quiet: self.pace.quiet + Duration::from_millis(1500),
             stall: self.pace.stall * 2,
+            deletion: self.pace.deletion * 2,
             restarts: true,
         };
         Self { pace, ..self.clone() }
-    }
-
-    /// The server's message, if it would not create the resource with this spec.
-    pub async fn refusal_of(&self, cx: &Context, spec: &Value) -> Result<Option<String>> {
-        let (api, resource) = (
-            self.kind.api(&cx.cluster.server, Some(cx.namespace())),
-            serde_json::from_value(self.subject.with_spec(spec))?,
-        );
-        let params = PostParams { dry_run: true, ..Default::default() };
-        refusal(
-            api::retry_while_webhook_is_down(cx.cluster.timeout.limit, || async {
-                Ok(api.create(&params, &resource).await?)
-            })
-            .await,
-        )
     }
 
     /// Runs one trial. It has a step for each action, up to the first that is refused or crashes the operator.
@@ -148,21 +134,20 @@ impl Trial<'_> {
             self.earlier_dials = self.dials + self.process.failed_dials();
             self.process.traffic().begin_step();
             let refused = self.act(action, steps.is_empty()).await?;
-            if refused.is_none() && !matches!(action, Action::Delete) {
+            let settles = refused.is_none() && !matches!(action, Action::Delete);
+            if settles {
                 self.settle(&mut wait).await?;
-                // A creation that only prepares a change is not judged.
-                let is_judged = !steps.is_empty() || matches!(actions, [_] | [_, Action::Delete]);
-                if self.trials.pace.restarts
-                    && is_judged
-                    && wait.endless.is_none()
-                    && self.process.exit().is_none()
-                {
-                    self.start().await?;
-                    self.settle(&mut wait).await?;
-                }
             }
-            self.scope.log.write(format_args!("step {} has ended", steps.len() + 1));
-            steps.push(Step { refused, ..self.observe(action, began, wait).await? });
+            let mut step = Step { refused, ..self.observe(action, began, wait.clone()).await? };
+            // A creation that only prepares a change is not judged.
+            let is_judged = !steps.is_empty() || matches!(actions, [_] | [_, Action::Delete]);
+            if self.trials.pace.restarts && settles && is_judged && step.has_settled() {
+                self.start().await?;
+                self.settle(&mut wait).await?;
+                let restarted = self.observe(action, began, wait).await?;
+                (step.crash, step.restarted) = (restarted.crash.clone(), Some(Box::new(restarted)));
+            }
+            steps.push(step);
         }
         Ok(steps)
     }
@@ -224,7 +209,7 @@ impl Trial<'_> {
             tokio::time::sleep(Duration::from_millis(300)).await;
             let changed =
                 self.scope.recording.last_change_of(&health::BUSY_KINDS).map_or(began, |at| at.max(began));
-            let has_stalled = changed.elapsed() > self.trials.pace.stall * 2
+            let has_stalled = changed.elapsed() > self.trials.pace.deletion
                 || began.elapsed() > deadline::scaled(Duration::from_mins(2));
             if has_stalled
                 || self.process.exit().is_some()

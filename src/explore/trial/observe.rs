@@ -49,6 +49,8 @@ impl Trial<'_> {
             touched: traffic.touched.iter().map(masked).collect(),
             has_dialled: has_dialled || traffic.execs > 0,
             log: text,
+            took: began.elapsed(),
+            restarted: None,
         })
     }
 

@@ -27,6 +27,8 @@ pub(in crate::explore) struct Pace {
     pub quiet: Duration,
     /// While something is not ready, nothing must happen for this long.
     pub stall: Duration,
+    /// A deletion gets this long after the last change of a pod.
+    pub deletion: Duration,
     /// The operator is restarted after each step, so that one that works on a timer makes another pass.
     pub restarts: bool,
 }
@@ -37,6 +39,8 @@ pub(in crate::explore) struct Wait {
     /// The longest silence that a write to an object has ended, and the longest that any write has.
     pub pauses: (Duration, Duration),
     pub endless: Option<Loop>,
+    /// The limit was reached.
+    pub is_overdue: bool,
     /// The operator was killed at its crash point.
     pub was_cut: bool,
 }
@@ -83,12 +87,15 @@ impl Trial<'_> {
                 computed = Instant::now();
             }
 
-            let is_overdue = Instant::now() > limit;
+            wait.is_overdue = Instant::now() > limit;
             // A rollout changes a status many times, so until the limit only the writes after the pods' last change count.
-            wait.endless =
-                self.busiest_since(if is_overdue { Some(limit - LIMIT / 2) } else { pods_changed });
+            wait.endless = if wait.is_overdue {
+                self.busiest_since(Some(limit - LIMIT / 2), LOOP_WRITES / 2)
+            } else {
+                self.busiest_since(pods_changed, LOOP_WRITES)
+            };
             let silence = active.max(computed).elapsed();
-            if is_overdue || wait.endless.is_some() || silence > pace.stall + POLLING {
+            if wait.is_overdue || wait.endless.is_some() || silence > pace.stall + POLLING {
                 break;
             }
             let is_idle = busy.elapsed() > pace.quiet || silence > pace.quiet + POLLING;
@@ -102,7 +109,7 @@ impl Trial<'_> {
         Ok(())
     }
 
-    fn busiest_since(&self, start: Option<Instant>) -> Option<Loop> {
+    fn busiest_since(&self, start: Option<Instant>, least: usize) -> Option<Loop> {
         let (traffic, mut by_object) = (self.process.traffic(), BTreeMap::<_, Vec<_>>::new());
         let counted = traffic
             .writes
@@ -111,7 +118,7 @@ impl Trial<'_> {
         counted.for_each(|write| by_object.entry(&write.title).or_default().push(write));
         let writes = by_object.into_values().max_by_key(Vec::len)?;
         let (first, last) = (writes.first()?, writes.last()?);
-        (writes.len() >= LOOP_WRITES && last.at - first.at >= LOOP_SPAN).then(|| Loop {
+        (writes.len() >= least && last.at - first.at >= LOOP_SPAN).then(|| Loop {
             title: last.title.clone(),
             writes: writes.len(),
             span: last.at - first.at,

@@ -16,6 +16,8 @@ pub(in crate::explore) const NAMESPACE: &str = "<namespace>";
 pub(in crate::explore) const VARIES: &str = "<varies>";
 /// The path of a difference in whether an object exists.
 const EXISTS: &str = ".metadata.name";
+/// The path at which objects with generated names have their number.
+pub(in crate::explore) const COUNT: &str = ".metadata.generateName";
 const WORKLOADS: [&str; 4] = ["StatefulSet", "Deployment", "DaemonSet", "Pod"];
 
 static VARYING_TEXT: LazyLock<Regex> = LazyLock::new(|| {
@@ -30,7 +32,7 @@ static VARYING_PATH: LazyLock<Regex> = LazyLock::new(|| {
         r"^\.(status|apiVersion|kind|secrets)\b|\.(status|creationTimestamp|observedGeneration)$",
         r"^\.metadata\.(name|namespace|uid|resourceVersion|generation|managedFields|selfLink|finalizers)\b",
         r"^\.spec\.(clusterIPs?|healthCheckNodePort|nodeName|volumeName)$|\.nodePort$|kube-api-access-",
-        r"(?i)\.(annotations|labels)\..*(hash|checksum|digest|last-?applied|generation|revision|resource-?version)",
+        r"(?i)\.(annotations|labels)\..*(hash|checksum|digest|last-?applied|generation|revision|resource-?version|-rv$|/previous$)",
     ];
     Regex::new(&paths.join("|")).expect("it is fixed")
 });
@@ -77,6 +79,11 @@ impl State {
         for (_, value) in leaves.iter_mut().filter(|(path, _)| id.is_secret_at(path)) {
             *value = fingerprint([&value]);
         }
+        if id.is_generated {
+            let count =
+                self.0.get(&id).and_then(|earlier| earlier.get(COUNT)?.parse().ok()).unwrap_or(0) + 1u32;
+            leaves.insert(COUNT.to_owned(), count.to_string());
+        }
         self.0.insert(id, leaves);
     }
 
@@ -122,7 +129,7 @@ pub(super) fn leaves(object: &Value, namespace: &str) -> Leaves {
     leaves
 }
 
-fn flatten(value: &Value, path: String, namespace: &str, leaves: &mut Leaves) {
+fn flatten(value: &Value, mut path: String, namespace: &str, leaves: &mut Leaves) {
     // A pod template has no status, but a condition has.
     if VARYING_PATH.is_match(&path) && value != "None" && !path.contains(".conditions[") {
         return;
@@ -142,13 +149,22 @@ fn flatten(value: &Value, path: String, namespace: &str, leaves: &mut Leaves) {
                     .zip(selectors)
                     .for_each(|(item, selector)| flatten(item, child(selector), namespace, leaves));
             }
-            None => items.iter().map(text).collect(),
+            None => {
+                path += "[*]";
+                items.iter().map(text).collect()
+            }
         },
         scalar => vec![text(scalar)],
     };
     lines = lines.iter().flat_map(|line| line.lines()).map(|line| masked(line, namespace)).collect();
     lines.sort();
-    leaves.extend(Some((path, lines.join("\n"))).filter(|(_, text)| !text.is_empty()));
+    // An operator stamps a pod template with the time to restart its pods.
+    let is_a_stamp = is_a_note(&path) && lines == [VARIES];
+    leaves.extend(Some((path, lines.join("\n"))).filter(|(_, text)| !text.is_empty() && !is_a_stamp));
+}
+
+fn is_a_note(path: &str) -> bool {
+    path.contains(".annotations.") || path.contains(".labels.")
 }
 
 /// A JSONPath filter for each item, if one key tells them all apart.
@@ -165,6 +181,11 @@ pub(super) fn masked(text: &str, namespace: &str) -> String {
 }
 
 impl Noise {
+    /// Adds the labels and annotations of other noise. One that differs by chance may do so at each write.
+    pub fn add_notes_of(&mut self, other: &Self) {
+        self.values.extend(other.values.iter().filter(|(_, path)| is_a_note(path)).cloned());
+    }
+
     pub fn add(&mut self, one: &State, other: &State) {
         for difference in one.differences(other, &Self::default()) {
             if difference.is_of_existence() {
@@ -215,13 +236,21 @@ impl fmt::Display for Difference {
                 if self.seen.is_some() { "exists, and should not" } else { "is missing" }
             );
         }
+        if let (COUNT, Some(expected), Some(seen)) = (&*self.path, &self.expected, &self.seen) {
+            return write!(f, "{seen} of {}, and expected {expected}", self.object);
+        }
         let [expected, seen] = self.lines().map(|lines| match &lines[..] {
             [] => "nothing".to_owned(),
             _ if self.object.is_secret_at(&self.path) => "a value".to_owned(),
             lines => format!("`{}`", shorten(&lines.join(", "), 120)),
         });
-        let path =
-            self.path.replace("?(@.", "").replace(")]", "]").replace("==", "=").replace(['\\', '"'], "");
+        let path = self
+            .path
+            .replace("[*]", "")
+            .replace("?(@.", "")
+            .replace(")]", "]")
+            .replace("==", "=")
+            .replace(['\\', '"'], "");
         write!(f, "{} at {}: expected {expected}, saw {seen}", self.object, &path[1..])
     }
 }

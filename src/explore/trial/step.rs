@@ -39,6 +39,9 @@ pub(in crate::explore) struct Step {
     /// The operator has tried to reach its application, which does not run.
     pub has_dialled: bool,
     pub log: String,
+    pub took: Duration,
+    /// The same step after a restart of the operator, if the trial has made one.
+    pub restarted: Option<Box<Step>>,
 }
 
 #[derive(Clone)]
@@ -60,6 +63,11 @@ pub(in crate::explore) struct Loop {
 impl Step {
     /// Whether the operator has come to rest, so that its objects can be compared.
     pub fn has_settled(&self) -> bool {
-        self.refused.is_none() && self.crash.is_none() && self.wait.endless.is_none()
+        self.refused.is_none() && self.crash.is_none() && self.wait.endless.is_none() && !self.wait.is_overdue
+    }
+
+    /// The steps as they were after their restarts.
+    pub fn after_restarts(steps: &[Self]) -> Vec<Self> {
+        steps.iter().map(|step| step.restarted.as_deref().unwrap_or(step).clone()).collect()
     }
 }

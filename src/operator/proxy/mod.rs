@@ -27,6 +27,9 @@ pub(crate) use self::traffic::{Traffic, WriteId};
 use self::{locks::Locks, route::Route};
 use crate::{api::Kind, tools::cache::fingerprint};
 
+/// No namespace has this name, so a process that is shown only this one has no resource to work on.
+pub(super) const NOWHERE: &str = "kind-e2e-nowhere";
+
 /// What all proxies to one cluster share.
 pub(super) struct Upstream {
     /// It has the operator's rights.
@@ -146,7 +149,12 @@ impl Forwarder {
         if let Some(reply) = self.locks.lock().unwrap().answer(&head, &route, &body) {
             return Ok(reply);
         }
-        if head.method == Method::GET && self.upstream.namespaced_kinds.iter().any(|kind| route.is_of(kind)) {
+        // A process that only serves webhooks may have to look a Secret or another built-in object up.
+        let sees_all = self.namespace == NOWHERE && route.is_built_in();
+        if head.method == Method::GET
+            && !sees_all
+            && self.upstream.namespaced_kinds.iter().any(|kind| route.is_of(kind))
+        {
             route.namespace.get_or_insert_with(|| self.namespace.clone());
         }
         let _pending = Traffic::begin(&self.traffic, &head.method, &route);
@@ -168,6 +176,7 @@ impl Forwarder {
                 &route,
                 reply.status,
                 &serde_json::from_slice(&body).unwrap_or_default(),
+                &self.namespace,
             );
             traffic.is_cut()
         };

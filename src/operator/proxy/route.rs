@@ -40,6 +40,10 @@ impl Route {
         self.base.strip_prefix("/apis/").and_then(|rest| rest.split('/').next()).unwrap_or_default()
     }
 
+    pub fn is_built_in(&self) -> bool {
+        !self.group().contains('.') || self.group().ends_with(".k8s.io")
+    }
+
     pub fn resource(&self) -> &str {
         self.rest.first().map_or("", String::as_str)
     }

@@ -86,7 +86,14 @@ impl Traffic {
         (!route.is_watch()).then(|| Pending(shared.clone()))
     }
 
-    pub(super) fn note_write(&mut self, method: &Method, route: &Route, code: StatusCode, reply: &Value) {
+    pub(super) fn note_write(
+        &mut self,
+        method: &Method,
+        route: &Route,
+        code: StatusCode,
+        reply: &Value,
+        namespace: &str,
+    ) {
         if matches!(code.as_u16(), 400 | 403 | 422) {
             let details = &reply["details"];
             self.touched.extend(
@@ -136,7 +143,7 @@ impl Traffic {
                 _ => ("update", title, "changed".to_owned()),
             }
         };
-        let write = format!("{verb} {title}");
+        let write = format!("{verb} {title}").replace(namespace, "<namespace>");
         let occurrence = 1 + self.writes.iter().filter(|earlier| earlier.id.write == write).count();
         self.writes.push(Write { id: WriteId { write, occurrence }, at: Instant::now(), title, change });
     }
@@ -150,7 +157,7 @@ fn comparable(object: &Value, route: &Route) -> Value {
     };
     remove("/metadata", "resourceVersion");
     remove("/metadata", "managedFields");
-    if !route.group().contains('.') || route.group().ends_with(".k8s.io") {
+    if route.is_built_in() {
         remove("", "status");
     }
     object
