@@ -62,8 +62,8 @@ pub(crate) struct Bug {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Kill {
     pub step: u32,
-    /// A write of the operator during that step, such as "create Secret keys".
+    /// A write of the operator from the start of that step on, such as "create Secret keys".
     pub after: String,
-    /// Which of the step's writes of that name is meant. The default is the first.
+    /// Which of the writes of that name is meant. The default is the first.
     pub occurrence: Option<std::num::NonZeroUsize>,
 }

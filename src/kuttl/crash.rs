@@ -33,14 +33,14 @@ impl Killer {
         Ok(Self { kill, process, task: AbortOnDropHandle::new(task) })
     }
 
+    /// The operator's writes are counted from the start of the chosen step, and may come after its end.
     pub fn begin_step(&self, index: u32) {
-        let mut traffic = self.process.traffic();
-        traffic.begin_step();
-        let write = WriteId {
-            write: self.kill.after.clone(),
-            occurrence: self.kill.occurrence.map_or(1, Into::into),
-        };
-        traffic.cut_after = (index == self.kill.step).then_some(write);
+        if index == self.kill.step {
+            let (mut traffic, occurrence) =
+                (self.process.traffic(), self.kill.occurrence.map_or(1, Into::into));
+            traffic.begin_step();
+            traffic.cut_after = Some(WriteId { write: self.kill.after.clone(), occurrence });
+        }
     }
 
     pub async fn finish(self, cx: &Context) -> Result<()> {
@@ -54,7 +54,7 @@ impl Killer {
             return self.task.await?;
         }
         let text = anyhow::anyhow!(
-            "the operator was not killed, because step {} had no write `{}`",
+            "the operator was not killed, because from step {} on it made no write `{}`",
             self.kill.step,
             self.kill.after
         );
