@@ -40,9 +40,7 @@ pub(super) fn files(subject: &Subject, alarm: &Alarm, finding: &Finding) -> File
         };
         let mut commands = Vec::from_iter(script.map(|script| match &alarm.seen {
             Seen::Crash(_) => scripts::or_refused(&script),
-            Seen::NoChange => {
-                scripts::has_effect(&script, &step.state, finding.field.to_lowercase().contains("annotation"))
-            }
+            Seen::NoChange => scripts::has_effect(&script, &step.state, &finding.field),
             _ => script,
         }));
         // kuttl runs a step's commands before it applies the step's objects, so each part is a step of its own.

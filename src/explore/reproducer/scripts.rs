@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     explore::{
-        plan::Subject,
+        plan::{MARKERS, Subject},
         trial::{COUNT, Difference, NAMESPACE, ObjectId, State, VARIES},
     },
     output::secrets::{HIDDEN, scrub},
@@ -144,7 +144,9 @@ pub(super) fn is_at_rest(title: &str) -> String {
 }
 
 /// Succeeds if some object changes within 20 seconds of `change`.
-pub(super) fn has_effect(change: &str, state: &State, with_annotations: bool) -> String {
+///
+/// Some operators write a version into labels or annotations at each change, so those count only for a `field` about them.
+pub(super) fn has_effect(change: &str, state: &State, field: &str) -> String {
     let own = state
         .0
         .keys()
@@ -155,13 +157,17 @@ pub(super) fn has_effect(change: &str, state: &State, with_annotations: bool) ->
         .chain(own.collect::<std::collections::BTreeSet<_>>())
         .collect::<Vec<_>>()
         .join(",");
-    let annotations = if with_annotations { "{.metadata.annotations}" } else { "" };
-    let fields = format!(
-        "{{.metadata.name}}{{.metadata.labels}}{annotations}{{.spec}}{{.data}}{{.rules}}{{.imagePullSecrets}}"
-    );
+    let is_about_metadata = ["label", "annotation"].iter().any(|word| field.to_lowercase().contains(word));
+    let metadata = if is_about_metadata { "{.metadata.labels}{.metadata.annotations}" } else { "" };
+    let fields = format!("{{.metadata.name}}{metadata}{{.spec}}{{.data}}{{.rules}}{{.imagePullSecrets}}");
+    let digest = if is_about_metadata && change.contains(MARKERS[0]) {
+        format!("grep -o {} | wc -l", MARKERS[0])
+    } else {
+        "cksum".to_owned()
+    };
     [
         format!(
-            "objects() {{ {KUBECTL} get {} -o jsonpath='{{range .items[*]}}{fields}{{end}}' | cksum; }}",
+            "objects() {{ {KUBECTL} get {} -o jsonpath='{{range .items[*]}}{fields}{{end}}' | {digest}; }}",
             word(&kinds)
         ),
         "before=$(objects)".to_owned(),
