@@ -71,6 +71,13 @@ impl Cluster {
         self.simulator.is_some()
     }
 
+    /// Makes simulated pods in this namespace take a moment to terminate, as real ones do.
+    pub fn slow_down_pods_in(&self, namespace: &str) {
+        if let Some(simulator) = &self.simulator {
+            simulator.slow_namespaces.lock().unwrap().insert(namespace.to_owned());
+        }
+    }
+
     /// The requests of a ServiceAccount's `user` that RBAC has denied. It is empty if the server keeps no audit log.
     pub fn denials(&self, user: &str, since: Timestamp) -> Vec<bare::Denial> {
         bare::denials(&self.state.dir, user, since)

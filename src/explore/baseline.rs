@@ -23,13 +23,13 @@ const LEARNING: Pace = Pace {
     quiet: Duration::from_secs(6),
     stall: Duration::from_secs(15),
     deletion: Duration::from_secs(30),
-    restarts: false,
+    is_patient: false,
 };
 const FASTEST: Pace = Pace {
     quiet: Duration::from_millis(700),
     stall: Duration::from_secs(4),
     deletion: Duration::from_secs(8),
-    restarts: false,
+    is_patient: false,
 };
 
 pub(super) struct Baseline {
@@ -88,7 +88,7 @@ impl Baseline {
             quiet: FASTEST.quiet.max(longest(|pauses| pauses.0)),
             stall: FASTEST.stall.max(longest(|pauses| pauses.1)),
             deletion: other.get(1).map_or(FASTEST.deletion, |deleted| FASTEST.deletion.max(deleted.took * 2)),
-            restarts: false,
+            is_patient: false,
         };
         if let Some(trouble) = &created.trouble {
             trials.ready = None;

@@ -39,7 +39,7 @@ pub(super) async fn explore(cx: &Context, baseline: &Baseline, path: &FieldPath)
 async fn round(cx: &Context, baseline: &Baseline, trials: &Trials, variant: &Variant) -> Result<Round> {
     cx.log(format_args!(
         "{} {}",
-        if trials.pace.restarts { "again, with longer waits:" } else { "try" },
+        if trials.pace.is_patient { "again, with longer waits:" } else { "try" },
         variant.describe(&variant.to)
     ));
     let [from, to] = [&variant.from, &variant.to].map(|spec| Action::Set(spec.clone()));

@@ -4,7 +4,11 @@ mod nodes;
 mod pods;
 mod volumes;
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
@@ -19,8 +23,12 @@ use crate::{
 
 const RETRY_AFTER: Duration = Duration::from_millis(300);
 
+/// How long a pod terminates in a slow namespace. Elsewhere it goes at once.
+const TERMINATION: Duration = Duration::from_millis(800);
+
 /// It works until it is dropped.
 pub(super) struct Simulator {
+    pub slow_namespaces: Arc<Mutex<HashSet<String>>>,
     _informers: Vec<Informer>,
     _tasks: JoinSet<()>,
 }
@@ -28,6 +36,7 @@ pub(super) struct Simulator {
 impl Simulator {
     pub async fn start(server: &Server) -> Result<Self> {
         let (mut informers, mut tasks) = (Vec::new(), JoinSet::new());
+        let slow_namespaces = Arc::<Mutex<HashSet<String>>>::default();
         let start = async {
             nodes::register(server).await?;
             tasks.spawn(nodes::beat(server.clone()));
@@ -39,28 +48,41 @@ impl Simulator {
                 let see = move |object, is_deleted| _ = changed.send((object, is_deleted));
                 informers.push(query.informer(server, ListSemantic::Any, see).await);
             }
-            tasks.spawn(follow(server.clone(), changes));
+            tasks.spawn(follow(server.clone(), changes, slow_namespaces.clone()));
             nodes::wait_until_schedulable(server).await
         };
         within(Duration::from_mins(1), start).await.context("cannot simulate pods")?;
         Warning::minor("pods are simulated: they turn ready, and no container runs").raise();
-        Ok(Self { _informers: informers, _tasks: tasks })
+        Ok(Self { slow_namespaces, _informers: informers, _tasks: tasks })
     }
 }
 
 /// Acts on the latest version of each object. One that fails, as for a missing Secret, is tried again.
-async fn follow(server: Server, mut changes: mpsc::UnboundedReceiver<(Value, bool)>) {
-    let (mut due, mut arrived) = (HashMap::new(), Vec::new());
+async fn follow(
+    server: Server,
+    mut changes: mpsc::UnboundedReceiver<(Value, bool)>,
+    slow_namespaces: Arc<Mutex<HashSet<String>>>,
+) {
+    let (mut due, mut arrived, mut terminating) = (HashMap::new(), Vec::new(), HashMap::new());
     while tokio::time::timeout(RETRY_AFTER, changes.recv_many(&mut arrived, 1000)).await != Ok(0) {
         for (object, is_deleted) in arrived.drain(..) {
             let uid = object["metadata"]["uid"].to_string();
             if is_deleted {
+                terminating.remove(&uid);
                 due.remove(&uid)
             } else {
                 due.insert(uid, object)
             };
         }
-        let attempts: Vec<_> = due.drain().map(|(uid, object)| attempt(&server, uid, object)).collect();
+        let is_due = |uid: &String, object: &mut Value| {
+            let metadata = &object["metadata"];
+            let is_slow = object["kind"] == "Pod"
+                && metadata["deletionTimestamp"].is_string()
+                && slow_namespaces.lock().unwrap().contains(text(&metadata["namespace"]));
+            !is_slow || terminating.entry(uid.clone()).or_insert_with(Instant::now).elapsed() > TERMINATION
+        };
+        let attempts: Vec<_> =
+            due.extract_if(is_due).map(|(uid, object)| attempt(&server, uid, object)).collect();
         let failed: Vec<_> = stream::iter(attempts).buffer_unordered(REQUESTS_AT_ONCE).collect().await;
         due.extend(failed.into_iter().flatten());
     }

@@ -66,13 +66,13 @@ struct Trial<'a> {
 }
 
 impl Trials {
-    /// The same trials with longer waits and restarts, to tell a fault from an operator that is only slow.
+    /// The same trials with longer waits, slower pods and restarts, to tell a fault from an operator that is only slow.
     pub fn patient(&self) -> Self {
         let pace = Pace {
             quiet: self.pace.quiet + Duration::from_millis(1500),
             stall: self.pace.stall * 2,
             deletion: self.pace.deletion * 2,
-            restarts: true,
+            is_patient: true,
         };
         Self { pace, ..self.clone() }
     }
@@ -115,6 +115,9 @@ impl Trials {
 impl Trial<'_> {
     async fn run(&mut self, actions: &[Action]) -> Result<Vec<Step>> {
         let cluster = self.scope.home.clone();
+        if self.trials.pace.is_patient {
+            cluster.slow_down_pods_in(&cluster.namespace);
+        }
         for object in self.trials.companions.iter().chain(&references(actions.iter())) {
             cluster.server.apply(&cluster.api_of(object).await?, object, cluster.timeout.limit).await?;
         }
@@ -141,7 +144,7 @@ impl Trial<'_> {
             let mut step = Step { refused, ..self.observe(action, began, wait.clone()).await? };
             // A creation that only prepares a change is not judged.
             let is_judged = !steps.is_empty() || matches!(actions, [_] | [_, Action::Delete]);
-            if self.trials.pace.restarts && settles && is_judged && step.has_settled() {
+            if self.trials.pace.is_patient && settles && is_judged && step.has_settled() {
                 self.start().await?;
                 self.settle(&mut wait).await?;
                 let restarted = self.observe(action, began, wait).await?;

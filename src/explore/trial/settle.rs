@@ -29,8 +29,9 @@ pub(in crate::explore) struct Pace {
     pub stall: Duration,
     /// A deletion gets this long after the last change of a pod.
     pub deletion: Duration,
-    /// The operator is restarted after each step, so that one that works on a timer makes another pass.
-    pub restarts: bool,
+    /// The operator is restarted after each step, so that one that works on a timer makes another pass. Pods take
+    /// a moment to terminate, since a rollout that ends within one pass of the operator causes races that real pods do not.
+    pub is_patient: bool,
 }
 
 /// What was seen while waiting.
