@@ -128,6 +128,15 @@ fn a_namespace_that_stays_fails_its_case() {
         .write("policy.yaml", PROTECTING_POLICY)
         .run("exec -- kubectl create --filename policy.yaml")
         .exits(0);
+    // The server begins to enforce a new policy up to a second after it is stored.
+    sandbox.run("exec -- kubectl create configmap protected").exits(0);
+    let is_enforced = |_| {
+        sandbox
+            .run("exec -- kubectl delete configmap protected --dry-run=server")
+            .text
+            .contains("it is protected")
+    };
+    assert!((0..200).any(is_enforced));
     let ran = sandbox.run("run --provider bare --keep behind::");
     ran.exits(101)
         .case("behind::nothing_that_holds", "passed", &[])
