@@ -16,7 +16,7 @@ fn each_command_prints_what_the_page_shows() {
     for step in steps {
         let (command, shown) = step.split_once('\n').unwrap_or((step, ""));
         let ran = sandbox
-            .finish(&sandbox.start("sh".into(), &format!("-c {}", shlex::try_quote(command).unwrap())));
+            .finish(&sandbox.start("/bin/sh".into(), &format!("-c {}", shlex::try_quote(command).unwrap())));
         ran.exits(if shown.contains("FAILED") { 101 } else { 0 });
         let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
         for part in shown.lines().flat_map(|line| line.split('…')) {
