@@ -67,7 +67,9 @@ cp --parents /etc/protocols "$root" 2>/dev/null || true
 finish "$(named kube-proxy)" '"Cmd":["kube-proxy"]'
 
 # Tagged with its real version. The runner gives kubeadm the same tag.
-add /usr/local/bin /programs/etcd
+add /usr/local/libexec /programs/etcd
+install -D /kind/bin/start-etcd "$root/usr/local/bin/etcd"
+add_shell
 finish "$(named etcd | cut -d: -f1):3.5.16-0" '"Cmd":["etcd"]'
 
 add /usr/local/bin /programs/coredns /kind/bin/{start-coredns,wait-for-api}

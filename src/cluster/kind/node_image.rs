@@ -23,7 +23,7 @@ const PROGRAMS: [&str; 7] = [
 ];
 
 pub(super) const PROBE_IMAGE: &str = "kind-e2e.local/probe:1";
-/// Tells kubeadm that the image has etcd 3.5, so that it passes no flags that only 3.6 accepts.
+/// Tells kubeadm that the image has etcd 3.5, which it would otherwise look for under a newer tag.
 pub(super) const KUBEADM_PATCH: &str = "kind: ClusterConfiguration\netcd: {local: {imageTag: 3.5.16-0}}\n";
 
 /// Returns the node image's tag. The image is built unless the engine has one from the current scripts.
