@@ -10,6 +10,7 @@ crate::trials![
     a_bundle_has_the_logs_of_pods_that_are_gone,
     a_failed_provisioning_keeps_the_node_logs,
     a_kubelet_that_exits_is_the_first_thing_said,
+    a_control_plane_pod_that_exits_is_the_first_thing_said,
     the_operators_crash_and_loop_are_caught,
     a_kept_cluster_runs_the_new_build_and_crds,
     a_dockerfile_is_built_only_after_a_change,
@@ -71,6 +72,18 @@ fn a_kubelet_that_exits_is_the_first_thing_said() {
     ran.exits(3).says("To fix it, check the kubeadmConfigPatches").does_not_say("runtime.goexit");
     assert_has(ran.after("the cluster did not start:"), &["kubelet on e2e-", "imageGCHighThresholdPercent"]);
     assert!(sandbox.clusters().is_empty());
+}
+
+/// The API server exits too, for lack of etcd, and must not get the blame.
+fn a_control_plane_pod_that_exits_is_the_first_thing_said() {
+    let sandbox = Sandbox::new();
+    let patch = "kind: ClusterConfiguration\netcd: {local: {extraArgs: {no-such-flag: x}}}";
+    let shape =
+        json!({"kind": "Cluster", "apiVersion": "kind.x-k8s.io/v1alpha4", "kubeadmConfigPatches": [patch]});
+    let ran =
+        sandbox.write("broken.yaml", &shape.to_string()).run("run --kind-config broken.yaml gates::old");
+    ran.exits(3).says("To fix it, check that this version of Kubernetes has the extraArgs");
+    assert_has(ran.after("the cluster did not start:"), &["etcd on e2e-", "not defined: -no-such-flag"]);
 }
 
 fn the_operators_crash_and_loop_are_caught() {

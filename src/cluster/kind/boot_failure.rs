@@ -9,13 +9,18 @@ use crate::{deadline, output::shorten};
 
 const DAEMONS: &str =
     "journalctl --no-pager --lines 3000 --output with-unit --unit kubelet --unit containerd";
+/// The control plane's static pods. Each fails without those before it, so the first that fails is the cause.
+const CONTROL_PLANE: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+/// Prints the log of the latest container of the static pod that `$0` names.
+const LATEST_LOG: &str =
+    r#"tail -n 2000 "$(ls -t /var/log/containers/"$0"-*_kube-system_"$0"-*.log | head -n 1)""#;
 const FIRST_LOOK: Duration = Duration::from_secs(30);
 const BETWEEN_LOOKS: Duration = Duration::from_secs(10);
 /// How long a kubelet may crash-loop. systemd restarts it every second, so seconds are compared with exits.
 const HOPELESS_AFTER: Duration = Duration::from_secs(20);
 
 /// Phrases that identify the cause of a failed start, each with the fix to suggest.
-const FIXES: [(&[&str], &str); 7] = [
+const FIXES: [(&[&str], &str); 8] = [
     (
         &["inotify", "too many open files", "failed to allocate manager object"],
         "on the engine's machine, run `sudo sysctl fs.inotify.max_user_instances=512 fs.inotify.max_user_watches=524288`",
@@ -33,6 +38,10 @@ const FIXES: [(&[&str], &str); 7] = [
             "validate service connection",
         ],
         "check the kubeadmConfigPatches of the kind configuration, and that containerd runs on the node",
+    ),
+    (
+        &["unknown flag", "flag provided but not defined", "unrecognized feature gate"],
+        "check that this version of Kubernetes has the extraArgs and featureGates of the kind configuration",
     ),
     (
         &["failed to pull image"],
@@ -97,6 +106,12 @@ impl Nodes {
             {
                 return Ok(Some(format!("{daemon} on {node} has exited: {line}")));
             }
+            for pod in CONTROL_PLANE {
+                let log = self.exec(&node, &["sh", "-c", LATEST_LOG, pod]).await.unwrap_or_default();
+                if let Some(line) = reason_for_exit(&log) {
+                    return Ok(Some(format!("{pod} on {node} has exited: {line}")));
+                }
+            }
         }
         Ok(None)
     }
@@ -125,6 +140,20 @@ fn last_fatal(journal: &str, daemon: &'static str) -> Option<Fatal> {
     }
     // A crash-looping kubelet can log a successful start and then exit, so that alone is not a recovery.
     fatal.filter(|fatal| !has_recovered || (fatal.exits > 2 && last_error.is_some_and(is_fatal)))
+}
+
+/// The line with which a control-plane program gave up, from its container's log. Its usage text may follow.
+fn reason_for_exit(log: &str) -> Option<String> {
+    // containerd puts a time, a stream and a tag before each line.
+    let mut messages = log.lines().filter_map(|line| line.splitn(4, ' ').nth(3));
+    let last = messages.rfind(|message| {
+        ["Error: ", "panic: ", "flag provided but not defined", "invalid value "]
+            .iter()
+            .any(|start| message.starts_with(start))
+            || [r#""command failed""#, r#""level":"fatal""#].iter().any(|words| message.contains(words))
+            || (message.starts_with('F') && is_error(message))
+    });
+    last.map(|message| shorten(without_klog_header(message), 600))
 }
 
 fn is_error(message: &str) -> bool {
@@ -198,6 +227,20 @@ mod tests {
         let early = kubelet("E1226 1:2:3 7 run.go:72] \"command failed\" err=\"no socket yet\"") + EXIT;
         let later = kubelet("I1226 1:2:4 8 kubelet.go:1] \"Starting kubelet main sync loop\"");
         assert_eq!(last_fatal(&(early.repeat(5) + &later), "kubelet"), None);
+    }
+
+    #[test]
+    fn a_control_plane_pod_is_a_cause_only_if_it_gave_up() {
+        let reason = |messages: &[&str]| {
+            let lines: Vec<_> =
+                messages.iter().map(|it| format!("2026-01-01T00:00:00Z stderr F {it}")).collect();
+            reason_for_exit(&lines.join("\n"))
+        };
+        let refusal = "flag provided but not defined: -feature-gates";
+        assert_eq!(reason(&[refusal, "Usage:", "", "Flags:"]).unwrap(), refusal);
+        assert!(fix_for(refusal).unwrap().contains("extraArgs"));
+        assert_eq!(reason(&["F1229 1:2:3 1 instance.go:2] no storage"]).unwrap(), "no storage");
+        assert_eq!(reason(&["E1229 1:2:3 1 reflector.go:1] connection refused"]), None);
     }
 
     #[test]
