@@ -4,7 +4,10 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::sandbox::{REPOSITORY, Sandbox, assert_has, example_settings};
+use crate::{
+    ran::Ran,
+    sandbox::{REPOSITORY, Sandbox, assert_has, example_settings},
+};
 
 crate::trials![
     a_bundle_has_the_logs_of_pods_that_are_gone,
@@ -18,6 +21,12 @@ crate::trials![
 
 fn on_one_node(arguments: &str) -> String {
     format!("run --kind-config '{REPOSITORY}/kind-configs/single-node.yaml' {arguments}")
+}
+
+fn run_with_kubeadm_patch(sandbox: &Sandbox, patch: &str) -> Ran {
+    let shape =
+        json!({"kind": "Cluster", "apiVersion": "kind.x-k8s.io/v1alpha4", "kubeadmConfigPatches": [patch]});
+    sandbox.write("broken.yaml", &shape.to_string()).run("run --kind-config broken.yaml gates::old")
 }
 
 fn a_bundle_has_the_logs_of_pods_that_are_gone() {
@@ -51,10 +60,7 @@ fn a_bundle_has_the_logs_of_pods_that_are_gone() {
 fn a_failed_provisioning_keeps_the_node_logs() {
     let sandbox = Sandbox::new();
     let patch = "kind: InitConfiguration\nnodeRegistration: {criSocket: 'unix:///no/such.sock'}\ntimeouts: {kubeletHealthCheck: 5s}";
-    let shape =
-        json!({"kind": "Cluster", "apiVersion": "kind.x-k8s.io/v1alpha4", "kubeadmConfigPatches": [patch]});
-    let ran =
-        sandbox.write("broken.yaml", &shape.to_string()).run("run --kind-config broken.yaml gates::old");
+    let ran = run_with_kubeadm_patch(&sandbox, patch);
     assert_has(
         &sandbox.read_all(ran.exits(3).after("The cluster's logs are in")),
         &["Multi-User System", "containerd"],
@@ -65,10 +71,7 @@ fn a_failed_provisioning_keeps_the_node_logs() {
 fn a_kubelet_that_exits_is_the_first_thing_said() {
     let sandbox = Sandbox::new();
     let patch = "kind: KubeletConfiguration\nimageGCHighThresholdPercent: 200";
-    let shape =
-        json!({"kind": "Cluster", "apiVersion": "kind.x-k8s.io/v1alpha4", "kubeadmConfigPatches": [patch]});
-    let ran =
-        sandbox.write("broken.yaml", &shape.to_string()).run("run --kind-config broken.yaml gates::old");
+    let ran = run_with_kubeadm_patch(&sandbox, patch);
     ran.exits(3).says("To fix it, check the kubeadmConfigPatches").does_not_say("runtime.goexit");
     assert_has(ran.after("the cluster did not start:"), &["kubelet on e2e-", "imageGCHighThresholdPercent"]);
     assert!(sandbox.clusters().is_empty());
@@ -77,11 +80,9 @@ fn a_kubelet_that_exits_is_the_first_thing_said() {
 /// The API server exits too, for lack of etcd, and must not get the blame.
 fn a_control_plane_pod_that_exits_is_the_first_thing_said() {
     let sandbox = Sandbox::new();
-    let patch = "kind: ClusterConfiguration\netcd: {local: {extraArgs: {no-such-flag: x}}}";
-    let shape =
-        json!({"kind": "Cluster", "apiVersion": "kind.x-k8s.io/v1alpha4", "kubeadmConfigPatches": [patch]});
-    let ran =
-        sandbox.write("broken.yaml", &shape.to_string()).run("run --kind-config broken.yaml gates::old");
+    let patch = "kind: ClusterConfiguration\napiServer: {timeoutForControlPlane: 40s}\n\
+        etcd: {local: {extraArgs: {no-such-flag: x}}}";
+    let ran = run_with_kubeadm_patch(&sandbox, patch);
     ran.exits(3).says("To fix it, check that this version of Kubernetes has the extraArgs");
     assert_has(ran.after("the cluster did not start:"), &["etcd on e2e-", "not defined: -no-such-flag"]);
 }
