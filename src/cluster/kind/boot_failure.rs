@@ -9,7 +9,7 @@ use crate::{deadline, output::shorten};
 
 const DAEMONS: &str =
     "journalctl --no-pager --lines 3000 --output with-unit --unit kubelet --unit containerd";
-/// The control plane's static pods. Each fails without those before it, so the first that fails is the cause.
+/// The control plane's static pods, each before those that need it, so the first that fails is the cause.
 const CONTROL_PLANE: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 /// Prints the log of the latest container of the static pod that `$0` names.
 const LATEST_LOG: &str =
