@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-released=6b91098
+released=733f4ca
 tool=${XDG_CACHE_HOME:-$HOME/.cache}/kind-e2e-semver-checks-0.51.0
 if [ ! -x "$tool/bin/cargo-semver-checks" ]; then
   # It runs for seconds, so an unoptimised build is the faster choice.

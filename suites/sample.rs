@@ -11,6 +11,8 @@ use kind_e2e::{
 };
 use serde::Deserialize;
 
+use crate::manifest::is_built_in;
+
 #[derive(Clone, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
@@ -46,17 +48,22 @@ impl Readiness {
     }
 }
 
-/// Returns the file's supporting objects, such as a Secret, and its last object, the operator's resource.
+/// Returns the file's supporting objects, such as a Secret, and the operator's resource. That is the file's last
+/// custom resource, or if it has none, its last object.
 pub(crate) fn read(project: &Project, path: &Path) -> Result<(Vec<Value>, Value)> {
     let mut companions = project.read_objects(path)?;
     // Each case applies the sample in its own namespace.
     for metadata in companions.iter_mut().filter_map(|object| object["metadata"].as_object_mut()) {
         metadata.remove("namespace");
+        // The owners of an object that was saved from another cluster are not here, so Kubernetes would collect it.
+        metadata.remove("ownerReferences");
     }
-    let resource = companions.pop().context("the sample is empty")?;
+    let last = companions.len().checked_sub(1).context("the sample is empty")?;
+    let resource =
+        companions.remove(companions.iter().rposition(|object| !is_built_in(object)).unwrap_or(last));
     ensure!(
         resource["metadata"]["name"].is_string(),
-        "the last object in {} needs `metadata.name`",
+        "the resource in {} needs `metadata.name`",
         path.display()
     );
     Ok((companions, resource))

@@ -10,7 +10,7 @@ jobs:
   version:
     name: ${{ matrix.provider }} ${{ matrix.k8s }}
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
@@ -25,7 +25,7 @@ jobs:
           - {provider: bare, k8s: "1.31.4"}
           - {provider: bare, k8s: "1.34.3"}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - uses: ./.github/actions/set-up
         with:
           cache-key: ${{ matrix.provider }}-${{ matrix.k8s }}
@@ -34,7 +34,7 @@ jobs:
           E2E_PROVIDER: ${{ matrix.provider }}
           E2E_K8S: ${{ matrix.k8s }}
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: results-${{ matrix.provider }}-${{ matrix.k8s }}
           path: target/e2e
@@ -43,13 +43,14 @@ jobs:
   runner:
     name: The runner's nightly tests (${{ matrix.tests }})
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    # On two cores, all of these tests take over an hour.
+    timeout-minutes: 150
     strategy:
       fail-fast: false
       matrix:
         tests: ["soak::", "--skip soak::"]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - uses: ./.github/actions/set-up
         with:
           cache-key: runner
@@ -62,7 +63,7 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - uses: ./.github/actions/set-up
         with:
           cache-key: macos
@@ -71,9 +72,9 @@ jobs:
   semver:
     name: The public API of the last release
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           fetch-depth: 0
       - uses: ./.github/actions/set-up
@@ -84,7 +85,7 @@ jobs:
   vm:
     name: Virtual machine (${{ matrix.lane }})
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 120
     # The guest and its node image are built from Debian's packages, by root on Debian.
     container:
       image: rust:1.95-trixie
@@ -94,15 +95,15 @@ jobs:
       matrix:
         lane: [docker, podman, remote]
     steps:
-      - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: actions/checkout@v5
+      - uses: mamba-org/setup-micromamba@v3
         with:
           init-shell: none
       - run: make vm LANES=${{ matrix.lane }}
         env:
           E2E_CACHE_DIR: /root/.cache/kind-e2e
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: vm-${{ matrix.lane }}
           path: target/vm/reports
@@ -113,11 +114,11 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - uses: ./.github/actions/set-up
         with:
           cache-key: grid
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           pattern: results-*
           path: results
@@ -130,7 +131,7 @@ jobs:
           printf '\n**The job of at least one version failed. Its column may be missing.**\n' >>"$GITHUB_STEP_SUMMARY"
           exit 1
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: merged
           path: merged

@@ -1,4 +1,7 @@
-"""The pytest plugin through which kind-e2e lists, selects and follows tests."""
+"""The pytest plugin through which kind-e2e lists, selects and follows tests.
+
+A command may start pytest several times, so each file is appended to.
+"""
 
 from __future__ import annotations
 
@@ -9,23 +12,50 @@ from pathlib import Path
 import pytest
 
 FOLDER = Path(os.environ["KIND_E2E_PYTEST"])
+# The options with which pytest and its usual plugins write a report, and the value that turns each off.
+REPORT_OPTIONS = {"xmlpath": None, "htmlpath": None, "report_log": None, "json_report": False, "log_file": os.devnull}
+HAS_DESELECTED = pytest.StashKey[bool]()
+
+
+def append(name: str, record: object) -> None:
+    # pytest-xdist passes each report on to its main process, which writes it.
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        with (FOLDER / name).open("a") as file:
+            print(json.dumps(record), file=file)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config: pytest.Config) -> None:
+    if config.option.collectonly:
+        append("collected.jsonl", {"junit": config.option.__dict__.get("xmlpath"), "dir": os.getcwd()})
+        vars(config.option).update(REPORT_OPTIONS)
 
 
 @pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    selection = FOLDER / "selected.json"
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    selection = FOLDER / "deselected.json"
     if selection.exists():
-        selected = set(json.loads(selection.read_bytes()))
-        items[:] = [item for item in items if item.nodeid in selected]
+        deselected = set(json.loads(selection.read_bytes()))
+        config.stash[HAS_DESELECTED] = any(item.nodeid in deselected for item in items)
+        items[:] = [item for item in items if item.nodeid not in deselected]
+
+
+def pytest_collectreport(report: pytest.CollectReport) -> None:
+    if report.failed:
+        record = {"nodeid": report.nodeid, "when": "collection", "outcome": "failed", "longreprtext": report.longreprtext}
+        append("reports.jsonl", record)
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
-    (FOLDER / "collected.json").write_text(json.dumps([item.nodeid for item in session.items]))
+    append("collected.jsonl", {"ids": [item.nodeid for item in session.items]})
 
 
 def pytest_runtest_logreport(report: pytest.TestReport) -> None:
-    # pytest-xdist passes each report on to its main process, which writes it.
-    if "PYTEST_XDIST_WORKER" not in os.environ:
-        fields = ("nodeid", "when", "outcome", "start", "stop", "wasxfail", "longreprtext", "sections")
-        with (FOLDER / "reports.jsonl").open("a") as reports:
-            print(json.dumps({field: getattr(report, field, None) for field in fields}), file=reports)
+    fields = ("nodeid", "when", "outcome", "start", "stop", "wasxfail", "longreprtext", "sections")
+    append("reports.jsonl", {field: getattr(report, field, None) for field in fields})
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    # The selected tests may all belong to another start of pytest in the same command.
+    if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and session.config.stash.get(HAS_DESELECTED, False):
+        session.exitstatus = pytest.ExitCode.OK

@@ -10,7 +10,7 @@ use kube::{
     client::Body,
     core::{Request, Status},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Server, Timeout, Wait, retry_while_webhook_is_down, within};
 use crate::{
@@ -92,7 +92,10 @@ impl Server {
         // Server-side apply refuses a port or a variable that is listed twice, which the server itself
         // allows.
         let has_twins = String::from_utf8_lossy(&body).contains("duplicate entries for key");
-        if !lacks_apply && !has_twins {
+        // It also refuses a field that is null, as `spec:` with only a comment below it is. kubectl drops those.
+        let is_for_a_null =
+            code == StatusCode::UNPROCESSABLE_ENTITY && String::from_utf8_lossy(&body).contains("null");
+        if !lacks_apply && !has_twins && !is_for_a_null {
             let plain = |_| Status::failure(&String::from_utf8_lossy(&body), "").with_code(code.as_u16());
             return Err(kube::Error::Api(serde_json::from_slice(&body).unwrap_or_else(plain).boxed()).into());
         }
@@ -135,8 +138,21 @@ impl Created {
 
     /// Sends the DELETE and does not wait. A UID precondition protects a newer object of the same name.
     pub async fn delete(&self) -> Result<()> {
+        self.delete_with(DeleteParams::background()).await
+    }
+
+    /// Like `delete`, with no grace period and no finalizers.
+    pub async fn purge(&self) -> Result<()> {
+        self.delete_with(DeleteParams::background().grace_period(0)).await?;
+        let patch = Patch::Merge(json!({"metadata": {"uid": self.uid, "finalizers": null}}));
+        // Most objects are gone by now. If one stays, the wait for it says why.
+        let _ = self.api.patch(&self.name, &PatchParams::default(), &patch).await;
+        Ok(())
+    }
+
+    async fn delete_with(&self, params: DeleteParams) -> Result<()> {
         let preconditions = Preconditions { uid: self.uid.clone(), resource_version: None };
-        match self.api.delete(&self.name, &DeleteParams::background().preconditions(preconditions)).await {
+        match self.api.delete(&self.name, &params.preconditions(preconditions)).await {
             Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
             deleted => {
                 deleted.map(drop).with_context(|| format!("cannot delete {} {}", self.kind, self.name))

@@ -53,20 +53,25 @@ impl Kind {
 impl Server {
     /// The watchable namespaced kinds in the core group and the `wanted` groups. A failing group is skipped.
     pub async fn watchable_kinds(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<Kind>> {
-        Ok(self.namespaced_kinds(wanted, "watch").await?.0)
+        Ok(self.kinds(wanted, |api| api.namespaced && has_verb(api, "watch")).await?.0)
     }
 
     /// All kinds that the removal of a namespace has to delete.
     pub async fn deletable_kinds(&self) -> Result<Vec<Kind>> {
-        let (kinds, failure) = self.namespaced_kinds(|_| true, "delete").await?;
+        let (kinds, failure) = self.kinds(|_| true, |api| api.namespaced && has_verb(api, "delete")).await?;
         failure.map_or(Ok(kinds), Err)
     }
 
-    /// The namespaced kinds that support `verb`, and the error of a group whose discovery failed, if any.
-    async fn namespaced_kinds(
+    /// All kinds whose objects can be listed and deleted, cluster-wide ones too. A failing group is skipped.
+    pub async fn stored_kinds(&self) -> Result<Vec<Kind>> {
+        Ok(self.kinds(|_| true, |api| has_verb(api, "list") && has_verb(api, "delete")).await?.0)
+    }
+
+    /// The kinds that `fits` picks, and the error of a group whose discovery failed, if any.
+    async fn kinds(
         &self,
         wanted: impl Fn(&str) -> bool,
-        verb: &str,
+        fits: fn(&APIResource) -> bool,
     ) -> Result<(Vec<Kind>, Option<Error>)> {
         // All versions are read, because a kind may be missing from the preferred one, which comes first.
         let mut versions = self.group_versions().await?;
@@ -82,9 +87,8 @@ impl Server {
             let resources =
                 resources.and_then(|found| found.with_context(|| format!("{version} is not found")));
             for found in resources.map_err(|error| failure = Some(error)).unwrap_or_default() {
-                let (kind, has_verb) =
-                    (Kind::new(version, &found), found.verbs.iter().any(|other| other == verb));
-                if found.namespaced && has_verb && !kinds.iter().any(|other| other.is(&kind)) {
+                let kind = Kind::new(version, &found);
+                if fits(&found) && !kinds.iter().any(|other| other.is(&kind)) {
                     kinds.push(kind);
                 }
             }
@@ -158,4 +162,8 @@ impl Server {
         self.discovery.0.lock().unwrap().insert(api_version.to_owned(), resources.clone());
         Ok(Some(resources))
     }
+}
+
+fn has_verb(api: &APIResource, verb: &str) -> bool {
+    api.verbs.iter().any(|other| other == verb)
 }

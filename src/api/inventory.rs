@@ -34,6 +34,15 @@ impl Inventory {
         Self(cluster_dir.join("cases.jsonl"))
     }
 
+    /// The inventory of what a run's tests have left on a kept cluster.
+    pub fn of_leftovers(cluster_dir: &Path) -> Self {
+        Self(cluster_dir.join("leftovers.jsonl"))
+    }
+
+    pub fn exists(&self) -> bool {
+        self.0.exists()
+    }
+
     pub fn add(&self, object: &DynamicObject) -> Result<()> {
         let (types, of) = (object.types.clone().unwrap_or_default(), &object.metadata);
         let metadata = json!({"name": of.name, "namespace": of.namespace, "uid": of.uid});
@@ -63,6 +72,21 @@ impl Inventory {
     fn entries(&self) -> Vec<Value> {
         let text = fs::read_to_string(&self.0).unwrap_or_default();
         text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    /// Deletes the recorded objects in order and waits for all. Their finalizers are removed, as no operator may run.
+    pub async fn purge(&self, server: &Server) -> Result<()> {
+        let mut going = Vec::new();
+        for entry in self.entries() {
+            let Some(api) = api_of(server, &entry).await? else { continue };
+            let object = Created::new(api, &serde_json::from_value(entry)?);
+            object.purge().await?;
+            going.push(object);
+        }
+        for object in going {
+            object.gone(&Timeout::unlogged(Duration::from_mins(1))).await?;
+        }
+        Ok(fs::remove_file(&self.0)?)
     }
 
     /// Deletes the recorded objects, newest first, except those that `stays` picks. An error skips no others.

@@ -39,7 +39,7 @@ pub(crate) use object::{Watchable, api_for};
 pub use pod::{ExecOutput, PodHandle, PortForward};
 pub(crate) use pod::{MAX_OUTPUT_BYTES, probe_pod};
 pub(crate) use retry::Retried;
-pub(crate) use server::{REQUESTS_AT_ONCE, Server, within};
+pub(crate) use server::{Moment, REQUESTS_AT_ONCE, Server, within};
 pub(crate) use summary::{last_seen, pull_failure, warnings};
 pub(crate) use wait::Timeout;
 pub use wait::{Wait, WaitAll};

@@ -3,8 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::Node;
-use kube::{Api, Client, config::Kubeconfig};
+use k8s_openapi::{
+    api::core::v1::Node,
+    jiff::{Timestamp, fmt::rfc2822},
+};
+use kube::{Api, Client, client::Body, config::Kubeconfig};
+use serde_json::Value;
 
 use super::{Connections, client_for, conditions, discovery::Discovery};
 use crate::{
@@ -35,6 +39,19 @@ impl Server {
         Ok(Self { version: ServerVersion::from_reply(&reply)?, discovery: Arc::default(), client })
     }
 
+    /// This moment, by the server's own clock and counter. A user who may not list namespaces gets only the clock.
+    pub async fn now(&self) -> Result<Moment> {
+        let request = http::Request::get("/api/v1/namespaces?limit=1").body(Body::empty())?;
+        let (head, body) = self.client.send(request).await?.into_parts();
+        let date =
+            head.headers.get(http::header::DATE).and_then(|date| rfc2822::parse(date.to_str().ok()?).ok());
+        let list: Value = serde_json::from_slice(&body.collect_bytes().await?).unwrap_or_default();
+        Ok(Moment {
+            second: date.map_or_else(Timestamp::now, |date| date.timestamp()).as_second(),
+            version: version_of(&list),
+        })
+    }
+
     /// Fails if the server is gone, or says that it or its etcd is unwell.
     pub async fn ensure_healthy(&self) -> Result<()> {
         let ask = || async {
@@ -53,6 +70,26 @@ impl Server {
         let nodes = Api::<Node>::all(self.client.clone()).list(&Default::default()).await;
         Ok(nodes.context("cannot list the nodes")?.into_iter().filter(is_worker).collect())
     }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Moment {
+    second: i64,
+    version: Option<u64>,
+}
+
+impl Moment {
+    /// Whether an object was there already. Its time has only whole seconds, so within one its version decides.
+    pub fn is_after_creation_of(self, object: &Value) -> bool {
+        let created =
+            object["metadata"]["creationTimestamp"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
+        let version = version_of(object).filter(|_| self.version.is_some());
+        (created.map(Timestamp::as_second), version) <= (Some(self.second), self.version)
+    }
+}
+
+fn version_of(object: &Value) -> Option<u64> {
+    object["metadata"]["resourceVersion"].as_str()?.parse().ok()
 }
 
 /// Puts a timeout on `requests`. The client has none, because a watch or an exec may be silent for long.

@@ -31,6 +31,8 @@ pub struct Case {
     pub(crate) body: Body,
     /// Runs in place of `body`, for all the cases that share it.
     pub(crate) shared: Option<SharedBody>,
+    /// Names the cases that build on each other, as Ginkgo's `Ordered` specs do. Filters, shards and retries keep them together.
+    pub(crate) sequence: Option<String>,
     pub(crate) gates: Gates,
     pub(crate) locks: BTreeSet<String>,
     pub(crate) alone: bool,
@@ -58,6 +60,7 @@ impl Case {
             about: String::new(),
             body: boxed(body),
             shared: None,
+            sequence: None,
             gates: Gates::default(),
             locks: BTreeSet::new(),
             alone: false,
@@ -259,7 +262,11 @@ impl Case {
     /// A result that has the warnings about this case's definition.
     pub(crate) fn result(&self, outcome: Outcome, reason: Option<String>) -> CaseResult {
         let warnings = self.warnings.iter().map(|warning| scrub(&warning.text)).collect();
-        CaseResult { warnings, ..CaseResult::new(&self.name, outcome, reason) }
+        CaseResult {
+            warnings,
+            needs_operator: self.gates.operator,
+            ..CaseResult::new(&self.name, outcome, reason)
+        }
     }
 
     fn parse(&mut self, range: &str) -> Option<VersionRange> {

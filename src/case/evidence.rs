@@ -44,8 +44,6 @@ pub(crate) async fn collect(scope: &CaseScope) -> Evidence {
         warnings = events.filter(|text| text.starts_with("Warning ")).collect();
         warnings.drain(..warnings.len().saturating_sub(8));
     }
-    // Kubernetes refuses the loopback addresses of simulated pods as endpoints.
-    warnings.retain(|text| !scope.home.simulates_pods() || !text.contains("FailedToUpdateEndpoint"));
     let pod_logs = scope.recording.pod_logs().await;
 
     let operator = OperatorLog::of(scope);

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::{
     cluster::Cluster,
-    config::Settings,
+    config::{OperatorSettings, Settings},
     version::{ServerVersion, VersionRange},
 };
 
@@ -47,6 +47,8 @@ pub(crate) enum GateDecision {
     Skip {
         reason: String,
         unaudited: bool,
+        /// A gate on the server's version is among the reasons.
+        by_version: bool,
     },
 }
 
@@ -87,6 +89,15 @@ impl Gates {
         self.operator && !self.own_operator
     }
 
+    /// Whether the case can test this operator on a cluster with kubelets, or on one without.
+    pub fn can_test(&self, operator: &OperatorSettings, runs_pods: bool) -> bool {
+        let fits = if runs_pods { !self.own_operator } else { self.workers == 0 && operator.local.is_some() };
+        self.operator
+            && self.skips.is_empty()
+            && fits
+            && (!self.previous_operator || operator.previous.is_some())
+    }
+
     pub fn decide(&self, facts: &ClusterFacts) -> GateDecision {
         let mut unmet = self.unmet_needs(facts);
         let covering = self.bugs.iter().filter(|(range, _)| range.contains(facts.version.number()));
@@ -98,10 +109,12 @@ impl Gates {
             return GateDecision::Audit(bugs.join("; "));
         }
         let unaudited = facts.audit && !bugs.is_empty();
+        let by_version =
+            !bugs.is_empty() || self.versions.iter().any(|range| !range.contains(facts.version.number()));
         unmet.extend(bugs);
         unmet.push(format!("the server is {}", facts.version));
         unmet.extend(unaudited.then(|| "not audited".to_owned()));
-        GateDecision::Skip { reason: unmet.join("; "), unaudited }
+        GateDecision::Skip { reason: unmet.join("; "), unaudited, by_version }
     }
 
     /// Describes each gate in a few words of Markdown, for `--describe`.
@@ -192,7 +205,11 @@ mod tests {
         let case = broken().needs_version(">=1.20").needs_api("a/v1", "A").needs_workers(3);
         let reason = "needs Kubernetes >=1.20; needs the API A in a/v1; needs 3 workers, and the cluster has 1; \
             broken on <1.15.4: a bug; the server is v1.15.0-gke.1";
-        let skip = |reason: &str, unaudited| GateDecision::Skip { reason: reason.to_owned(), unaudited };
+        let skip = |reason: &str, unaudited| GateDecision::Skip {
+            reason: reason.to_owned(),
+            unaudited,
+            by_version: true,
+        };
         assert_eq!(case.gates.decide(&facts("v1.15.0-gke.1", false)), skip(reason, false));
         assert_eq!(
             case.gates.decide(&facts("v1.15.0-gke.1", true)),

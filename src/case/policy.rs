@@ -7,7 +7,7 @@ use std::time::Duration;
 pub(crate) enum Severity {
     #[default]
     Fail,
-    /// A warning, which `--strict` makes a failure.
+    /// A failure, or a warning if `strict` is off.
     FailIfStrict,
     Warn,
 }

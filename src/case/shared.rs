@@ -29,6 +29,8 @@ pub(crate) struct Verdict {
 pub(crate) enum Status {
     Skipped,
     Passed,
+    /// Passed when the framework itself ran it again. The reason is that of the failure before.
+    Flaky,
     /// Skipped because another case has failed. A retry of that one runs this too.
     NotReached,
     /// Failed for a cause outside its own checks, such as a failed set-up. It cannot confirm a gate.

@@ -12,14 +12,14 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::CaseScope;
+use super::{CaseScope, Severity};
 use crate::{
     api::{
         self, Created, Inventory, PodHandle, Watchable,
         conditions::{condition, ready},
     },
     cluster::ClusterHandle,
-    manifest::{Mismatch, describe},
+    manifest::{Mismatch, describe, matches},
     output::secrets,
 };
 
@@ -37,6 +37,43 @@ impl Writer<'_> {
     pub(super) async fn create(&self, object: Value) -> Result<DynamicObject> {
         let (api, cluster) = (self.begin("create", &object).await?, self.cluster.clone());
         self.track(async move { cluster.server.create(&api, &object, cluster.timeout.limit).await }).await
+    }
+
+    /// Applies an object of a sample. Nobody has asked for that to overwrite anything, so it never does. With
+    /// `may_share`, an object that is there already will do if it has all that the sample's has.
+    pub async fn apply_from_sample(&self, object: &Value, may_share: bool) -> Result<DynamicObject> {
+        let api = self.cluster.api_of(object).await?;
+        if let Some(name) = object["metadata"]["name"].as_str().filter(|_| !self.scope.owns(api.namespace()))
+            && let Some(found) = api.get_opt(name).await?
+            && !self.scope.cleanup.has_created(&found.uid().unwrap_or_default())
+        {
+            ensure!(
+                may_share && matches(object, &json!(found)).is_ok(),
+                "{} exists already, and the sample would overwrite it; remove it, or rename it in the sample",
+                describe(object)
+            );
+            return Ok(found);
+        }
+        self.apply(object.clone()).await
+    }
+
+    /// Whether a change of this stored object takes `--allow-disruption`, because it was there before the run.
+    fn is_foreign(&self, stored: &Value) -> bool {
+        !self.scope.environment.may_disrupt
+            && !self.scope.owns(stored["metadata"]["namespace"].as_str())
+            && self.cluster.joined.is_some_and(|joined| joined.is_after_creation_of(stored))
+    }
+
+    /// Refuses to change or delete an object that was there before the run.
+    pub fn check_ownership(&self, stored: &Value) -> Result<()> {
+        if !self.is_foreign(stored) {
+            return Ok(());
+        }
+        let error = anyhow!(
+            "{} was there before this run; pass --allow-disruption to change or delete it",
+            describe(stored)
+        );
+        self.scope.fail_or_warn(Severity::FailIfStrict, error)
     }
 
     pub(super) async fn apply_each(&self, objects: Vec<Value>) -> Result<Vec<DynamicObject>> {

@@ -86,7 +86,7 @@ enum Command {
         /// Write the merged reports here
         #[arg(long, value_name = "DIR")]
         artifacts: Option<PathBuf>,
-        /// Exit with 101 if every case was skipped on some version
+        /// Exit with 101 even if it is version gates that have skipped every case
         #[arg(long)]
         fail_if_all_skipped: bool,
     },

@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 
 use super::{Capabilities, Nodes, StateDir, bare, kind, simulator::Simulator};
 use crate::{
-    api::{Connections, Server},
+    api::{Connections, Moment, Server},
     engine::Tunnel,
     output::Warning,
     tools::{Env, PINS, Program},
@@ -22,6 +22,8 @@ pub(crate) struct Cluster {
     pub can: Capabilities,
     pub state: StateDir,
     pub probe_image: String,
+    /// When the run began, on a cluster that has other people's objects.
+    pub joined: Option<Moment>,
     /// Present if the cluster [controls its nodes](Capabilities::controls_nodes).
     pub nodes: Option<Nodes>,
     /// Plays the kubelets and a storage provisioner, until it is dropped.
@@ -50,6 +52,7 @@ impl Cluster {
             can,
             state: state.clone(),
             probe_image: PINS.probe_image.clone(),
+            joined: None,
             nodes: None,
             simulator: None,
             _tunnel: tunnel,

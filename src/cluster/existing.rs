@@ -56,7 +56,8 @@ impl Prepared for Kubeconfig {
     }
 
     async fn create(&self, state: &StateDir, _: Booting) -> Result<Cluster> {
-        let cluster = Cluster::connect(CAN, self, state, None).await?;
+        let mut cluster = Cluster::connect(CAN, self, state, None).await?;
+        cluster.joined = Some(within(Duration::from_secs(20), cluster.server.now()).await?);
         remove_leftovers(&cluster.server, &self.fingerprint()).await?;
         Ok(cluster)
     }

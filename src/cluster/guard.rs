@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::{
-    Booting, Cluster, StateDir, existing, kept, kind, provider_of, record::Record, simulator::Simulator,
+    Booting, Cluster, StateDir, existing, kept, kind, leftovers, provider_of, record::Record,
+    simulator::Simulator,
 };
 use crate::{api::Server, config::Target, output::progress};
 
@@ -111,7 +112,8 @@ async fn reuse(state: &StateDir, fingerprint: &str) -> Result<Option<Cluster>> {
         ensure!(record.open_faults == 0, "one of its nodes was left broken");
         ensure!(!record.has_case_objects, "it holds what the last run's cases left");
         let cluster = provider.reopen(state).await?;
-        kind::ensure_intact(&cluster).await.map(|()| cluster)
+        kind::ensure_intact(&cluster).await?;
+        leftovers::remove(&cluster).await.map(|()| cluster)
     };
     match reopen.await {
         Ok(cluster) => {

@@ -6,8 +6,9 @@ use anyhow::{Result, bail};
 
 use super::state::StateDir;
 use crate::{
-    config::EngineChoice,
+    config::{EngineChoice, ProviderName, Target},
     engine::{EngineKind, Info},
+    output::progress,
     tools::{PINS, PROXY_VARIABLES, Program, cache},
 };
 
@@ -17,6 +18,8 @@ const NEEDED_DISK: u64 = 10 * GIB;
 const INOTIFY: [(&str, u64); 2] = [("max_user_instances", 512), ("max_user_watches", 524_288)];
 /// The default cluster has run with under 210,000 inotify watches, so only a far lower limit gets a warning.
 const FEW_WATCHES: u64 = 65_536;
+/// Eight nodes have used up to 168 inotify instances. The rest of this is room for a desktop's own programs.
+const INSTANCES_PER_NODE: u64 = 28;
 
 const DELEGATE: &str = "start the command with `systemd-run --user --scope --property=Delegate=yes`. If that is not \
     enough, run `sudo systemctl edit user@.service`, add Delegate=yes under [Service], and log in again";
@@ -119,10 +122,37 @@ pub(super) fn warnings(shares_our_kernel: bool) -> Vec<String> {
     findings.filter_map(|Finding { state, fix, .. }| Some(format!("{state}: {}", fix?))).collect()
 }
 
+/// How many kind clusters can run at once under this machine's inotify limit, up to `wanted` and at least one.
+pub(crate) async fn clusters_that_fit(target: &Target, wanted: usize) -> usize {
+    let nodes = target.kind_config.config["nodes"].as_array().map_or(1, Vec::len);
+    let Some(limit) = inotify_limit("max_user_instances").filter(|_| target.provider == ProviderName::Kind)
+    else {
+        return wanted;
+    };
+    let fitting = fitting(limit, nodes);
+    // An engine that cannot be used is reported when the cluster is made.
+    if fitting >= wanted
+        || !of_engine(target.engine).await.is_ok_and(|(_, shares_our_kernel)| shares_our_kernel)
+    {
+        return wanted;
+    }
+    progress::note(format_args!(
+        "fs.inotify.max_user_instances is {limit}, which has room for {fitting} of the {wanted} clusters that e2e.toml asks for."
+    ));
+    fitting
+}
+
+fn fitting(instances: u64, nodes: usize) -> usize {
+    (usize::try_from(instances / INSTANCES_PER_NODE).unwrap_or(usize::MAX) / nodes.max(1)).max(1)
+}
+
+fn inotify_limit(name: &str) -> Option<u64> {
+    fs::read_to_string(format!("/proc/sys/fs/inotify/{name}")).ok()?.trim().parse().ok()
+}
+
 fn limits(shares_our_kernel: bool) -> Vec<Finding> {
-    let read =
-        |name: &str| fs::read_to_string(format!("/proc/sys/fs/inotify/{name}")).ok()?.trim().parse().ok();
-    let inotify = INOTIFY.into_iter().filter_map(|(name, advised)| Some(inotify(name, read(name)?, advised)));
+    let inotify =
+        INOTIFY.into_iter().filter_map(|(name, advised)| Some(inotify(name, inotify_limit(name)?, advised)));
     let inotify = inotify.filter(|_| shares_our_kernel);
     let disk = cache::root().ok().and_then(|root| Some(disk(&root, free_bytes(&root)?)));
     let proxies: Vec<_> =
@@ -200,6 +230,11 @@ mod tests {
         assert!(inotify("max_user_watches", 8192, 524_288).fix.is_some());
         assert!(disk(Path::new("/cache"), 9 * GIB).fix.unwrap().contains("E2E_CACHE_DIR"));
         assert!(disk(Path::new("/cache"), 10 * GIB).fix.is_none());
+    }
+
+    #[test]
+    fn a_desktops_default_limit_has_room_for_one_cluster_of_four_nodes() {
+        assert_eq!([fitting(128, 4), fitting(128, 1), fitting(512, 4), fitting(8, 4)], [1, 4, 4, 1]);
     }
 
     #[test]

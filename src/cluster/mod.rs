@@ -11,6 +11,7 @@ mod handle;
 mod host;
 mod kept;
 mod kind;
+mod leftovers;
 mod provider;
 mod record;
 mod simulator;
@@ -21,13 +22,19 @@ pub(crate) use self::{
     existing::RUN_LABEL,
     guard::{ClusterGuard, Retention},
     handle::ClusterHandle,
-    host::examine,
+    host::{clusters_that_fit, examine},
     kept::{down, open_kept},
     kind::{Fault, Nodes, wait_until_usable},
+    leftovers::Census,
     provider::{Booting, Capabilities},
+    record::HelmRelease,
     state::StateDir,
 };
 use crate::config::ProviderName;
+
+pub(crate) fn capabilities_of(name: ProviderName) -> Capabilities {
+    provider_of(name).capabilities()
+}
 
 fn provider_of(name: ProviderName) -> &'static dyn provider::Provider {
     match name {

@@ -51,6 +51,20 @@ pub(crate) struct Record {
     /// The Leases that the last local operator held, as `NAMESPACE/NAME`. The next is ready once it has one.
     #[serde(default)]
     pub operator_leases: BTreeSet<String>,
+    /// The Helm release of each package, on a cluster that the runner has made.
+    #[serde(default)]
+    pub charts: BTreeMap<String, HelmRelease>,
+    /// How many runs have begun by removing what the tests of the run before had left.
+    #[serde(default)]
+    pub sweeps: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct HelmRelease {
+    pub namespace: String,
+    pub name: String,
+    /// False until its first install has succeeded.
+    pub is_deployed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -76,6 +90,8 @@ impl Record {
             probe_image: None,
             helm_releases: BTreeSet::new(),
             operator_leases: BTreeSet::new(),
+            charts: BTreeMap::new(),
+            sweeps: 0,
         }
     }
 
@@ -161,6 +177,7 @@ mod tests {
         let added = serde_json::json!({
             "format": 1, "engine_id": "docker.id", "has_case_objects": true, "open_faults": 2,
             "images": {"1": {"id": "image-1", "sources": "sources-1"}}, "helm_releases": ["operator"], "operator_leases": [],
+            "charts": {}, "sweeps": 0,
         });
         json_patch::merge(&mut expected, &added);
         expected["probe_image"].take();

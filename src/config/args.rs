@@ -94,6 +94,12 @@ pub(crate) struct Selection {
     pub color: Option<ColorSetting>,
 }
 
+impl Selection {
+    pub fn is_filtered(&self) -> bool {
+        !self.filters.is_empty() || !self.skip.is_empty() || self.ignored
+    }
+}
+
 #[derive(Args, Clone, Debug)]
 pub(crate) struct RunArgs {
     /// The settings file [default: e2e.toml, if it exists]
@@ -141,10 +147,10 @@ pub(crate) struct RunArgs {
     /// Run the cases that `broken_on` would skip, and check that they do fail
     #[arg(long, env = "E2E_AUDIT_GATES", value_parser = BoolishValueParser::new())]
     pub audit_gates: bool,
-    /// Exit with 101 if every selected case is skipped on some version
+    /// Exit with 101 even if it is version gates that skip every selected case
     #[arg(long, env = "E2E_FAIL_IF_ALL_SKIPPED", value_parser = BoolishValueParser::new())]
     pub fail_if_all_skipped: bool,
-    /// Fail on each warning that says that something was not checked, or that the operator misbehaved
+    /// Fail on each warning that says that something was not checked, or that the operator misbehaved [default: true]
     #[arg(long, env = "E2E_STRICT", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub strict: Option<bool>,

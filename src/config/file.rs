@@ -50,8 +50,8 @@ pub(crate) struct Root {
     pub(super) timeout_scale: Option<Scale>,
     /// A BusyBox image that the nodes can run.
     pub(super) probe_image: Option<String>,
-    /// Fails on each warning that says that something was not checked, or that the operator misbehaved.
-    pub(super) strict: bool,
+    /// Fails on each warning that says that something was not checked, or that the operator misbehaved. The default is true.
+    pub(super) strict: Option<bool>,
     pub(super) operator: Option<OperatorTable>,
     pub(super) kuttl: KuttlTable,
     /// Suites that another framework runs.

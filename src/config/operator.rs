@@ -64,7 +64,7 @@ pub(crate) struct LocalProcess {
     pub env: BTreeMap<String, String>,
     /// Whether the process serves the manifests' webhooks. By default, it does if it listens on their port.
     pub webhooks: Option<bool>,
-    /// Whether it runs as its pod's ServiceAccount, and not as an admin. The default is true with `suite.lifecycle`.
+    /// Whether it runs as its pod's ServiceAccount, and not as an admin. The default is true.
     pub service_account: Option<bool>,
     /// Set once `build` has run. A second build could replace the program while another cluster starts it.
     #[serde(skip)]
@@ -93,6 +93,13 @@ pub(crate) struct OperatorSettings {
     pub local: Option<LocalProcess>,
 }
 
+impl OperatorSettings {
+    /// Whether e2e.toml says that the local process runs without its webhooks.
+    pub fn leaves_webhooks_out(&self) -> bool {
+        self.local.as_ref().is_some_and(|local| local.webhooks == Some(false))
+    }
+}
+
 /// Something to deploy: the operator, its previous build, or a dependency.
 #[derive(Clone, Default)]
 pub(crate) struct Package {
@@ -110,12 +117,24 @@ pub(crate) struct Package {
     pub env: BTreeMap<String, String>,
 }
 
+impl Package {
+    /// `number` is the dependency's place in e2e.toml, counted from 1.
+    pub fn key_of_dependency(number: usize) -> String {
+        format!("dependency-{number:02}")
+    }
+
+    /// The namespace and the name of its Helm release.
+    pub fn helm_release(&self) -> Option<(&str, &str)> {
+        Some((&self.namespace, self.helm.as_ref()?.release.as_ref().unwrap_or(&self.key)))
+    }
+}
+
 impl OperatorTable {
     pub fn load(mut self, project: &Project) -> Result<OperatorSettings> {
         let (local, previous) = (self.local.take(), self.previous.take());
         let dependencies =
             std::mem::take(&mut self.dependencies).into_iter().zip(1..).map(|(table, number)| {
-                let key = format!("dependency-{number:02}");
+                let key = Package::key_of_dependency(number);
                 table
                     .package(&key, false, project)
                     .with_context(|| format!("entry {number} of operator.dependencies"))

@@ -56,6 +56,11 @@ pub(crate) struct Settings {
     /// Problems in the settings that are reported but do not stop a run.
     pub warnings: Vec<Warning>,
     pub strict: bool,
+    /// `strict` is on because a flag or e2e.toml says so, and not only by default.
+    pub asks_for_strict: bool,
+    /// The providers that these settings may be run with: the one that a flag names, or else kind and `bare`.
+    /// A file that names `bare` and cannot start its operator there has only that.
+    pub possible_providers: Vec<ProviderName>,
     pub allow_disruption: bool,
     pub keep: bool,
     pub keep_failed: bool,
@@ -102,11 +107,16 @@ impl Settings {
             tests.load(&project).context(name)
         });
         let tests = tests.collect::<Result<_>>()?;
-        let mut operator = root.operator.map(|table| table.load(&project)).transpose()?;
-        if let Some(local) = operator.as_mut().and_then(|operator| operator.local.as_mut()) {
-            // That suite checks the operator's own rights.
-            local.service_account.get_or_insert(root.suite.contains_key("lifecycle"));
-        }
+        let operator = root.operator.map(|table| table.load(&project)).transpose()?;
+        let strict = args.strict.or(root.strict);
+        let is_named_by_flag = args.provider.is_some() || args.kubeconfig.is_some();
+        let lacks_local = targets[0].provider == ProviderName::Bare
+            && operator.as_ref().is_some_and(|it| it.local.is_none());
+        let possible_providers = if is_named_by_flag || lacks_local {
+            vec![targets[0].provider]
+        } else {
+            vec![ProviderName::Kind, ProviderName::Bare]
+        };
         Ok(Self {
             args: args.clone(),
             tests,
@@ -118,7 +128,9 @@ impl Settings {
             wait_timeout: root.wait_timeout.map_or(Duration::from_mins(2), |time| time.0),
             timeout_scale: args.timeout_scale.or(root.timeout_scale),
             warnings: kuttl.warnings.clone(),
-            strict: args.strict.unwrap_or(root.strict),
+            strict: strict.unwrap_or(true),
+            asks_for_strict: strict == Some(true),
+            possible_providers,
             allow_disruption: args.allow_disruption,
             keep,
             clusters,

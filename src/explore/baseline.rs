@@ -151,7 +151,7 @@ async fn prepare(cx: &Context, subject: Arc<Subject>) -> Result<Trials> {
     for object in &subject.companions {
         match cx.cluster.api_of(object).await?.namespace() {
             Some(_) => companions.push(object.clone()),
-            None => drop(cx.apply(object).await?),
+            None => drop(cx.writer().apply_from_sample(object, true).await?),
         }
     }
     let [api_version, kind] =

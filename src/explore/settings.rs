@@ -11,7 +11,7 @@ use crate::suites::sample::Readiness;
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "Explore"))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Table {
-    /// The last object in this file is the resource, and earlier ones are applied first.
+    /// The last custom resource in this file is the one to explore, and the rest is applied first.
     pub(super) sample: PathBuf,
     /// When the resource is ready.
     pub(super) ready: Option<Readiness>,

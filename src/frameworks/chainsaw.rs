@@ -12,7 +12,8 @@ use serde_json::Value;
 use super::{
     Framework, Invocation, command_of, flags,
     go_pattern::Pattern,
-    invoke::{Ended, Outputs, bounded, span},
+    invoke::{Ended, span},
+    outputs::{Outputs, bounded},
 };
 use crate::{
     case::{Status, Verdict},
@@ -110,7 +111,7 @@ impl Framework for Chainsaw {
             .args(["--full-name", "--no-color", "--exclude-test-regex="])
             .flag("include-test-regex", selected.iter().map(exactly).collect::<Vec<_>>().join("|"))
             .args(report_flags(scratch));
-        Ok(vec![Invocation { command, tests: selected.clone() }])
+        Ok(vec![Invocation { command, tests: selected.clone(), writes: Vec::new() }])
     }
 
     fn results(&self, ended: Ended<'_>) -> Result<Vec<(String, Verdict)>> {

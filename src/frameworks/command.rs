@@ -5,15 +5,12 @@ use std::{collections::BTreeSet, path::Path, time::Duration};
 use anyhow::{Context, Result, ensure};
 use quick_xml::{Reader, events::Event};
 
-use super::{
-    Framework, Invocation, command_of,
-    invoke::{Ended, bounded},
-};
+use super::{Framework, Invocation, command_of, invoke::Ended, outputs::bounded, own_files::OwnFile};
 use crate::{
     case::{Status, Verdict},
     config::Tests,
     manifest::read_text,
-    output::{last_lines, progress, secrets::scrub},
+    output::progress,
     tools::Ending,
 };
 
@@ -49,7 +46,11 @@ impl Command {
             .with_context(|| format!("{} holds no test", path.display()))?;
         let with = |status: Status| cases.iter().filter(move |case| case.status == status);
         let labels = [(Status::Passed, "passed"), (Status::Skipped, "skipped"), (Status::Failed, "failed")];
-        let counts = labels.map(|(status, label)| format!("{} {label}", with(status).count())).join(", ");
+        let labels: Vec<_> =
+            labels.into_iter().chain(with(Status::Flaky).next().map(|_| (Status::Flaky, "flaky"))).collect();
+        let counts: Vec<_> =
+            labels.iter().map(|(status, label)| format!("{} {label}", with(*status).count())).collect();
+        let counts = counts.join(", ");
         progress::note(format_args!("{}::{NAME}: {counts}", self.0.name));
         let lines = |status: Status, label: &str| -> String {
             with(status)
@@ -63,7 +64,7 @@ impl Command {
                 })
                 .collect()
         };
-        let output = labels.map(|(status, label)| bounded(&lines(status, label))).concat();
+        let output = labels.iter().map(|(status, label)| bounded(&lines(*status, label))).collect();
         Ok(Verdict {
             output,
             ..Verdict::new(
@@ -80,7 +81,12 @@ impl Framework for Command {
     }
 
     fn commands(&self, selected: &BTreeSet<String>, _: &Path) -> Result<Vec<Invocation>> {
-        Ok(vec![Invocation { command: command_of(&self.0, &self.0.command.0), tests: selected.clone() }])
+        let writes = self.0.junit.iter().map(|file| OwnFile::Report(self.0.dir.join(file))).collect();
+        Ok(vec![Invocation {
+            command: command_of(&self.0, &self.0.command.0),
+            tests: selected.clone(),
+            writes,
+        }])
     }
 
     fn results(&self, ended: Ended<'_>) -> Result<Vec<(String, Verdict)>> {
@@ -91,11 +97,8 @@ impl Framework for Command {
             };
         if let Some(failure) = ended.failure {
             let status = if matches!(failure, Ending::Failed(_)) { Status::Failed } else { Status::Broken };
-            let more = if verdict.status >= Status::Broken {
-                verdict.reason
-            } else {
-                last_lines(&scrub(ended.tail), 10)
-            };
+            let more =
+                if verdict.status >= Status::Broken { verdict.reason } else { ended.excerpt.to_owned() };
             (verdict.status, verdict.reason) = (status, format!("the command {failure}\n{more}"));
         }
         let now = std::time::Instant::now();
@@ -133,6 +136,7 @@ fn test_cases(xml: &str) -> Result<Vec<TestCase>> {
                 continue;
             }
             b"failure" | b"error" => Status::Failed,
+            b"flakyFailure" | b"flakyError" => Status::Flaky,
             b"skipped" => Status::Skipped,
             _ => continue,
         };

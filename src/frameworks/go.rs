@@ -1,4 +1,4 @@
-//! `go test`. Each top-level test is a case.
+//! `go test`. Each top-level test is a case, and so is a TestMain that has no test to run.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,54 +10,100 @@ use serde_json::Value;
 
 use super::{
     Framework, Invocation, command_of, flags,
-    go_command::{GoCommand, Package},
+    go_command::{GoCommand, Package, TEST_MAIN},
+    go_events,
     go_pattern::Pattern,
-    invoke::{Ended, Outputs, span},
+    invoke::Ended,
 };
-use crate::{
-    case::{Status, Verdict},
-    config::Tests,
-    output::{last_lines, secrets::scrub},
-};
+use crate::{case::Verdict, config::Tests};
 
 pub(super) struct Go {
     tests: Tests,
+    /// The user's command, with its own `-run`.
     command: GoCommand,
     packages: Vec<Package>,
-    /// The command's own `-run`.
     run: Pattern,
     /// The index of the package and the name of the function, by the name of the case.
     cases: BTreeMap<String, (usize, String)>,
+    /// Every test that the user's command would run is among `cases`, and none is Ginkgo's.
+    has_all_tests: bool,
 }
 
 impl Go {
     pub async fn list(tests: &Tests) -> Result<Self> {
-        let mut command = GoCommand::parse(&tests.command.0)?;
-        let run = Pattern::parse(&flags::take(&mut command.flags, &["run", "test.run"]).unwrap_or_default())?;
-        let skip = Pattern::parse(
-            &flags::take(&mut command.flags.clone(), &["skip", "test.skip"]).unwrap_or_default(),
-        )?;
-        let (packages, mut cases) = (command.packages(tests).await?, BTreeMap::new());
-        for (index, package) in packages.iter().enumerate() {
-            for test in
-                package.tests.iter().filter(|test| !run.below(&[test]).is_empty() && !skip.skips(&[test]))
-            {
-                cases.insert(name_of(test, package, &packages), (index, test.clone()));
+        let command = GoCommand::parse(&tests.command.0)?;
+        let packages = command.packages(tests).await?;
+        let mut go = Self::new(tests, command, packages, true)?;
+        // A `-run` that matches no test is a mistake, and a TestMain must not hide it.
+        if !go.run.is_empty() && go.cases.values().all(|(_, test)| test == TEST_MAIN) {
+            go.cases.clear();
+        }
+        Ok(go)
+    }
+
+    pub fn new(
+        tests: &Tests,
+        command: GoCommand,
+        mut packages: Vec<Package>,
+        has_all_tests: bool,
+    ) -> Result<Self> {
+        let (run, skip) = (command.pattern("run")?, command.pattern("skip")?);
+        let is_chosen = |test: &String| !run.below(&[test]).is_empty() && !skip.skips(&[test]);
+        let mut chosen = Vec::new();
+        for (index, package) in packages.iter_mut().enumerate() {
+            let before = chosen.len();
+            chosen.extend(
+                package.tests.iter().filter(|test| is_chosen(test)).map(|test| (index, test.clone())),
+            );
+            // Such a TestMain may run scenarios of its own, as godog's does.
+            if package.has_test_main && chosen.len() == before {
+                package.tests.push(TEST_MAIN.to_owned());
+                chosen.push((index, TEST_MAIN.to_owned()));
             }
         }
-        Ok(Self { tests: tests.clone(), command, packages, run, cases })
+        let named =
+            |(index, test): (usize, String)| (name_of(&test, &packages[index], &packages), (index, test));
+        let cases = chosen.into_iter().map(named).collect();
+        Ok(Self { tests: tests.clone(), command, packages, run, cases, has_all_tests })
+    }
+
+    /// With no case, no command of a run would show that one of the packages is broken.
+    pub async fn compile_if_it_has_no_case(&self) -> Result<()> {
+        if self.cases.is_empty() && !self.packages.is_empty() {
+            let mut command = self.command.clone();
+            flags::take(&mut command.flags, &["run", "test.run", "coverprofile", "test.coverprofile"]);
+            command.flags.retain(|flag| !flag.ends_with("-json"));
+            command_of(&self.tests, &command.words(&["-run=^$".to_owned()], &self.packages)).run().await?;
+        }
+        Ok(())
     }
 
     fn invocation(&self, names: BTreeSet<String>) -> Invocation {
         let chosen = names.iter().map(|name| &self.cases[name]);
-        let exactly = |(_, test): &(usize, String)| {
-            self.run.below(&[test]).into_iter().map(|below| format!("^{test}${below}")).collect::<Vec<_>>()
-        };
-        let pattern = chosen.clone().flat_map(exactly).collect::<Vec<_>>().join("|");
-        let packages: BTreeSet<_> = chosen.map(|(package, _)| *package).collect();
-        let more = ["-json".to_owned(), format!("-run={pattern}")];
-        let words = self.command.words(&more, packages.into_iter().map(|index| &self.packages[index]));
-        Invocation { command: command_of(&self.tests, &words), tests: names }
+        let (mut command, mut more) = (self.command.clone(), vec!["-json".to_owned()]);
+        // With every case selected, the command stays as it is, so it also runs what the listing has missed.
+        if names.len() < self.cases.len() || !self.has_all_tests {
+            let exactly = |(_, test): &(usize, String)| {
+                self.run
+                    .below(&[test])
+                    .into_iter()
+                    .map(|below| format!("^{test}${below}"))
+                    .collect::<Vec<_>>()
+            };
+            let patterns: Vec<_> = chosen.clone().flat_map(exactly).collect();
+            flags::take(&mut command.flags, &["run", "test.run"]);
+            more.push(format!(
+                "-run={}",
+                if patterns.is_empty() { "^$".to_owned() } else { patterns.join("|") }
+            ));
+        }
+        // A package with no case must still compile and pass `go vet`, as in the user's own command.
+        let has_no_case = |index: &usize| self.cases.values().all(|(package, _)| package != index);
+        let packages: BTreeSet<_> =
+            chosen.map(|(package, _)| *package).chain((0..self.packages.len()).filter(has_no_case)).collect();
+        let words = command.words(&more, packages.into_iter().map(|index| &self.packages[index]));
+        let writes = Vec::from_iter(command.coverage_profile(&self.tests));
+        Invocation { command: command_of(&self.tests, &words), tests: names, writes }
     }
 }
 
@@ -96,81 +142,11 @@ impl Framework for Go {
     }
 
     fn results(&self, ended: Ended<'_>) -> Result<Vec<(String, Verdict)>> {
-        let names: BTreeMap<_, _> = self
-            .cases
-            .iter()
-            .map(|(name, (package, test))| ((&*self.packages[*package].import_path, &**test), name))
-            .collect();
-        let (mut outputs, mut running, mut results) =
-            (Outputs::default(), BTreeMap::new(), Vec::<(String, Verdict)>::new());
-        // The first test or subtest to fail in each case. A subtest ends before its parents.
-        let mut first_failed = BTreeMap::new();
-        for event in ended.lines().filter_map(|line| serde_json::from_str::<Value>(&line).ok()) {
-            let [action, package, test, output] =
-                ["Action", "Package", "Test", "Output"].map(|key| event[key].as_str().unwrap_or_default());
-            let function = test.split('/').next().unwrap_or(test);
-            let Some(&name) = names.get(&(package, function)) else {
-                outputs.add(if test.is_empty() { package } else { "" }, output);
-                if action == "fail" && test.is_empty() {
-                    let is_here = |name: &String| self.packages[self.cases[name].0].import_path == package;
-                    if !running.keys().copied().any(is_here) && !first_failed.keys().copied().any(is_here) {
-                        let reason = format!(
-                            "its package has failed, although no test has\n{}",
-                            last_lines(&scrub(&outputs.of(package)), 10)
-                        );
-                        let passed: Vec<_> =
-                            results.iter().map(|(name, _)| name.clone()).filter(is_here).collect();
-                        results.extend(
-                            passed.into_iter().map(|name| (name, Verdict::new(Status::Broken, &reason))),
-                        );
-                    }
-                }
-                continue;
-            };
-            outputs.add(name, output);
-            if !output.starts_with("=== ") && !output.trim_start().starts_with("--- ") {
-                outputs.add(&format!("{package} {test}"), output);
-            }
-            let said = |test: &str| last_lines(&scrub(&outputs.of(&format!("{package} {test}"))), 15);
-            if action == "fail" {
-                first_failed.entry(name).or_insert_with(|| test.to_owned());
-            }
-            let verdict = match action {
-                _ if test != function => continue,
-                "run" | "cont" => {
-                    running.insert(name, event["Time"].clone());
-                    continue;
-                }
-                "pass" => Verdict::new(Status::Passed, ""),
-                "skip" => Verdict::new(
-                    Status::Skipped,
-                    Some(said(test).trim()).filter(|why| !why.is_empty()).unwrap_or("the test skips itself"),
-                ),
-                "fail" => Verdict::new(
-                    Status::Failed,
-                    format!("{} has failed\n{}", first_failed[name], said(&first_failed[name])),
-                ),
-                _ => continue,
-            };
-            let span = running.remove(name).and_then(|start| span(&start, &event["Time"]));
-            results.push((name.clone(), Verdict { span, ..verdict }));
-        }
-        for name in running.into_keys() {
-            let how = ended.failure.map_or("has ended".to_owned(), ToString::to_string);
-            results.push((
-                name.clone(),
-                Verdict::new(
-                    Status::Broken,
-                    format!("the command {how} while this test ran, so it has no result"),
-                ),
-            ));
-        }
-        // Each test's output goes with its first result.
-        let mut seen = BTreeSet::new();
-        for (name, verdict) in results.iter_mut().filter(|(name, _)| seen.insert(name.clone())) {
-            verdict.output = outputs.of(name);
-        }
-        Ok(results)
+        let cases = ended.tests.iter().map(|name| {
+            let (package, test) = &self.cases[name];
+            ((self.packages[*package].import_path.as_str(), test.as_str()), name.as_str())
+        });
+        Ok(go_events::results(ended, &cases.collect()))
     }
 
     fn shown(&self, line: &str) -> Option<String> {

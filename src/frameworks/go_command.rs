@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use regex::Regex;
 use serde::Deserialize;
 
-use super::{command_of, flags};
+use super::{command_of, flags, go_pattern::Pattern, own_files::OwnFile};
 use crate::{config::Tests, manifest::read_text};
 
 const WITH_A_VALUE: &str = "C asmflags bench benchtime blockprofile blockprofilerate buildmode compiler count covermode \
@@ -15,6 +15,10 @@ const WITH_A_VALUE: &str = "C asmflags bench benchtime blockprofile blockprofile
     shuffle skip tags timeout toolexec trace vet";
 const SWITCHES: &str = "a artifacts asan benchmem buildvcs cover failfast fullpath json linkshared modcacherw msan race \
     short trimpath v work x";
+/// A regular expression for the parts of Go source that are not code.
+pub(super) const COMMENTS_AND_LITERALS: &str =
+    r#"//.*|/\*(?s:.*?)\*/|`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"#;
+pub(super) const TEST_MAIN: &str = "TestMain";
 /// The flags that decide which files a package has.
 const FOR_GO_LIST: [&str; 6] = ["C", "mod", "modfile", "overlay", "race", "tags"];
 
@@ -29,11 +33,15 @@ pub(super) struct GoCommand {
     pub rest: Vec<String>,
 }
 
+#[derive(Clone, Default)]
 pub(super) struct Package {
     /// How `go test` is told to test this package.
     pub words: Vec<String>,
     pub import_path: String,
+    pub dir: PathBuf,
+    /// Its tests, its fuzz tests, and its examples that have an output to compare.
     pub tests: Vec<String>,
+    pub has_test_main: bool,
     /// The tests in the files that start a Ginkgo suite.
     pub ginkgo_tests: Vec<String>,
 }
@@ -86,6 +94,22 @@ impl GoCommand {
         [&self.go[..], &["test".to_owned()], &self.flags, more, &packages, &self.rest].concat()
     }
 
+    /// The pattern of `-run` or `-skip`.
+    pub fn pattern(&self, flag: &str) -> Result<Pattern> {
+        Pattern::parse(
+            &flags::take(&mut self.flags.clone(), &[flag, &format!("test.{flag}")]).unwrap_or_default(),
+        )
+    }
+
+    pub fn coverage_profile(&self, tests: &Tests) -> Option<OwnFile> {
+        let value = |name: &str| flags::take(&mut self.flags.clone(), &[name, &format!("test.{name}")]);
+        let folder = ["C", "outputdir"]
+            .into_iter()
+            .filter_map(value)
+            .fold(tests.dir.clone(), |dir, more| dir.join(more));
+        Some(OwnFile::Coverage(folder.join(value("coverprofile")?)))
+    }
+
     /// Reads the tests from the source. `go test -list` would run each TestMain, which often sets a cluster up.
     pub async fn packages(&self, tests: &Tests) -> Result<Vec<Package>> {
         let chosen = self
@@ -108,11 +132,16 @@ impl GoCommand {
             } else {
                 vec![import_path.clone()]
             };
-            let mut package = Package { words, import_path, tests: Vec::new(), ginkgo_tests: Vec::new() };
+            let mut package = Package { words, import_path, dir: dir.clone(), ..Package::default() };
             for file in test_go_files.iter().chain(&x_test_go_files) {
                 let source = read_text(&dir.join(file))?;
-                package.tests.extend(tests_in(&source));
-                package.ginkgo_tests.extend(tests_in(&source).filter(|_| source.contains("RunSpecs")));
+                let (mains, found): (Vec<_>, Vec<_>) =
+                    functions_in(&source).partition(|name| name == TEST_MAIN);
+                let may_start_ginkgo =
+                    |name: &&String| name.starts_with("Test") && source.contains("RunSpecs");
+                package.ginkgo_tests.extend(found.iter().filter(may_start_ginkgo).cloned());
+                package.has_test_main |= !mains.is_empty();
+                package.tests.extend(found);
             }
             // In the layout of Kubernetes' own suite, the test calls a helper that starts Ginkgo.
             let starts_ginkgo =
@@ -120,7 +149,8 @@ impl GoCommand {
             if package.ginkgo_tests.is_empty()
                 && go_files.iter().chain(&test_go_files).chain(&x_test_go_files).any(starts_ginkgo)
             {
-                package.ginkgo_tests.clone_from(&package.tests);
+                package.ginkgo_tests =
+                    package.tests.iter().filter(|name| name.starts_with("Test")).cloned().collect();
             }
             packages.push(package);
         }
@@ -128,14 +158,27 @@ impl GoCommand {
     }
 }
 
-fn tests_in(source: &str) -> impl Iterator<Item = String> {
-    // Comments and literals are matched too, so that nothing inside them is taken for a test.
+/// The functions that `go test` calls. An example counts only if it has an output comment, as Go runs no other.
+fn functions_in(source: &str) -> impl Iterator<Item = String> {
+    // Comments and literals are matched too, so that nothing inside them is taken for a function.
     static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
-        let skipped = r#"//.*|/\*(?s:.*?)\*/|`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"#;
-        let test = r"func\s+(Test(?:[\w--\p{Ll}]\w*)?)\s*\(\s*\w*\s*\*\s*(?:\w+\.)?T\s*,?\s*\)";
-        Regex::new(&format!("{skipped}|{test}")).expect("the expression is fixed")
+        let test =
+            r"func\s+(?<test>(?:Test|Fuzz)(?:[\w--\p{Ll}]\w*)?)\s*\(\s*\w*\s*\*\s*(?:\w+\.)?[TFM]\s*,?\s*\)";
+        let example = r"func\s+(?<example>Example(?:[\w--\p{Ll}]\w*)?)\s*\(\s*\)";
+        let output = r"(?<output>/[/*]\s*(?i:(?:unordered )?output:))";
+        Regex::new(&format!(r"{output}.*|{COMMENTS_AND_LITERALS}|{test}|{example}|[{{}}]"))
+            .expect("the expression is fixed")
     });
-    TOKENS.captures_iter(source).filter_map(|token| Some(token.get(1)?.as_str().to_owned()))
+    let (mut example, mut depth) = (None, 0);
+    TOKENS.captures_iter(source).filter_map(move |token| {
+        depth += i32::from(&token[0] == "{") - i32::from(&token[0] == "}");
+        if &token[0] == "}" && depth == 0 {
+            example = None;
+        }
+        example = token.name("example").or(example);
+        let name = token.name("test").or_else(|| example.take_if(|_| token.name("output").is_some()))?;
+        Some(name.as_str().to_owned())
+    })
 }
 
 #[cfg(test)]
@@ -161,6 +204,9 @@ mod tests {
         let source = "func TestMain(m *testing.M) {}\nfunc TestA(t *testing.T) { _ = '\"' }\nfunc Testimony(t *testing.T) {}\n\
             /*\nfunc TestOld(t *testing.T) {}\n*/\n// func TestOff(t *testing.T)\nvar s = `\nfunc TestText(t *testing.T) {}`\n\
             func (s *Suite) TestMethod(t *testing.T) {}\nfunc Test_b(*testing.T) {}\nfunc TestÜ(\n\tt *T,\n) {}";
-        assert_eq!(tests_in(source).collect::<Vec<_>>(), ["TestA", "Test_b", "TestÜ"]);
+        assert_eq!(functions_in(source).collect::<Vec<_>>(), ["TestMain", "TestA", "Test_b", "TestÜ"]);
+        let source = "func ExampleSilent() { if a { b() } }\n// Output: none\nfunc Example() {\nif a { b() }\n// Output: tea\n}\n\
+            func Example_any() {\n// Unordered output:\n// a\n}\nfunc FuzzBrew(f *testing.F) {}";
+        assert_eq!(functions_in(source).collect::<Vec<_>>(), ["Example", "Example_any", "FuzzBrew"]);
     }
 }

@@ -30,6 +30,10 @@ impl Pattern {
         Ok(Self(alternatives))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// As `-run`: for each alternative that selects the test, what it asks of the subtests, as in `/small`.
     pub fn below(&self, path: &[&str]) -> Vec<String> {
         let rest =

@@ -12,20 +12,18 @@ use std::{
 
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
+use kube::runtime::watcher::ListSemantic;
 use serde_json::Value;
-use tokio::sync::Mutex;
 
-use super::{Framework, Invocation};
+use super::{Framework, Invocation, outputs::Outputs, own_files::Writing};
 use crate::{
+    api::{Informer, Query},
     case::{Context, Status, Verdict, Verdicts},
     config::Tests,
     deadline::NO_DEADLINE,
-    output::{Tail, last_lines, secrets::scrub},
+    output::secrets,
     tools::{Ending, Env, blocking},
 };
-
-/// The most of one test's output that is kept. It is the end that counts.
-const MAX_OUTPUT_BYTES: usize = 64 << 10;
 
 /// A command that has ended.
 #[derive(Clone, Copy)]
@@ -37,6 +35,8 @@ pub(super) struct Ended<'a> {
     pub failure: Option<&'a Ending>,
     /// The last that it has printed.
     pub tail: &'a str,
+    /// The few lines of that which a reason shows.
+    pub excerpt: &'a str,
 }
 
 impl Ended<'_> {
@@ -48,28 +48,6 @@ impl Ended<'_> {
             .map_while(Result::ok)
             .map(|line| String::from_utf8_lossy(&line).into_owned())
     }
-}
-
-/// The end of what each test has printed.
-#[derive(Default)]
-pub(super) struct Outputs(BTreeMap<String, Tail>);
-
-impl Outputs {
-    pub fn add(&mut self, test: &str, text: &str) {
-        let tail = self.0.entry(test.to_owned()).or_insert_with(|| Tail::new(MAX_OUTPUT_BYTES));
-        text.lines().for_each(|line| tail.push(line));
-    }
-
-    pub fn of(&self, test: &str) -> String {
-        self.0.get(test).map(Tail::text).unwrap_or_default()
-    }
-}
-
-/// The end of a text that may be of any size.
-pub(super) fn bounded(text: &str) -> String {
-    let mut outputs = Outputs::default();
-    outputs.add("", text);
-    outputs.of("")
 }
 
 /// The span between two times in a framework's results, each in RFC 3339 or in seconds since 1970.
@@ -94,9 +72,7 @@ pub(super) async fn run(
     cases: &[String],
     timeout: Option<Duration>,
 ) -> Result<Verdicts> {
-    // Commands for several clusters would write the same JUnit file.
-    static JUNIT: Mutex<()> = Mutex::const_new(());
-    let _turn = if tests.junit.is_some() { Some(JUNIT.lock().await) } else { None };
+    let _secrets = watch_secrets(cx).await?;
     let prefix = format!("{}::", tests.name);
     let selected = cases.iter().filter_map(|case| Some(case.strip_prefix(&prefix)?.to_owned())).collect();
     let scratch = tempfile::tempdir()?;
@@ -106,7 +82,8 @@ pub(super) async fn run(
         env = env.set("PATH", format!("{}:{theirs}", ours.split(':').next().unwrap_or_default()));
     }
     let mut verdicts = Verdicts::new();
-    for Invocation { command, tests: expected } in framework.commands(&selected, scratch.path())? {
+    for Invocation { command, tests: expected, writes } in framework.commands(&selected, scratch.path())? {
+        let writing = Writing::begin(&writes).await;
         let limit = timeout
             .map_or(NO_DEADLINE, |each| each.saturating_mul(expected.len().try_into().unwrap_or(u32::MAX)));
         let command = command.env(&env).timeout(limit).with_all_descendants();
@@ -131,6 +108,7 @@ pub(super) async fn run(
             started,
             failure: failure.as_ref(),
             tail: &log.tail.of(""),
+            excerpt: &log.tail.excerpt(""),
         };
         for (name, verdict) in conclude(blocking(|| framework.results(ended)), ended) {
             verdicts
@@ -138,8 +116,28 @@ pub(super) async fn run(
                 .and_modify(|earlier| earlier.merge(verdict.clone()))
                 .or_insert(verdict);
         }
+        writing.map_or(Ok(()), Writing::finish)?;
     }
     Ok(verdicts)
+}
+
+/// A command may make Secrets in any namespace, also in those of an existing cluster that the run does not record.
+async fn watch_secrets(cx: &Context) -> Result<Option<Informer>> {
+    if cx.scope.environment.may_disrupt {
+        return Ok(None);
+    }
+    let server = &cx.cluster.server;
+    let kind = server.kind("v1", "Secret", Duration::ZERO).await?;
+    let watch = async |namespace| {
+        let learn = |secret, _| secrets::learn(&secret);
+        Query::new(kind.clone(), namespace).informer(server, ListSemantic::Any, learn).await
+    };
+    let everywhere = watch(None).await;
+    Ok(Some(if everywhere.has_listed {
+        everywhere
+    } else {
+        watch(Some(server.client.default_namespace())).await
+    }))
 }
 
 async fn cluster_env(cx: &Context, scratch: &Path) -> Result<Env> {
@@ -157,21 +155,29 @@ async fn cluster_env(cx: &Context, scratch: &Path) -> Result<Env> {
 fn conclude(results: Result<Vec<(String, Verdict)>>, ended: Ended<'_>) -> BTreeMap<String, Verdict> {
     let unread = results.as_ref().err().map(|error| format!(": {error:#}")).unwrap_or_default();
     let mut verdicts = BTreeMap::<String, Verdict>::new();
-    for (name, verdict) in results.into_iter().flatten().filter(|(name, _)| ended.tests.contains(name)) {
+    let (expected, others): (Vec<_>, Vec<_>) =
+        results.into_iter().flatten().partition(|(name, _)| ended.tests.contains(name));
+    for (name, verdict) in expected {
         verdicts.entry(name).and_modify(|earlier| earlier.merge(verdict.clone())).or_insert(verdict);
     }
     let how = ended.failure.map_or("has ended".to_owned(), ToString::to_string);
     let broken = |what: &str| Verdict {
         output: ended.tail.to_owned(),
-        ..Verdict::new(
-            Status::Broken,
-            format!("the command {how}, {what}\n{}", last_lines(&scrub(ended.tail), 10)),
-        )
+        ..Verdict::new(Status::Broken, format!("the command {how}, {what}\n{}", ended.excerpt))
     };
     for name in ended.tests {
         verdicts
             .entry(name.clone())
             .or_insert_with(|| broken(&format!("and this test has no result{unread}")));
+    }
+    // What could not be listed has no case of its own to fail.
+    if let Some((name, failure)) = others.iter().find(|(_, verdict)| verdict.status >= Status::Broken) {
+        let reason =
+            format!("the same command has run {name}, which is no case and has failed: {}", failure.reason);
+        for verdict in verdicts.values_mut().filter(|verdict| verdict.status < Status::Broken) {
+            verdict
+                .merge(Verdict { output: failure.output.clone(), ..Verdict::new(Status::Broken, &reason) });
+        }
     }
     if ended.failure.is_some() && verdicts.values().all(|verdict| verdict.status < Status::Broken) {
         verdicts.values_mut().for_each(|verdict| *verdict = broken("although no test has failed"));

@@ -4,13 +4,24 @@ mod chainsaw;
 mod command;
 mod flags;
 mod ginkgo;
+mod ginkgo_command;
+mod ginkgo_report;
+mod ginkgo_source;
 mod go;
 mod go_command;
+mod go_events;
 mod go_pattern;
 mod invoke;
+mod outputs;
+mod own_files;
 mod pytest;
 
-use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context as _, Result, ensure};
 use futures::FutureExt;
@@ -20,7 +31,7 @@ use crate::{
     config::{FrameworkName, Settings, Tests},
     deadline::NO_DEADLINE,
     manifest::nearest,
-    output::{Warning, progress},
+    output::progress,
     tools::{Cmd, Env},
 };
 
@@ -28,7 +39,12 @@ use crate::{
 trait Framework: Send + Sync {
     fn names(&self) -> BTreeSet<String>;
 
-    /// The commands that run exactly these tests. They may write into `scratch`.
+    /// The name of the tests that build on each other, if this is one of them.
+    fn sequence_of(&self, _test: &str) -> Option<&str> {
+        None
+    }
+
+    /// The commands that run these tests, and no other that has been listed. They may write into `scratch`.
     fn commands(&self, selected: &BTreeSet<String>, scratch: &Path) -> Result<Vec<Invocation>>;
 
     /// The results of a command that has ended. A test may have several.
@@ -44,16 +60,18 @@ struct Invocation {
     command: Cmd,
     /// The tests for which it must give a result.
     tests: BTreeSet<String>,
+    /// The files that the user has told it to write.
+    writes: Vec<own_files::OwnFile>,
 }
 
 /// A suite for each entry of `[[tests]]`.
 pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
     let suite = |tests: &Tests| {
-        let mut suite = Suite::optional(&tests.name);
+        let suite = Suite::optional(&tests.name);
         if !settings.includes(&tests.name) || is_filtered_out(tests, settings) {
             return Ok(suite);
         }
-        let cases = cases(tests, settings, &mut suite.warnings);
+        let cases = cases(tests, settings);
         Ok(suite.cases(cases.with_context(|| format!("[[tests]] {:?}", tests.name))?))
     };
     settings.tests.iter().map(suite).collect()
@@ -77,9 +95,9 @@ fn is_filtered_out(tests: &Tests, settings: &Settings) -> bool {
     !settings.selection.filters.is_empty() && settings.selection.filters.iter().all(is_for_another)
 }
 
-fn cases(tests: &Tests, settings: &Settings, warnings: &mut Vec<Warning>) -> Result<Vec<Case>> {
+fn cases(tests: &Tests, settings: &Settings) -> Result<Vec<Case>> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    let framework = runtime.block_on(list(tests, warnings))?;
+    let framework = runtime.block_on(list(tests))?;
     let names = framework.names();
     ensure!(
         !names.is_empty(),
@@ -95,7 +113,6 @@ fn cases(tests: &Tests, settings: &Settings, warnings: &mut Vec<Warning>) -> Res
         );
     }
 
-    let together = body(&framework, tests, settings.given_timeout);
     let case = |name: &String| {
         let mut case =
             Case::new(name, |_| async { anyhow::bail!("its framework runs it") }).timeout(NO_DEADLINE);
@@ -107,24 +124,38 @@ fn cases(tests: &Tests, settings: &Settings, warnings: &mut Vec<Warning>) -> Res
             ..case.policy
         };
         case.gates.operator = tests.needs_operator.unwrap_or(settings.operator.is_some());
+        case.sequence = framework.sequence_of(name).map(full_name);
         let mut gates = tests
             .gates
             .iter()
             .filter(|gate| gate.filter.as_ref().is_some_and(|filter| full_name(name).contains(filter)));
-        let mut case = gates.try_fold(case, Case::with_settings)?;
-        case.shared =
-            Some(if case.alone { body(&framework, tests, settings.given_timeout) } else { together.clone() });
-        // Such suites take the cluster for their own, and only so can new namespaces be known as theirs.
-        Ok(case.alone())
+        gates.try_fold(case, Case::with_settings)
     };
-    names.iter().map(case).collect()
+    let mut cases = names.iter().map(case).collect::<Result<Vec<_>>>()?;
+    share_commands(&mut cases, || body(&framework, tests, settings.given_timeout));
+    Ok(cases)
 }
 
-async fn list(tests: &Tests, warnings: &mut Vec<Warning>) -> Result<Arc<dyn Framework>> {
+/// One command runs all cases, except that a case which is marked `alone` gets its own, with the rest of its sequence.
+fn share_commands(cases: &mut [Case], new_body: impl Fn() -> SharedBody) {
+    let unit = |case: &Case| case.sequence.clone().unwrap_or_else(|| case.name.clone());
+    let mut apart = BTreeMap::new();
+    for case in cases.iter().filter(|case| case.alone) {
+        apart.entry(unit(case)).or_insert_with(|| (new_body(), false)).1 |= case.policy.restarts_operator;
+    }
+    let together = (new_body(), false);
+    for case in cases {
+        let (body, restarts_operator) = apart.get(&unit(case)).unwrap_or(&together).clone();
+        // Such suites take the cluster for their own, and only so can new namespaces be known as theirs.
+        (case.shared, case.policy.restarts_operator, case.alone) = (Some(body), restarts_operator, true);
+    }
+}
+
+async fn list(tests: &Tests) -> Result<Arc<dyn Framework>> {
     let list = async {
         Ok(match tests.framework {
             FrameworkName::Go => Arc::new(go::Go::list(tests).await?) as Arc<dyn Framework>,
-            FrameworkName::Ginkgo => Arc::new(ginkgo::Ginkgo::list(tests, warnings).await?),
+            FrameworkName::Ginkgo => Arc::new(ginkgo::Ginkgo::list(tests).await?),
             FrameworkName::Chainsaw => Arc::new(chainsaw::Chainsaw::list(tests).await?),
             FrameworkName::Pytest => Arc::new(pytest::Pytest::list(tests).await?),
             FrameworkName::Command => Arc::new(command::Command::new(tests)),

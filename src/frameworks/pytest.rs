@@ -6,12 +6,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{
     Framework, Invocation, command_of, env_of,
-    invoke::{Ended, bounded, span},
+    invoke::{Ended, span},
+    outputs::bounded,
+    own_files::OwnFile,
 };
 use crate::{
     case::{Status, Verdict},
@@ -23,17 +25,29 @@ pub(super) struct Pytest {
     tests: Tests,
     plugin: PathBuf,
     ids: BTreeSet<String>,
+    junit_files: Vec<OwnFile>,
 }
 
 impl Pytest {
     pub async fn list(tests: &Tests) -> Result<Self> {
         let scratch = tempfile::tempdir()?;
-        let mut pytest =
-            Self { tests: tests.clone(), plugin: scripts::path("pytest").await?, ids: BTreeSet::new() };
+        let plugin = scripts::path("pytest").await?;
+        let mut pytest = Self { tests: tests.clone(), plugin, ids: BTreeSet::new(), junit_files: Vec::new() };
         pytest.command(scratch.path(), "--collect-only").run().await?;
-        let collected = fs::read(scratch.path().join("collected.json"))
-            .context("the command has not started pytest with its variables")?;
-        pytest.ids = serde_json::from_slice(&collected)?;
+        // A wrapper may hide the exit code of any but its last start of pytest.
+        if let Some(error) = records(scratch.path(), "reports.jsonl").first() {
+            let text = error["longreprtext"].as_str().unwrap_or_default();
+            bail!("pytest cannot collect {}: {}", error["nodeid"], failure_of("call", text));
+        }
+        let collected = records(scratch.path(), "collected.jsonl");
+        ensure!(!collected.is_empty(), "the command has not started pytest with its variables");
+        for record in collected {
+            pytest
+                .ids
+                .extend(serde_json::from_value::<Vec<String>>(record["ids"].clone()).unwrap_or_default());
+            let junit = record["dir"].as_str().zip(record["junit"].as_str());
+            pytest.junit_files.extend(junit.map(|(dir, file)| OwnFile::Report(Path::new(dir).join(file))));
+        }
         Ok(pytest)
     }
 
@@ -59,14 +73,14 @@ impl Framework for Pytest {
     }
 
     fn commands(&self, selected: &BTreeSet<String>, scratch: &Path) -> Result<Vec<Invocation>> {
-        fs::write(scratch.join("selected.json"), json!(selected).to_string())?;
-        Ok(vec![Invocation { command: self.command(scratch, "--color=no"), tests: selected.clone() }])
+        // The others are left out by name, so a test that exists only with a cluster still runs.
+        fs::write(scratch.join("deselected.json"), json!(&self.ids - selected).to_string())?;
+        let command = self.command(scratch, "--color=no");
+        Ok(vec![Invocation { command, tests: selected.clone(), writes: self.junit_files.clone() }])
     }
 
     fn results(&self, ended: Ended<'_>) -> Result<Vec<(String, Verdict)>> {
-        let reports = fs::read_to_string(ended.scratch.join("reports.jsonl")).unwrap_or_default();
-        let reports: Vec<Value> =
-            reports.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+        let reports = records(ended.scratch, "reports.jsonl");
         // A test has a result only once it has been torn down.
         let finished: BTreeSet<_> = reports
             .iter()
@@ -85,6 +99,8 @@ impl Framework for Pytest {
                     )
                 },
                 _ if !finished.contains(id) => return None,
+                // pytest-rerunfailures gives this outcome to a failure that it tries again.
+                ("rerun", _) => Verdict::new(Status::Flaky, failure_of(when, text)),
                 ("skipped", _) => match report["wasxfail"].as_str() {
                     Some(why) => Verdict::new(
                         Status::Skipped,
@@ -111,6 +127,12 @@ impl Framework for Pytest {
         results.sort_by_key(|(_, verdict)| verdict.reason == "pytest has not called it");
         Ok(results)
     }
+}
+
+/// What the plugin has appended to one of its files.
+fn records(scratch: &Path, file: &str) -> Vec<Value> {
+    let text = fs::read_to_string(scratch.join(file)).unwrap_or_default();
+    text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
 }
 
 /// The lines that pytest marks with `E`, and the last, which has the place.

@@ -7,13 +7,13 @@ use kube::{
     Api,
     api::{DynamicObject, Patch, PatchParams},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::kinds::Reference;
 use crate::{
     api::{self, Created, Query, Timeout},
     case::{Context, Severity},
-    manifest::describe,
+    manifest::{describe, matches_in_order},
 };
 
 /// Merge-patches the object, or creates it if it does not exist. Returns it as stored.
@@ -29,6 +29,13 @@ pub(super) async fn create_or_patch(cx: &Context, object: &Value, limit: Duratio
         let (cx, object) = (&own_cx, &own_object);
         let api = cx.cluster.server.api_of_object(object, cx.namespace(), limit).await?;
         cx.writer().check_reach(&api)?;
+        let may_be_foreign = !cx.scope.environment.may_disrupt && !cx.scope.owns(api.namespace());
+        if let Some(name) = object["metadata"]["name"].as_str().filter(|_| may_be_foreign)
+            && let Ok(stored) = api.get(name).await.map(|stored| json!(stored))
+            && matches_in_order(object, &stored).is_err()
+        {
+            cx.writer().check_ownership(&stored)?;
+        }
         let write = |is_strict| {
             api::retry_while_webhook_is_down(limit, {
                 let api = &api;
@@ -101,6 +108,7 @@ pub(super) async fn delete(cx: &Context, targets: &[Reference], limit: Duration)
                     .fail_or_warn(Severity::Warn, anyhow!("{} is not deleted, {why}", describe(&object)))?;
                 continue;
             }
+            cx.writer().check_ownership(&object)?;
             cx.log(format_args!("delete {}", describe(&object)));
             let object = Created::new(api.clone(), &serde_json::from_value(object)?);
             api::within(limit, object.delete()).await?;

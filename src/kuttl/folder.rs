@@ -53,7 +53,7 @@ impl Folder {
         reader.warnings.extend(
             reader.unread.iter().filter_map(|file| unchecked::of_unread_file(file, &reader.references)),
         );
-        reader.warnings.extend(unchecked::of_steps(&steps));
+
         Ok(Self { steps, warnings: reader.warnings })
     }
 }
@@ -237,6 +237,7 @@ fn shown(path: &Path) -> String {
 pub(super) fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
     let read = || dir.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>();
     let mut paths = read().with_context(|| format!("cannot read {}", dir.display()))?;
+    paths.retain(|path| !manifest::is_editor_file(path));
     paths.sort();
     Ok(paths)
 }

@@ -1,4 +1,4 @@
-//! kuttl's folders, turned into cases. Where kuttl's rules and ours differ, kuttl's decide the result.
+//! kuttl's folders, turned into cases.
 
 mod apply;
 mod assert;
@@ -36,7 +36,7 @@ use crate::{
     output::Warning,
 };
 
-/// Whatever kuttl lets pass must pass here, so what only our own rules object to is a warning.
+/// With `strict = false`, whatever kuttl lets pass must pass here, so what only our own rules object to is a warning then.
 fn policy(kuttl: &KuttlSettings) -> CasePolicy {
     CasePolicy {
         operator_exit: Severity::FailIfStrict,
@@ -94,8 +94,11 @@ pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
 }
 
 fn case(name: &str, path: &Path, kuttl: &KuttlSettings) -> Result<Case> {
-    let Folder { steps, warnings } = Folder::read(path, kuttl)?;
+    let Folder { steps, mut warnings } = Folder::read(path, kuttl)?;
     let (case_settings, symptom_steps) = case_settings::read(path, &steps)?;
+    if !case_settings.must_not_panic {
+        warnings.extend(unchecked::of_steps(&steps));
+    }
     let steps = Arc::new(steps);
     let (dir, suite) = (path.to_owned(), kuttl.suite.clone());
     let (kill, must_not_panic) = (case_settings.kill_operator.clone(), case_settings.must_not_panic);

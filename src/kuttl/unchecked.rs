@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{kinds::TestStep, step::Step};
-use crate::output::Warning;
+use crate::{config::KuttlCommand, output::Warning};
 
 /// Warns of a file that no step reads. `references` is the text of the TestSteps and TestAsserts.
 pub(super) fn of_unread_file(file: &Path, references: &str) -> Option<Warning> {
@@ -23,14 +23,33 @@ pub(super) fn of_unread_file(file: &Path, references: &str) -> Option<Warning> {
 }
 
 pub(super) fn of_steps(steps: &[Step]) -> Vec<Warning> {
-    if !steps.iter().any(Step::asserts_something) {
+    let checks = |step: &Step| {
+        step.asserts_something() || step.settings.iter().flat_map(|it| &it.commands).any(is_a_check)
+    };
+    if !steps.iter().any(checks) {
         return vec![Warning::serious(
             "it asserts nothing, so it passes whatever the operator does; add an NN-assert.yaml",
         )];
     }
-    let idle = steps.iter().filter(|step| step.assert_place.is_some() && !step.asserts_something());
+    let idle = steps.iter().filter(|step| step.assert_place.is_some() && !checks(step));
     idle.map(|step| Warning::serious(format!("step {} has a TestAssert, and nothing to check", step.title)))
         .collect()
+}
+
+/// A step's command fails the case by its exit code, so a case may consist of scripts alone. One that only waits,
+/// prints or creates objects passes whatever the operator does.
+fn is_a_check(command: &KuttlCommand) -> bool {
+    let only_acts = |line: &str| {
+        let words: Vec<_> = line.split_whitespace().collect();
+        match words[..] {
+            [] | ["sleep" | "echo" | "true" | "set", ..] => true,
+            ["kubectl", ..] => words.contains(&"apply") || words.contains(&"create"),
+            _ => words[0].starts_with('#'),
+        }
+    };
+    let mut lines =
+        [&command.command, &command.script].into_iter().flat_map(|text| text.split(['\n', ';', '|', '&']));
+    !command.ignore_failure && !command.background && !lines.all(only_acts)
 }
 
 pub(super) fn of_deletions(settings: &TestStep) -> impl Iterator<Item = Warning> {
@@ -41,4 +60,27 @@ pub(super) fn of_deletions(settings: &TestStep) -> impl Iterator<Item = Warning>
             target.kind
         ))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_is_a_check_if_the_operator_can_fail_it() {
+        let script = |text: &str| KuttlCommand { script: text.to_owned(), ..KuttlCommand::default() };
+        assert!(
+            ["./verify.sh", "sleep 5; kubectl wait --for=delete pod/a", "echo a | grep b"]
+                .map(script)
+                .iter()
+                .all(is_a_check)
+        );
+        assert!(
+            !["true", "# wait\nsleep 5 && echo done", "kubectl -n a apply -f b"]
+                .map(script)
+                .iter()
+                .any(is_a_check)
+        );
+        assert!(!is_a_check(&KuttlCommand { ignore_failure: true, ..script("./verify.sh") }));
+    }
 }

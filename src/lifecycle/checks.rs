@@ -178,7 +178,7 @@ async fn act_on_another(instance: &Instance) -> Result<Option<Instance>> {
         errors.into_iter().next().map_or(Ok(()), Err)
     });
     for object in &sample.companions {
-        other.apply(object).await?;
+        other.writer().apply_from_sample(object, true).await?;
     }
     let witness = Instance::beside(other, resource, sample).await?;
     witness.is_acted_on().await.map(|()| Some(witness))

@@ -14,7 +14,9 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    objects::{Objects, differences, owners, uid},
+    objects::{
+        Objects, differences, is_changed_by_an_operator, is_claim, is_made_by_kubernetes, owners, uid,
+    },
     settings::Sample,
 };
 use crate::{
@@ -46,7 +48,7 @@ impl Instance {
             take_turn(&cx, &sample, &cluster_wide[0]).await?;
         }
         for object in &sample.companions {
-            cx.apply(object).await?;
+            cx.writer().apply_from_sample(object, true).await?;
         }
         Self::beside(cx, sample.resource.clone(), sample).await
     }
@@ -58,7 +60,8 @@ impl Instance {
             let _ = cx.scope.recording.quiet_for(Duration::from_secs(1), Duration::from_secs(10)).await;
         }
         let earlier = cx.scope.recording.objects().iter().map(|object| uid(object).to_owned()).collect();
-        let instance = Self { created: cx.apply(&resource).await?, cx, sample, earlier };
+        let created = cx.writer().apply_from_sample(&resource, false).await?;
+        let instance = Self { created, cx, sample, earlier };
         if !instance.cx.scope.owns(Some(instance.cx.namespace())) {
             instance.cx.defer(instance.clone().clear_away());
         }
@@ -130,9 +133,14 @@ impl Instance {
 
     pub async fn is_acted_on(&self) -> Result<()> {
         let acted = |objects: &Objects| {
-            let is_changed =
-                |now: &Value| now["metadata"]["resourceVersion"] != json!(self.created.resource_version());
-            let has_acted = objects.resource.as_ref().is_some_and(is_changed) || !objects.made.is_empty();
+            let created = json!(self.created);
+            let has_stateful_set =
+                self.sample.companions.iter().chain([&created]).any(|object| object["kind"] == "StatefulSet");
+            let is_evidence =
+                |object: &Value| !is_made_by_kubernetes(object) && !(is_claim(object) && has_stateful_set);
+            let has_acted =
+                objects.resource.as_ref().is_some_and(|now| is_changed_by_an_operator(&created, now))
+                    || objects.made.iter().any(is_evidence);
             Mismatch::unless(
                 has_acted,
                 "it is unchanged, and nothing was made in its namespace; does the operator watch this namespace?",

@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
 
-use crate::{manifest::describe, observe::describe_change};
+use crate::{
+    manifest::{describe, is_built_in},
+    observe::describe_change,
+};
 
 /// A resource, and all that has appeared in its namespace since it was created.
 pub(super) struct Objects {
@@ -49,10 +52,10 @@ impl Objects {
     pub fn written(&self) -> Fields {
         let own = self.made.iter().filter(|object| is_the_operators(object));
         let compared = |object: &Value| {
-            if is_custom(object) {
-                object.clone()
-            } else {
+            if is_built_in(object) {
                 without_status(object, object["status"].is_null())
+            } else {
+                object.clone()
             }
         };
         let mut fields: Fields = own.map(|object| (describe(object), compared(object))).collect();
@@ -107,18 +110,39 @@ fn without_status(object: &Value, keeps_version: bool) -> Value {
 
 /// Whether no built-in controller has made it, as a Deployment makes ReplicaSets and a StatefulSet claims.
 fn is_the_operators(object: &Value) -> bool {
-    let is_built_in = |owner: &Value| {
+    !is_made_by_kubernetes(object) && !is_claim(object)
+}
+
+pub(super) fn is_made_by_kubernetes(object: &Value) -> bool {
+    let is_a_controller = |owner: &Value| {
         matches!(owner["apiVersion"].as_str(), Some("v1" | "apps/v1" | "batch/v1"))
             && owner["controller"] == true
     };
-    !owners(object).any(is_built_in)
-        && !is_claim(object)
-        && object["type"] != "kubernetes.io/service-account-token"
+    let has_such_a_kind =
+        matches!(kind(object), "ReplicaSet" | "Pod" | "Job" | "ControllerRevision" | "EndpointSlice");
+    (has_such_a_kind && owners(object).any(is_a_controller))
+        || object["type"] == "kubernetes.io/service-account-token"
 }
 
-fn is_custom(object: &Value) -> bool {
-    let group = object["apiVersion"].as_str().and_then(|version| version.split_once('/'));
-    group.is_some_and(|(group, _)| group.contains('.') && !group.ends_with(".k8s.io"))
+/// An operator may serve a built-in kind. For those that Kubernetes writes too, a new version alone shows nothing.
+pub(super) fn is_changed_by_an_operator(before: &Value, now: &Value) -> bool {
+    let written_by_kubernetes = "Deployment StatefulSet DaemonSet ReplicaSet ReplicationController Job CronJob Pod Node \
+        Namespace PersistentVolume PersistentVolumeClaim PodDisruptionBudget HorizontalPodAutoscaler ResourceQuota ServiceAccount";
+    if !is_built_in(now) || written_by_kubernetes.split(' ').all(|other| other != kind(now)) {
+        return before["metadata"]["resourceVersion"] != now["metadata"]["resourceVersion"];
+    }
+    let marks = |object: &Value| {
+        let metadata = &object["metadata"];
+        let pairs =
+            ["labels", "annotations"].into_iter().filter_map(|key| metadata[key].as_object()).flatten();
+        let finalizers = metadata["finalizers"].as_array().into_iter().flatten().map(Value::to_string);
+        let all = pairs.map(|(key, value)| format!("{key}={value}")).chain(finalizers);
+        (
+            metadata["generation"].clone(),
+            all.filter(|mark| !mark.contains("kubernetes.io/")).collect::<Vec<_>>(),
+        )
+    };
+    marks(before) != marks(now)
 }
 
 /// Whether it is a Job, or a pod that runs to completion.

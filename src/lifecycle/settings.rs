@@ -17,7 +17,7 @@ use crate::{
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "Lifecycle"))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Table {
-    /// In each file, the last object is the resource, and earlier ones are applied first.
+    /// In each file, the last custom resource is the one to check, and the rest is applied first.
     samples: Vec<Entry>,
     /// When a resource is ready. The default is its condition Ready or Available, if it gets one.
     ready: Option<Readiness>,

@@ -1,5 +1,6 @@
 //! YAML as kubectl reads it, and matching objects against patterns.
 
+mod lenient;
 mod pattern;
 #[cfg(test)]
 mod properties;
@@ -10,5 +11,8 @@ mod yaml;
 
 pub use pattern::Mismatch;
 pub(crate) use pattern::{matches, matches_in_order};
-pub(crate) use read::{describe, documents, loose_objects, numbered_objects, objects, read_objects};
+pub(crate) use read::{
+    describe, documents, drop_server_metadata, is_built_in, is_editor_file, loose_objects, numbered_objects,
+    objects, read_objects,
+};
 pub(crate) use text::{ensure_ordinary_file, nearest, read_text};

@@ -70,11 +70,38 @@ pub(crate) fn describe(object: &Value) -> String {
     format!("{} {}", object["kind"].as_str().unwrap_or("object"), name.unwrap_or("without a name"))
 }
 
+/// Whether an object's kind is one of Kubernetes' own, and not a custom resource.
+pub(crate) fn is_built_in(object: &Value) -> bool {
+    let group = object["apiVersion"]
+        .as_str()
+        .and_then(|version| version.split_once('/'))
+        .map_or("", |(group, _)| group);
+    // Add-ons such as the Gateway API have groups below these, as in `gateway.networking.k8s.io`.
+    let own = "admissionregistration apiextensions apiregistration certificates coordination discovery events \
+        flowcontrol.apiserver networking node rbac.authorization resource scheduling storage";
+    !group.contains('.')
+        || group.strip_suffix(".k8s.io").is_some_and(|name| own.split(' ').any(|own| own == name))
+}
+
+/// Removes what ties an object that `kubectl get` has saved to the cluster that it came from.
+pub(crate) fn drop_server_metadata(object: &mut Value) {
+    let keys = ["resourceVersion", "uid", "generation", "creationTimestamp", "managedFields", "selfLink"];
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.retain(|key, _| !keys.contains(&key.as_str()));
+    }
+}
+
+/// Whether a path is what Emacs (`.#NAME`) or macOS (`._NAME`) leaves beside a file.
+pub(crate) fn is_editor_file(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| matches!(name.as_encoded_bytes(), [b'.', b'#' | b'_', ..]))
+}
+
 fn manifests_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in folder.read_dir().with_context(|| format!("cannot read {}", folder.display()))? {
         let path = entry?.path();
-        if path.extension().is_some_and(|end| end == "yaml" || end == "yml" || end == "json") {
+        let is_manifest = path.extension().is_some_and(|end| end == "yaml" || end == "yml" || end == "json");
+        if is_manifest && !is_editor_file(&path) && !path.is_dir() {
             files.push(path);
         }
     }
@@ -83,7 +110,9 @@ fn manifests_in(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn objects_or_none(text: &str) -> Result<Vec<Value>> {
-    spread_all(strictly(text)?, true).map(without_lines)
+    let mut objects = without_lines(spread_all(strictly(text)?, true)?);
+    objects.iter_mut().for_each(drop_server_metadata);
+    Ok(objects)
 }
 
 fn spread_all(documents: Vec<Numbered>, needs_name: bool) -> Result<Vec<Numbered>> {
@@ -164,6 +193,19 @@ mod tests {
         let list = json!({"apiVersion": "v1", "kind": "List", "items": [pod, pod]});
         let text = format!("---\n# nothing\n---\n{POD}---\n---\n{list}\n");
         assert_eq!(objects(&text).unwrap(), [pod.clone(), pod.clone(), pod]);
+    }
+
+    #[test]
+    fn an_editors_files_and_a_servers_metadata_are_passed_over() {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(
+            dir.path().join("a.yaml"),
+            POD.replace("name: a", "name: a, uid: x, resourceVersion: '4'"),
+        )
+        .unwrap();
+        std::fs::write(dir.path().join("._a.yaml"), b"\0\x05\x16\x07\xff").unwrap();
+        std::os::unix::fs::symlink("me@here.42", dir.path().join(".#a.yaml")).unwrap();
+        assert_eq!(read_objects(dir.path()).unwrap(), documents(POD).unwrap());
     }
 
     #[test]

@@ -6,7 +6,7 @@ use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span, StrInput, StructureStyle, Tag};
 use serde_json::{Map, Value};
 
-use super::scalar::Scalar;
+use super::{lenient, scalar::Scalar};
 
 const MAX_DEPTH: usize = 128;
 const MAX_DOCUMENTS: usize = 10_000;
@@ -23,6 +23,22 @@ pub(super) struct Parsed {
 }
 
 pub(super) fn parse(text: &str) -> Result<Parsed> {
+    // kubectl splits a file at such a line before it parses any YAML.
+    let mut yaml = format!("\n{text}").replace("\n---#", "\n--- #").split_off(1);
+    let (mut parsed_bytes, mut outcome) = (0, parse_strictly(&yaml));
+    while let Err(error) = &outcome
+        && let Some(syntax) = error.downcast_ref::<ScanError>()
+    {
+        parsed_bytes += yaml.len();
+        if parsed_bytes > MAX_TEXT_BYTES || !lenient::repair(&mut yaml, syntax) {
+            return json_stream(text).with_context(|| describe_error(syntax, text));
+        }
+        outcome = parse_strictly(&yaml);
+    }
+    outcome
+}
+
+fn parse_strictly(text: &str) -> Result<Parsed> {
     let options = granit_parser::options! { emit_comments: false };
     let mut reader = Reader {
         events: Parser::new_from_str_with_options(text, options),
@@ -31,17 +47,16 @@ pub(super) fn parse(text: &str) -> Result<Parsed> {
         used: Size::default(),
         parsed: Parsed::default(),
     };
-    let Err(error) = reader.read_all() else { return Ok(reader.parsed) };
-    let Some(syntax) = error.downcast_ref::<ScanError>() else {
-        return Err(error.context(format!("line {}", reader.line)));
-    };
-    json_stream(text).with_context(|| {
-        let (line, column) = (syntax.marker().line(), syntax.marker().col() + 1);
-        // The line could hold a Secret value that is not yet registered for redaction.
-        let shown = text.lines().nth(line.saturating_sub(1)).filter(|_| !text.contains("Secret"));
-        let shown = shown.map(|line| format!("\n    {}", crate::output::shorten(line.trim(), 200)));
-        format!("line {line}, column {column}: {}{}", syntax.info(), shown.unwrap_or_default())
-    })
+    reader.read_all().with_context(|| format!("line {}", reader.line))?;
+    Ok(reader.parsed)
+}
+
+fn describe_error(syntax: &ScanError, text: &str) -> String {
+    let (line, column) = (syntax.marker().line(), syntax.marker().col() + 1);
+    // The line could hold a Secret value that is not yet registered for redaction.
+    let shown = text.lines().nth(line.saturating_sub(1)).filter(|_| !text.contains("Secret"));
+    let shown = shown.map(|line| format!("\n    {}", crate::output::shorten(line.trim(), 200)));
+    format!("line {line}, column {column}: {}{}", syntax.info(), shown.unwrap_or_default())
 }
 
 /// Reads JSON objects that follow one another with no `---`, as `jq` prints them. That is not YAML.

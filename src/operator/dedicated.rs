@@ -1,8 +1,6 @@
 //! A process of the operator that serves one namespace alone, so that it can crash or be killed with no harm to others.
 
 use std::{
-    fs::File,
-    os::unix::fs::FileExt,
     sync::{Arc, Mutex, MutexGuard},
     time::{Duration, Instant},
 };
@@ -11,12 +9,13 @@ use anyhow::{Context, Result};
 
 use super::{
     Monitor,
+    child::Child,
     local::Launch,
     proxy::{Proxy, Traffic, Upstream},
 };
 use crate::{
     output::Line,
-    tools::{Group, OwnNetwork, blocking, processor_time},
+    tools::{OwnNetwork, blocking, processor_time},
 };
 
 /// It is killed when it is dropped.
@@ -31,12 +30,8 @@ pub(crate) struct Dedicated {
 }
 
 struct Running {
-    group: Group,
-    child: Arc<duct::Handle>,
+    child: Child,
     started: Instant,
-    output: File,
-    /// How much of `output` the monitor has got, and its unfinished line.
-    read: (u64, Vec<u8>),
     _proxy: Proxy,
 }
 
@@ -62,28 +57,19 @@ impl Dedicated {
             }
             None => Proxy::on_loopback(&self.upstream, &self.namespace, &self.traffic)?,
         };
-        let (command, output) =
-            (self.launch.for_namespace(&self.namespace, proxy.kubeconfig.path())?, tempfile::tempfile()?);
-        let (group, child) = command.spawn_in(network.as_ref(), output.try_clone()?, output.try_clone()?)?;
+        let command = self.launch.for_namespace(&self.namespace, proxy.kubeconfig.path())?;
+        let child = Child::start(&command, network.as_ref())?;
         if let Some(network) = network {
             proxy.serve(network.listener().context("cannot listen in the operator's network")?)?;
         }
-        let running = Running {
-            group,
-            child,
-            started: Instant::now(),
-            output,
-            read: Default::default(),
-            _proxy: proxy,
-        };
-        *self.running.lock().unwrap() = Some(running);
+        *self.running.lock().unwrap() = Some(Running { child, started: Instant::now(), _proxy: proxy });
         Ok(())
     }
 
     pub fn kill(&self) {
         self.read_log();
         let running = self.running.lock().unwrap().take();
-        running.inspect(|running| running.group.kill());
+        drop(running);
     }
 
     /// Restarts the process if it has made the write that `Traffic::cut_after` names. Returns whether it has.
@@ -101,8 +87,7 @@ impl Dedicated {
 
     /// How the present process has exited, if it has.
     pub fn exit(&self) -> Option<std::process::ExitStatus> {
-        let running = self.running.lock().unwrap();
-        running.as_ref()?.child.try_wait().ok()?.map(|output| output.status)
+        self.running.lock().unwrap().as_ref()?.child.exit()
     }
 
     /// What the present process has logged.
@@ -127,25 +112,12 @@ impl Dedicated {
     }
 
     fn pid(&self) -> Option<u32> {
-        self.running.lock().unwrap().as_ref()?.child.pids().first().copied()
+        self.running.lock().unwrap().as_ref()?.child.pid()
     }
 
     fn read_log(&self) {
-        let Some(Running { output, read: (offset, pending), .. }) = &mut *self.running.lock().unwrap() else {
-            return;
-        };
-        let mut buffer = [0; 16 << 10];
-        // The loop is bounded, so that an operator that floods its log cannot keep it from returning.
-        for _ in 0..256 {
-            let Ok(length @ 1..) = output.read_at(&mut buffer, *offset) else { break };
-            self.monitor.add_output(pending, &buffer[..length]);
-            *offset += length as u64;
+        if let Some(running) = &mut *self.running.lock().unwrap() {
+            running.child.read_log(&self.monitor);
         }
-    }
-}
-
-impl Drop for Dedicated {
-    fn drop(&mut self) {
-        self.kill();
     }
 }

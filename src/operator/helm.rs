@@ -36,15 +36,25 @@ impl<'a> Chart<'a> {
         Ok(manifest::loose_objects(&documents.collect::<String>())?.0)
     }
 
-    /// The CRDs in the chart's `crds/`. Helm never updates them, so the runner applies them itself.
-    pub async fn crds(&self, server: &Server) -> Result<Vec<Value>> {
+    /// The CRDs in the chart's `crds/`, and its templates' objects, hooks included. Helm never updates the former,
+    /// so the runner applies them itself. The latter are unknown if the chart renders only with a cluster.
+    pub async fn crds_and_templates(&self, server: &Server) -> Result<(Vec<Value>, Option<Vec<Value>>)> {
         let (version, apis) = (server.version.number(), server.group_versions().await?);
-        let (mut all, templated) =
-            tokio::try_join!(self.render(version, &apis, true), self.render(version, &apis, false))?;
+        let Ok((mut all, templated)) =
+            tokio::try_join!(self.render(version, &apis, true), self.render(version, &apis, false))
+        else {
+            let Helm { chart, repo, version, .. } = self.helm;
+            let source =
+                [("repo", repo), ("version", version)].into_iter().filter(|(_, value)| !value.0.is_empty());
+            let show = source.fold(self.command(&["show", "crds", &chart.0]), |show, (name, value)| {
+                show.flag(name, &value.0)
+            });
+            return Ok((crds_in(&show.run().await?)?, None));
+        };
         let is_templated =
             |crd: &Value| templated.iter().any(|other| manifest::describe(other) == manifest::describe(crd));
         all.retain(|object| object["kind"] == "CustomResourceDefinition" && !is_templated(object));
-        Ok(all)
+        Ok((all, Some(templated)))
     }
 
     /// Whether the chart may ask the cluster what it serves or holds. Of a packed chart, that is unknown.
@@ -61,6 +71,7 @@ impl<'a> Chart<'a> {
     pub async fn recording_leftovers<T>(
         &self,
         destination: Destination<'_>,
+        templates: &[Value],
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         let (server, mut before) = (&destination.cluster.server, Vec::new());
@@ -68,22 +79,17 @@ impl<'a> Chart<'a> {
             let api = server.api_of_object(object, &self.package.namespace, Duration::ZERO).await?;
             anyhow::Ok(api.get_opt(object["metadata"]["name"].as_str().context("it has no name")?).await?)
         };
-        // A chart that cannot be rendered has had its warning already.
-        for object in self
-            .render(server.version.number(), &server.group_versions().await?, false)
-            .await
-            .unwrap_or_default()
-        {
+        for object in templates {
             let marks = &object["metadata"]["annotations"];
             let stays = marks["helm.sh/hook"].is_string() || marks["helm.sh/resource-policy"] == "keep";
-            if stays && let Ok(found) = find(&object).await {
+            if stays && let Ok(found) = find(object).await {
                 before.push((object, found.and_then(|found| found.metadata.uid)));
             }
         }
         let done = work.await;
         for (object, uid) in before {
             // Helm deletes a hook's object and makes it again, so it is new if its UID is.
-            if let Ok(Some(created)) = find(&object).await
+            if let Ok(Some(created)) = find(object).await
                 && created.metadata.uid != uid
             {
                 self.leftovers(destination).add(&created)?;
@@ -92,7 +98,7 @@ impl<'a> Chart<'a> {
         done
     }
 
-    pub fn leftovers(&self, destination: Destination<'_>) -> Inventory {
+    fn leftovers(&self, destination: Destination<'_>) -> Inventory {
         Inventory::of_package(&destination.cluster.state.dir, &format!("{}-helm", self.package.key))
     }
 
@@ -139,13 +145,21 @@ impl<'a> Chart<'a> {
         Ok(names.lines().any(|name| name == self.release()))
     }
 
-    pub async fn uninstall(&self, destination: Destination<'_>) -> Result<()> {
+    /// Uninstalls the release if it is there, and removes what Helm leaves of it.
+    pub async fn uninstall(&self, destination: Destination<'_>, templates: &[Value]) -> Result<()> {
         let command = self.command(&["uninstall", "--wait"]).arg(timeout()).arg(self.release());
-        command.env(&destination.cluster.env()).run().await.map(drop)
+        let command = command.args((!destination.cluster.can.runs_pods).then_some("--no-hooks"));
+        let mut uninstalled = Ok(());
+        if self.is_installed(destination).await? {
+            let uninstall = command.env(&destination.cluster.env()).run();
+            uninstalled = self.recording_leftovers(destination, templates, uninstall).await.map(drop);
+        }
+        uninstalled
+            .and(self.leftovers(destination).remove_unless(&destination.cluster.server, |_| false).await)
     }
 
     fn release(&self) -> &str {
-        self.helm.release.as_ref().unwrap_or(&self.package.key)
+        self.package.helm_release().unwrap_or_default().1
     }
 
     fn is_helm_4(&self) -> bool {
@@ -184,6 +198,19 @@ impl<'a> Chart<'a> {
         let command = self.command(verb).args([self.release(), &chart.0]);
         flags.fold(command, |command, (name, value)| command.flag(name, &value.0))
     }
+}
+
+/// Reads what `helm show crds` prints. Some releases of Helm put no `---` between two files.
+fn crds_in(printed: &str) -> Result<Vec<Value>> {
+    let lines = printed.lines().filter(|line| !line.starts_with("Pulled: ") && !line.starts_with("Digest: "));
+    let text: String = lines
+        .flat_map(|line| [if line.starts_with("apiVersion:") { "---\n" } else { "" }, line, "\n"])
+        .collect();
+    Ok(manifest::loose_objects(printed)
+        .ok()
+        .filter(|(_, duplicate)| duplicate.is_none())
+        .map_or_else(|| manifest::loose_objects(&text), Ok)?
+        .0)
 }
 
 /// Helm's default timeout for a hook or a wait, multiplied by --timeout-scale.

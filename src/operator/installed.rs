@@ -30,16 +30,13 @@ impl Installed {
     }
 
     /// Applies these objects, and prunes those that the runner created earlier and that are not among them.
-    pub async fn apply(&self, objects: &[Value], may_replace: bool, spares_crds: bool) -> Result<()> {
+    pub async fn apply(&self, objects: &[Value], may_replace: bool) -> Result<()> {
         let namespace =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}});
         let implied = objects.iter().all(|object| matches(&namespace, object).is_err()).then_some(&namespace);
         let objects: Vec<_> = implied.into_iter().chain(objects).collect();
         self.inventory
-            .remove_unless(&self.server, |created| {
-                (spares_crds && created["kind"] == "CustomResourceDefinition")
-                    || objects.iter().any(|object| self.is_same(object, created))
-            })
+            .remove_unless(&self.server, |created| objects.iter().any(|object| self.is_same(object, created)))
             .await?;
 
         for &object in &objects {

@@ -1,9 +1,12 @@
 //! The container in which the operator itself runs, among those of its manifests.
 
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::workload::is_workload;
 use crate::config::Image;
+
+const CONTROLLER_RUNTIME_WEBHOOK_PORT: u16 = 9443;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Manager<'a> {
@@ -71,8 +74,66 @@ impl<'a> Manager<'a> {
         };
         target.as_u64()?.try_into().ok().filter(|_| selector.iter().all(|(key, value)| labels[key] == *value))
     }
+
+    /// Fails if the container's own settings say that it serves its webhooks on another port.
+    pub fn ensure_serves_webhooks_on(self, port: u16) -> Result<()> {
+        let words = items(&self.container["command"]).chain(items(&self.container["args"]));
+        let variables =
+            items(&self.container["env"]).flat_map(|variable| [&variable["name"], &variable["value"]]);
+        let text =
+            words.chain(variables).filter_map(Value::as_str).collect::<Vec<_>>().join(" ").to_lowercase();
+        let words: Vec<_> = text.split([' ', '=']).collect();
+        let port_in = |word: &str| word.rsplit(':').next()?.parse::<u16>().ok();
+        let names_the_port = |name: &str| {
+            name.contains("webhook")
+                && ["port", "addr", "address"].iter().any(|end| name.ends_with(end))
+                && !["service", "svc", "metrics", "health", "probe"].iter().any(|other| name.contains(other))
+        };
+        let told: Vec<_> = words
+            .windows(2)
+            .filter(|pair| names_the_port(pair[0]))
+            .filter_map(|pair| port_in(pair[1]))
+            .collect();
+        ensure!(told.is_empty() || told.contains(&port), "the container is told to serve them on {told:?}");
+        let declared: Vec<_> =
+            items(&self.container["ports"]).filter_map(|port| port["containerPort"].as_u64()).collect();
+        ensure!(
+            declared.is_empty()
+                || declared.contains(&port.into())
+                || port == CONTROLLER_RUNTIME_WEBHOOK_PORT
+                || words.iter().any(|word| port_in(word) == Some(port)),
+            "the container has only the ports {declared:?}; if it does listen there, add that to its `ports`"
+        );
+        Ok(())
+    }
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_webhooks_port_must_agree_with_the_containers_settings() {
+        let fitting = |container: Value| {
+            let manager = Manager { workload: &Value::Null, container: &container };
+            [8080, 8443, 9443].map(|port| manager.ensure_serves_webhooks_on(port).is_ok())
+        };
+        let ports = json!([{"containerPort": 8080}]);
+        assert_eq!(fitting(json!({})), [true, true, true]);
+        assert_eq!(fitting(json!({"ports": ports})), [true, false, true]);
+        assert_eq!(
+            fitting(json!({"ports": ports, "args": ["--webhook-port", "8443"]})),
+            [false, true, false]
+        );
+        assert_eq!(
+            fitting(json!({"env": [{"name": "WEBHOOK_ADDR", "value": ":8443"}]})),
+            [false, true, false]
+        );
+    }
 }

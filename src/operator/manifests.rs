@@ -54,9 +54,7 @@ pub(super) fn client_configs(object: &mut Value) -> Vec<&mut Value> {
 /// With a placeholder, a CRD is not served and a webhook looks as if it had its certificate. Applied again,
 /// it would also replace the real one.
 pub(super) fn tidy(object: &mut Value) {
-    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-        metadata.retain(|key, _| !matches!(key.as_str(), "resourceVersion" | "uid" | "managedFields"));
-    }
+    crate::manifest::drop_server_metadata(object);
     let is_real = |bundle: &Value| {
         let pem =
             bundle.as_str().and_then(|bundle| BASE64_STANDARD.decode(bundle.replace(['\r', '\n'], "")).ok());

@@ -2,6 +2,8 @@
 
 mod build;
 mod certificates;
+mod child;
+mod declared;
 mod dedicated;
 mod helm;
 mod installed;
@@ -18,7 +20,9 @@ mod process;
 mod proxy;
 mod sharing;
 mod sources;
+mod stale;
 mod webhooks;
+mod wiring;
 mod workload;
 
 use std::{
@@ -47,6 +51,7 @@ pub(crate) use self::{
     proxy::WriteId,
 };
 use self::{
+    declared::Declared,
     leader::{AsksForElection, LocalElection},
     local::Routes,
     package::Deployed,
@@ -58,7 +63,7 @@ use crate::{
     api::{Server, Timeout, within},
     config::{LocalProcess, OperatorSettings, Package},
     output::progress,
-    tools::{Cmd, Daemon},
+    tools::Cmd,
 };
 
 const READY_WITHIN: Duration = Duration::from_mins(3);
@@ -75,6 +80,8 @@ pub(crate) struct Operator {
     settings: OperatorSettings,
     /// The ids of the images of the current and of the previous build.
     images: [OnceLock<Vec<String>>; 2],
+    /// The objects of the dependencies.
+    dependencies: Mutex<Declared>,
     /// The operator's workloads and the watch on their pods, in a cluster with kubelets.
     running: Mutex<Option<Arc<Running>>>,
     /// The operator's local process and the task that supervises it, on a bare cluster.
@@ -116,17 +123,14 @@ impl Operator {
                 .collect();
             let asks = AsksForElection::by(local.command.0.iter().chain(&variables).map(String::as_str));
             let election = LocalElection::new(cluster, asks);
-            let process = Arc::new(Process::new(
-                Daemon::named("operator", &cluster.state.dir),
-                monitor.clone(),
-                election,
-            ));
+            let process = Arc::new(Process::new(monitor.clone(), election));
             (process.clone(), AbortOnDropHandle::new(tokio::spawn(process.supervise())))
         });
         Self {
             server: cluster.server.clone(),
             settings: settings.clone(),
             images: Default::default(),
+            dependencies: Mutex::default(),
             running: Mutex::default(),
             launch: OnceLock::new(),
             is_shared,
@@ -164,14 +168,17 @@ impl Operator {
                 .await?;
         }
 
+        stale::remove(&self.settings, destination).await?;
         for dependency in &self.settings.dependencies {
             let (images, key) = (builder.images(dependency, destination).await?, &dependency.key);
-            let deployed =
-                progress::step(format!("Deploying {key}"), deploy_package(dependency, &images, destination))
-                    .await;
-            local::warn_of_conversions(
-                &deployed.with_context(|| format!("cannot deploy {key}"))?.0.held_back,
-            );
+            let deployed = progress::step(
+                format!("Deploying {key}"),
+                self.deploy_package(dependency, &images, destination),
+            )
+            .await;
+            let (deployed, _) = deployed.with_context(|| format!("cannot deploy {key}"))?;
+            local::warn_of_conversions(&deployed.held_back);
+            *self.dependencies.lock().unwrap() = deployed.declared;
         }
         progress::step("Deploying the operator", self.switch_to(Build::Current, destination)).await
     }
@@ -187,7 +194,7 @@ impl Operator {
             .zip(self.images[build as usize].get())
             .context("mark the case `needs_previous_operator()`")?;
         self.runs_previous.fetch_or(build == Build::Previous, Ordering::SeqCst);
-        let (deployed, workloads) = deploy_package(package, images, destination).await?;
+        let (deployed, workloads) = self.deploy_package(package, images, destination).await?;
         self.runs_previous.store(build == Build::Previous, Ordering::SeqCst);
         if let (Some((process, _)), Some(local)) = (&self.process, &self.settings.local) {
             let local::Prepared { launch, user, routes } =
@@ -303,32 +310,44 @@ impl Operator {
     fn running(&self) -> Option<Arc<Running>> {
         self.running.lock().unwrap().clone()
     }
-}
 
-/// Installs a package, and waits for its workloads and webhooks.
-async fn deploy_package(
-    package: &Package,
-    images: &[String],
-    destination: Destination<'_>,
-) -> Result<(Deployed, Vec<Workload>)> {
-    let deployed = within(DEPLOYED_WITHIN, package::install(package, images, destination)).await?;
-    let objects = &deployed.applied;
-    let enforced =
-        || policies::wait_until_enforced(destination.cluster, objects, &package.namespace, READY_WITHIN);
-    if !destination.cluster.can.runs_pods {
-        return enforced().await.map(|()| (deployed, Vec::new()));
+    /// Installs a package, and waits for its workloads and webhooks.
+    async fn deploy_package(
+        &self,
+        package: &Package,
+        images: &[String],
+        destination: Destination<'_>,
+    ) -> Result<(Deployed, Vec<Workload>)> {
+        let (earlier, can) = (self.dependencies.lock().unwrap().clone(), destination.cluster.can);
+        let deployed =
+            within(DEPLOYED_WITHIN, package::install(package, images, &earlier, destination)).await?;
+        let is_all_declared =
+            can.is_ours && self.settings.dependencies.iter().chain([package]).all(|it| it.command.is_none());
+        let has_webhooks = can.runs_pods || !self.settings.leaves_webhooks_out();
+        if package.key == self.settings.current.key && is_all_declared && has_webhooks {
+            wiring::check(
+                if can.runs_pods { &deployed.applied } else { &deployed.held_back },
+                &deployed.declared,
+            )?;
+        }
+        let objects = &deployed.applied;
+        let enforced =
+            || policies::wait_until_enforced(destination.cluster, objects, &package.namespace, READY_WITHIN);
+        if !destination.cluster.can.runs_pods {
+            return enforced().await.map(|()| (deployed, Vec::new()));
+        }
+        let workloads: Vec<_> =
+            objects.iter().filter_map(|object| Workload::of(object, &package.namespace)).collect();
+        within(
+            DEPLOYED_WITHIN,
+            wait_until_ready(&workloads, &destination.cluster.server, true, destination.cluster.can.is_ours),
+        )
+        .await?;
+        let namespaces = workloads.iter().map(|workload| workload.namespace.as_str()).collect();
+        webhooks::wait_until_answering(destination.cluster, &namespaces, READY_WITHIN).await?;
+        enforced().await?;
+        Ok((deployed, workloads))
     }
-    let workloads: Vec<_> =
-        objects.iter().filter_map(|object| Workload::of(object, &package.namespace)).collect();
-    within(
-        DEPLOYED_WITHIN,
-        wait_until_ready(&workloads, &destination.cluster.server, true, destination.cluster.can.is_ours),
-    )
-    .await?;
-    let namespaces = workloads.iter().map(|workload| workload.namespace.as_str()).collect();
-    webhooks::wait_until_answering(destination.cluster, &namespaces, READY_WITHIN).await?;
-    enforced().await?;
-    Ok((deployed, workloads))
 }
 
 /// Waits for each rollout and its leader. A crash loop fails at once only if `is_new`: a build that has run

@@ -6,11 +6,18 @@ use anyhow::{Context, Result, ensure};
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
-use super::{certificates, helm::Chart, installed::Installed, manifests, workload::is_workload};
+use super::{
+    certificates::{self, StandIn},
+    declared::Declared,
+    helm::Chart,
+    installed::Installed,
+    manifests, wiring,
+    workload::is_workload,
+};
 use crate::{
     api::Query,
-    cluster::Cluster,
-    config::{CommandLine, Helm, Overridable, Package, check_images_are_used},
+    cluster::{Cluster, HelmRelease},
+    config::{CommandLine, Helm, OperatorSettings, Overridable, Package, check_images_are_used},
     manifest,
     output::Warning,
     tools::{Cmd, PINS, Program, blocking, cache},
@@ -30,25 +37,39 @@ pub(super) struct Deployed {
     pub applied: Vec<Value>,
     /// On a cluster with no kubelet, what is not applied as it was written: workloads, and what calls a Service.
     pub held_back: Vec<Value>,
+    /// The objects of this package and of those before it.
+    pub declared: Declared,
 }
 
-/// Installs a package. `builds` are its image ids; a new id restarts the pods.
+/// Installs a package. `builds` are its image ids; a new id restarts the pods. `earlier` has the packages before it.
 pub(super) async fn install(
     package: &Package,
     builds: &[String],
+    earlier: &Declared,
     destination: Destination<'_>,
 ) -> Result<Deployed> {
     let (cluster, chart) = (destination.cluster, Chart::of(package).await?);
+    // What has been swept away may have been the operator's own, so it starts again to make that anew.
+    let builds = &[builds, &[cluster.state.record().sweeps.to_string()]].concat();
+    let (mut objects, mut templates, mut declared) =
+        (plain_objects(package).await?, Vec::new(), earlier.clone());
+    if let Some(chart) = &chart {
+        let (crds, rendered) = chart.crds_and_templates(&cluster.server).await?;
+        objects.extend(crds);
+        templates = rendered.unwrap_or_default();
+    }
+    declared.add(&templates, &package.namespace);
     let mut has_cert_manager =
         cluster.can.runs_pods && cluster.server.serves(certificates::API_VERSION, "Certificate").await?;
     let mut held_back = Vec::new();
     let mut adapt = |mut objects: Vec<Value>| {
-        objects.retain(|object| package.leave_out.iter().all(|kind| object["kind"] != **kind));
-        objects.iter_mut().for_each(manifests::tidy);
-        has_cert_manager |= cluster.can.runs_pods
-            && objects.iter().any(|object| object["metadata"]["name"] == "certificates.cert-manager.io");
+        declared.add(&objects, &package.namespace);
+        leave_out(package, &mut objects);
+        has_cert_manager |= cluster.can.runs_pods && objects.iter().any(is_cert_managers_crd);
         if !has_cert_manager {
-            blocking(|| certificates::issue(&mut objects, &cluster.state.dir))?;
+            let stand_in =
+                StandIn { declared: &declared, namespace: &package.namespace, dir: &cluster.state.dir };
+            blocking(|| stand_in.issue(&mut objects))?;
         }
         if !cluster.can.runs_pods {
             held_back.extend(manifests::hold_back(&mut objects, cluster.simulates_pods()));
@@ -59,22 +80,9 @@ pub(super) async fn install(
             .for_each(|object| manifests::adapt(object, package, cluster.can.controls_nodes, &revision));
         anyhow::Ok(objects)
     };
-
-    let (mut objects, mut spares_crds) = (plain_objects(package).await?, false);
-    if let Some(chart) = &chart {
-        // A chart may refuse to render without a cluster, and still install.
-        match chart.crds(&cluster.server).await {
-            Ok(crds) => objects.extend(crds),
-            Err(error) => {
-                Warning::minor(format!("the chart's CRDs are not refreshed: {error:#}")).raise();
-                spares_crds = true;
-            }
-        }
-    }
     let mut objects = adapt(objects)?;
     manifests::sort(&mut objects);
-    Installed::new(cluster, package).apply(&objects, destination.may_replace, spares_crds).await?;
-
+    Installed::new(cluster, package).apply(&objects, destination.may_replace).await?;
     if let Some(chart) = &chart {
         if !destination.may_replace {
             ensure!(
@@ -85,12 +93,10 @@ pub(super) async fn install(
         if !cluster.can.is_ours && !chart.is_installed(destination).await? {
             cluster.state.update(|record| _ = record.helm_releases.insert(package.key.clone()))?;
         }
+        note_release(package, cluster, false)?;
         let install = Box::pin(chart.install(destination, adapt));
-        objects.extend(if cluster.can.is_ours {
-            install.await?
-        } else {
-            chart.recording_leftovers(destination, install).await?
-        });
+        objects.extend(chart.recording_leftovers(destination, &templates, install).await?);
+        note_release(package, cluster, true)?;
     }
     if let Some(command) = &package.command {
         run_command(package, command, destination).await?;
@@ -104,7 +110,27 @@ pub(super) async fn install(
         );
         check_images_are_used(&package.images, &objects)?;
     }
-    Ok(Deployed { applied: objects, held_back })
+    Ok(Deployed { applied: objects, held_back, declared })
+}
+
+fn leave_out(package: &Package, objects: &mut Vec<Value>) {
+    objects.retain(|object| package.leave_out.iter().all(|kind| object["kind"] != **kind));
+    objects.iter_mut().for_each(manifests::tidy);
+}
+
+fn is_cert_managers_crd(object: &Value) -> bool {
+    object["metadata"]["name"] == "certificates.cert-manager.io"
+}
+
+/// Records a release on our own cluster, so that a later run can remove it if it is in the way.
+fn note_release(package: &Package, cluster: &Cluster, is_deployed: bool) -> Result<()> {
+    let Some((namespace, name)) = package.helm_release().filter(|_| cluster.can.is_ours) else {
+        return Ok(());
+    };
+    let release = HelmRelease { namespace: namespace.to_owned(), name: name.to_owned(), is_deployed };
+    cluster.state.update(|record| {
+        record.charts.entry(package.key.clone()).or_insert(release).is_deployed |= is_deployed
+    })
 }
 
 /// Removes what this run has installed. What a `command` deployed stays, because it is not tracked.
@@ -112,17 +138,41 @@ pub(super) async fn remove(package: &Package, destination: Destination<'_>) -> R
     let is_our_release = destination.cluster.state.record().helm_releases.contains(&package.key);
     let mut uninstalled = Ok(());
     if let Some(chart) = Chart::of(package).await?.filter(|_| is_our_release) {
-        if chart.is_installed(destination).await? {
-            uninstalled = chart.recording_leftovers(destination, chart.uninstall(destination)).await;
-        }
-        uninstalled = uninstalled
-            .and(chart.leftovers(destination).remove_unless(&destination.cluster.server, |_| false).await);
+        let templates = chart
+            .crds_and_templates(&destination.cluster.server)
+            .await
+            .ok()
+            .and_then(|(_, templates)| templates);
+        uninstalled = chart.uninstall(destination, &templates.unwrap_or_default()).await;
     }
     uninstalled.and(Installed::new(destination.cluster, package).remove_all().await)
 }
 
-/// Validates a package by rendering as much of it as is possible without a cluster.
-pub(crate) async fn check(package: &Package) -> Result<()> {
+/// Validates the packages by rendering as much of them as is possible without a cluster. With `is_self_contained`,
+/// the cluster has nothing else, so every reference must lead to one of their objects.
+pub(crate) async fn check(settings: &OperatorSettings, mut is_self_contained: bool) -> Result<()> {
+    let (mut declared, keys) = (Declared::default(), tempfile::tempdir()?);
+    for package in settings.dependencies.iter().chain([&settings.current]).chain(&settings.previous) {
+        let checked = async {
+            let rendered = check_package(package).await?;
+            is_self_contained &= rendered.is_some() && package.command.is_none();
+            let mut objects = rendered.unwrap_or_default();
+            declared.add(&objects, &package.namespace);
+            leave_out(package, &mut objects);
+            if is_self_contained && package.key == settings.current.key && !settings.leaves_webhooks_out() {
+                StandIn { declared: &declared, namespace: &package.namespace, dir: keys.path() }
+                    .issue(&mut objects)?;
+                wiring::check(&objects, &declared)?;
+            }
+            anyhow::Ok(())
+        };
+        checked.await.with_context(|| package.key.clone())?;
+    }
+    Ok(())
+}
+
+/// Returns the package's objects, or `None` if only a run can render them.
+async fn check_package(package: &Package) -> Result<Option<Vec<Value>>> {
     let mut objects = match render(package).await {
         // This is how Helm reports a template's own `fail` or `required`.
         Err(error)
@@ -133,12 +183,15 @@ pub(crate) async fn check(package: &Package) -> Result<()> {
                 "the chart refuses to render with no cluster, so only a run checks it: {error:#}"
             ))
             .raise();
-            return Ok(());
+            return Ok(None);
         }
         rendered => rendered?,
     };
     objects.iter_mut().for_each(|object| manifests::adapt(object, package, false, ""));
-    if package.command.is_none() { check_images_are_used(&package.images, &objects) } else { Ok(()) }
+    if package.command.is_none() {
+        check_images_are_used(&package.images, &objects)?;
+    }
+    Ok(Some(objects))
 }
 
 /// A package's objects, as far as they are known without a cluster.

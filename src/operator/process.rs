@@ -1,24 +1,22 @@
 //! The operator as a local process, beside a bare cluster.
 
 use std::{
-    fs::File,
-    io::{Read, Seek, SeekFrom},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
-
 use tokio::sync::Mutex;
 
-use super::{Monitor, leader::LocalElection};
-use crate::tools::{Cmd, Daemon};
+use super::{Monitor, child::Child, leader::LocalElection};
+use crate::tools::Cmd;
 
 /// The delay before a crashed operator is restarted, as a kubelet would restart its container.
 const RESTART_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Process {
-    daemon: Daemon,
+    /// The latest process, which may have exited.
+    child: std::sync::Mutex<Option<Child>>,
     monitor: Arc<Monitor>,
     election: LocalElection,
     /// `None` before `start` and after `stop`, when the process must not be restarted.
@@ -27,32 +25,42 @@ pub(super) struct Process {
 
 struct State {
     command: Cmd,
-    log: File,
-    pending: Vec<u8>,
+
     died: Option<Instant>,
     /// The present process has been seen to lead, or has no election.
     leads: bool,
 }
 
 impl Process {
-    pub fn new(daemon: Daemon, monitor: Arc<Monitor>, election: LocalElection) -> Self {
-        Self { daemon, monitor, election, state: Mutex::default() }
+    pub fn new(monitor: Arc<Monitor>, election: LocalElection) -> Self {
+        Self { child: Default::default(), monitor, election, state: Mutex::default() }
     }
 
     pub async fn start(&self, command: Cmd) -> Result<()> {
         let mut state = self.state.lock().await;
-        self.daemon.stop(Duration::ZERO).await?;
-        let earlier = self.daemon.open_log().and_then(|log| Ok(log.metadata()?.len())).unwrap_or(0);
+        self.end_child();
         if state.is_some() {
             self.election.release().await?
         } else {
             self.election.begin().await?
         }
-        self.daemon.start(&command)?;
-        let mut log = self.daemon.open_log()?;
-        log.seek(SeekFrom::Start(earlier))?;
-        *state = Some(State { command, log, pending: Vec::new(), died: None, leads: false });
+        self.start_child(&command)?;
+        *state = Some(State { command, died: None, leads: false });
         Ok(())
+    }
+
+    fn start_child(&self, command: &Cmd) -> Result<()> {
+        let ended = self.child.lock().unwrap().replace(Child::start(command, None)?);
+        drop(ended);
+        Ok(())
+    }
+
+    /// Kills all that is left of the latest process, and reads its last lines.
+    fn end_child(&self) {
+        if let Some(child) = &mut *self.child.lock().unwrap() {
+            child.kill();
+            child.read_log(&self.monitor);
+        }
     }
 
     /// Follows the log and restarts the process. It polls, because there is no portable way to watch either.
@@ -66,23 +74,17 @@ impl Process {
     /// Tells the monitor what has happened up to now.
     pub async fn refresh(&self) {
         let Some(state) = &mut *self.state.lock().await else { return };
-        let is_dead = self.daemon.pid().is_none();
-        let mut buffer = [0; 16 << 10];
-        // The loop is bounded, so that an operator that floods its log cannot keep it from returning.
-        for _ in 0..256 {
-            let Ok(length @ 1..) = state.log.read(&mut buffer) else { break };
-            self.monitor.add_output(&mut state.pending, &buffer[..length]);
-        }
+        let is_dead = self.ensure_running().is_err();
+        self.child.lock().unwrap().iter_mut().for_each(|child| child.read_log(&self.monitor));
         match state.died {
             None if is_dead => {
-                self.daemon.end_orphans();
-                self.monitor.end_line(&mut state.pending);
+                self.end_child();
                 self.monitor.report(true, None, "its process exited".to_owned());
                 (state.died, state.leads) = (Some(Instant::now()), false);
             }
             Some(moment) if moment.elapsed() > RESTART_AFTER => {
                 self.release().await;
-                state.died = self.daemon.start(&state.command).err().map(|_| Instant::now());
+                state.died = self.start_child(&state.command).err().map(|_| Instant::now());
             }
             _ => {}
         }
@@ -90,14 +92,14 @@ impl Process {
 
     pub async fn ready(&self) -> Result<()> {
         // Another case's object may keep crashing the operator until that case has cleaned up.
-        let runs = || async { self.daemon.ensure_running() };
+        let runs = || async { self.ensure_running() };
         crate::deadline::retry(Duration::from_secs(30), Duration::from_millis(50), |_| true, runs).await?;
         self.wait_until_leading().await
     }
 
     pub async fn wait_until_leading(&self) -> Result<()> {
         if self.state.lock().await.as_ref().is_some_and(|state| !state.leads) {
-            self.election.wait(|| self.daemon.pid().is_some()).await?;
+            self.election.wait(|| self.ensure_running().is_ok()).await?;
             self.state.lock().await.iter_mut().for_each(|state| state.leads = state.died.is_none());
         }
         Ok(())
@@ -105,23 +107,19 @@ impl Process {
 
     pub async fn kill(&self) -> Result<()> {
         self.refresh().await;
-        self.daemon.ensure_running()?;
+        self.ensure_running()?;
         self.monitor.report(false, None, "its process was killed".to_owned());
         let command = self.state.lock().await.as_ref().map(|state| state.command.clone());
         self.start(command.context("the operator has been stopped")?).await
     }
 
     pub fn ensure_running(&self) -> Result<()> {
-        self.daemon.ensure_running()
+        self.child.lock().unwrap().as_ref().context("the operator has not been started")?.ensure_running()
     }
 
     pub async fn stop(&self) -> Result<()> {
         let state = self.state.lock().await.take();
-        if state.as_ref().is_some_and(|state| state.died.is_none()) {
-            // The process may have exited since the last refresh, and left children.
-            self.daemon.end_orphans();
-        }
-        self.daemon.stop(Duration::ZERO).await?;
+        self.end_child();
         if state.is_some() {
             self.release().await;
         }

@@ -7,6 +7,7 @@ mod log;
 pub(crate) mod progress;
 mod public_words;
 mod results;
+mod secret_forms;
 pub(crate) mod secrets;
 mod tail;
 mod warning;
@@ -14,6 +15,8 @@ mod warning;
 pub(crate) use explain::explain;
 pub(crate) use finding::{Checked, Finding};
 pub(crate) use log::CaseLog;
-pub(crate) use results::{CaseResult, FailedAttempt, Outcome, RunResult, Source, TimelineEntry};
+pub(crate) use results::{
+    CaseResult, FailedAttempt, MustCheck, OPERATOR_UNTESTED, Outcome, RunResult, Source, TimelineEntry,
+};
 pub(crate) use tail::{Line, Tail, last_lines, shorten};
 pub(crate) use warning::{Warning, Warnings};

@@ -53,6 +53,12 @@ pub(crate) struct CaseResult {
     /// Problems in the case's files, and those at run time that its policy lets pass.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// The case tests the operator of e2e.toml.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_operator: bool,
+    /// `needs_version` or `broken_on` has skipped the case on this server.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skipped_by_version: bool,
     /// The folder of a failure's evidence, relative to the report.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bundle: Option<String>,
@@ -121,6 +127,8 @@ impl CaseResult {
             failed_attempts: Vec::new(),
             timeline: Vec::new(),
             warnings: Vec::new(),
+            needs_operator: false,
+            skipped_by_version: false,
             bundle: None,
             rerun: None,
             kept_namespace: None,
@@ -129,6 +137,8 @@ impl CaseResult {
         }
     }
 }
+
+pub(crate) const OPERATOR_UNTESTED: &str = "no case that runs needs the operator, so it is not tested";
 
 /// The result of running the selected cases on one cluster.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -149,10 +159,23 @@ pub(crate) struct RunResult {
     /// The warnings that belong to no case.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
-    /// Those of `warnings` that fail the run because of `--strict`.
+    /// Those of `warnings` that fail the run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub strict_failures: Vec<String>,
+    /// What the run must have checked. Reports of earlier releases do not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub must_check: Option<MustCheck>,
     pub cases: Vec<CaseResult>,
+}
+
+/// Every run must check some case. These further demands are stored, so that shards can be judged once they are merged.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct MustCheck {
+    /// A case that needs the operator must run.
+    pub operator: bool,
+    /// Version gates are no excuse for skipping everything.
+    pub on_every_version: bool,
 }
 
 impl RunResult {
@@ -182,6 +205,24 @@ impl RunResult {
         self.strict_failures.extend((is_strict && warning.is_serious).then(|| scrub(&warning.text)));
     }
 
+    /// Fails a run that has checked nothing, or nothing of its operator. `cases` must be those of all shards.
+    pub fn fail_if_unchecked(&mut self) {
+        let Some(must_check) = self.must_check.filter(|_| !self.is_red()) else { return };
+        let is_unchecked = |cases: Vec<&CaseResult>| {
+            let is_gated = !cases.is_empty() && cases.iter().all(|case| case.skipped_by_version);
+            cases.iter().all(|case| case.outcome == Outcome::Skipped)
+                && (must_check.on_every_version || !is_gated)
+        };
+        let failure = if self.skipped_everything() {
+            is_unchecked(self.cases.iter().collect()).then(|| self.nothing_ran())
+        } else {
+            let of_operator = self.cases.iter().filter(|case| case.needs_operator).collect();
+            (must_check.operator && is_unchecked(of_operator)).then(|| OPERATOR_UNTESTED.to_owned())
+        };
+        self.warnings.extend(failure.clone().filter(|text| !self.warnings.contains(text)));
+        self.strict_failures.extend(failure);
+    }
+
     /// The warning for a run in which every case is skipped.
     pub fn nothing_ran(&self) -> String {
         format!("NOTHING RAN on {}: every selected case was skipped", self.title())
@@ -198,5 +239,41 @@ impl RunResult {
 
     pub fn skipped_everything(&self) -> bool {
         !self.cases.is_empty() && self.cases.iter().all(|case| case.outcome == Outcome::Skipped)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each word is a case: `p` has passed, `s` is skipped, `v` is skipped by its version, and `+` needs the operator.
+    fn is_red(cases: &str, must_check: MustCheck) -> bool {
+        let case = |word: &str| CaseResult {
+            needs_operator: word.ends_with('+'),
+            skipped_by_version: word.starts_with('v'),
+            ..CaseResult::new(
+                word,
+                if word.starts_with('p') { Outcome::Passed } else { Outcome::Skipped },
+                None,
+            )
+        };
+        let cases = cases.split(' ').map(case).collect();
+        let mut run = RunResult { cases, must_check: Some(must_check), ..RunResult::default() };
+        run.fail_if_unchecked();
+        run.is_red()
+    }
+
+    #[test]
+    fn only_version_gates_excuse_a_run_that_checks_nothing() {
+        let runs = ["s", "v s", "v v", "p s"];
+        assert_eq!(runs.map(|cases| is_red(cases, MustCheck::default())), [true, true, false, false]);
+        assert!(is_red("v v", MustCheck { on_every_version: true, ..MustCheck::default() }));
+    }
+
+    #[test]
+    fn cases_of_kubernetes_do_not_make_up_for_an_untested_operator() {
+        let (runs, must_check) =
+            (["p", "p s+", "p v+ s+", "p v+", "s p+"], MustCheck { operator: true, ..MustCheck::default() });
+        assert_eq!(runs.map(|cases| is_red(cases, must_check)), [true, true, true, false, false]);
     }
 }

@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::{
     finder::{Finder, SHORTEST},
     public_words::PublicWords,
+    secret_forms::{fragments, looks_generated, parts, spellings},
 };
 
 pub(crate) const HIDDEN: &str = "***";
@@ -71,7 +72,11 @@ pub(crate) fn learn_fields(secret: &Value) {
             let decoded =
                 BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).ok().filter(|_| section == "data");
             let is_credential = CREDENTIAL_KEYS.iter().any(|part| key.to_lowercase().contains(part));
-            remember(&decoded.unwrap_or(text.into_bytes()), is_credential);
+            let value = decoded.unwrap_or(text.into_bytes());
+            remember(&value, is_credential);
+            for part in str::from_utf8(&value).into_iter().flat_map(parts) {
+                remember(part.as_bytes(), true);
+            }
         }
     }
 }
@@ -80,13 +85,11 @@ fn remember(value: &[u8], is_credential: bool) {
     let is_worth_hiding = |text: &&str| text.len() >= SHORTEST && !matches!(*text, "true" | "false" | "null");
     let whole = String::from_utf8_lossy(value);
     let Some(text) = Some(whole.trim()).filter(is_worth_hiding) else { return };
-    let mut forms = vec![BASE64_STANDARD.encode(value)];
-    // The escaped forms of binary data are many times its size, and each program spells them differently.
-    if str::from_utf8(value).is_ok() {
-        let unquoted = |quoted: String| quoted[1..quoted.len() - 1].to_owned();
-        let in_json = unquoted(Value::from(text).to_string());
-        let in_gos_json = in_json.replace('&', r"\u0026").replace('<', r"\u003c").replace('>', r"\u003e");
-        forms.extend([in_json, in_gos_json, unquoted(format!("{text:?}"))]);
+    let mut forms = spellings(value);
+    if is_credential
+        || (looks_generated(text) && !PublicWords::could_hold(text) && text.contains(char::is_uppercase))
+    {
+        forms.extend(fragments(text).into_iter().map(str::to_owned));
     }
     let lines = text.lines().map(str::trim).filter(is_worth_hiding);
     let secrets = Secrets::current();
@@ -107,17 +110,27 @@ fn remember(value: &[u8], is_credential: bool) {
 
 /// The text with every known value hidden.
 pub(crate) fn scrub(text: &str) -> String {
+    replace(text, |_| HIDDEN)
+}
+
+/// The text with each known value, or each run of overlapping ones, replaced by what `substitute` gives for it.
+pub(crate) fn replace<'a>(text: &'a str, substitute: impl Fn(&'a str) -> &'a str) -> String {
     let secrets = Secrets::current();
     let known = secrets.0.read().unwrap();
     let mut spans = known.always.find_all(text, |_| true);
     spans.extend(known.words.find_all(text, |word| !known.public.holds(word)));
     spans.sort_unstable_by_key(|span| span.start);
+    spans.dedup_by(|next, run| {
+        let overlaps = next.start < run.end;
+        if overlaps {
+            run.end = run.end.max(next.end);
+        }
+        overlaps
+    });
     let (mut clean, mut done) = (String::new(), 0);
     for span in spans {
-        if span.start >= done {
-            clean.extend([&text[done..span.start], HIDDEN]);
-        }
-        done = done.max(span.end);
+        clean.extend([&text[done..span.start], substitute(&text[span.clone()])]);
+        done = span.end;
     }
     clean + &text[done..]
 }
@@ -164,6 +177,28 @@ mod tests {
             ("read second-line-of-a-key", "read ***"),
             ("pa\"ss-é and more!", "***!"),
             ("expected true, saw ab", "expected true, saw ab"),
+        ] {
+            assert_eq!(scrub(text), clean);
+        }
+    }
+
+    #[test]
+    fn encoded_values_their_parts_and_their_fragments_are_hidden() {
+        let values = json!({
+            "password": "Qx7/Zr+Lm9=Kd2w", "phrase": "Grün Tee", "token": "Nf4Gk8Rw2Tz6Yb1Vc5Xm9Pq3Ls7Dh0Ju",
+            "uri": "amqp://app:in%2Fa-url@queue/", "conf": "mode = fast\ndb_password = in-a-file\nsecret: my-tls",
+            "config": json!({"auths": {"r": {"auth": BASE64_STANDARD.encode("me:of-a-registry")}}}).to_string(),
+        });
+        learn(&json!({"kind": "Secret", "stringData": values}));
+        for (text, clean) in [
+            ("app:Qx7%2FZr%2BLm9%3DKd2w@db", "app:***@db"),
+            (&BASE64_STANDARD.encode("admin:Qx7/Zr+Lm9=Kd2w"), "YWRtaW46***"),
+            (&BASE64_STANDARD.encode("root:Qx7/Zr+Lm9=Kd2w"), "cm9vdDp***c="),
+            (r"Gr\u00fcn Tee, b'Gr\xc3\xbcn Tee', Gr%C3%BCn+Tee", "***, b'***', ***"),
+            ("[71 114 195 188 110 32 84 101 101]", "[***]"),
+            ("in%2Fa-url in/a-url in-a-file of-a-registry", "*** *** *** ***"),
+            ("'Nf4Gk8Rw2Tz6...9Pq3Ls7Dh0Ju'", "'***...***'"),
+            ("app queue fast my-tls", "app queue fast my-tls"),
         ] {
             assert_eq!(scrub(text), clean);
         }

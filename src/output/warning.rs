@@ -16,7 +16,7 @@ thread_local! {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Warning {
     pub text: String,
-    /// Something was not checked, or the operator misbehaved. `--strict` makes that a failure.
+    /// Something was not checked, or the operator misbehaved. That is a failure unless `strict` is off.
     pub is_serious: bool,
 }
 

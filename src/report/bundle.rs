@@ -14,6 +14,8 @@ pub(super) const FOLDER: &str = "bundles";
 pub(super) const REPRODUCERS: &str = "reproducers";
 /// This file marks a folder as a bundle. Only marked folders are removed, so a user's own are safe.
 const MARKER: &str = ".kind-e2e";
+/// The names of a reproducer's files, after their step's number.
+const STEP_FILES: [&str; 5] = ["create.yaml", "change.yaml", "delete.yaml", "wait.yaml", "assert.yaml"];
 
 /// Writes the bundles of one cluster.
 pub(crate) struct Bundles {
@@ -45,7 +47,16 @@ impl Bundles {
             self.folder_name(name),
             file_name(&name.replace(['/', '\\'], "+"))
         );
-        let _ = crate::tools::blocking(|| fs::remove_dir_all(self.artifacts.join(&folder)));
+        // The steps of an earlier reproducer would run as part of this one. What a user has put beside them stays.
+        for file in self.artifacts.join(&folder).read_dir().into_iter().flatten().flatten() {
+            let name = file.file_name().to_string_lossy().into_owned();
+            let is_step = name
+                .split_once('-')
+                .is_some_and(|(index, rest)| index.parse::<u32>().is_ok() && STEP_FILES.contains(&rest));
+            if is_step {
+                let _ = fs::remove_file(file.path());
+            }
+        }
         self.store(folder, files.iter())
     }
 

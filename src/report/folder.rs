@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::{FILES, Report, bundle, cannot_write};
-use crate::output::progress;
+use crate::{output::progress, tools::start_of};
 
 /// The folder that a run writes into. No other run does so until this is dropped.
 pub(crate) struct ArtifactsFolder {
@@ -37,24 +37,36 @@ impl ArtifactsFolder {
 }
 
 /// Removes an earlier run's reports, which would look like this run's if a full disk kept it from writing.
-/// Files of the same names that no run wrote are renamed.
 fn clear(dir: &Path) -> Result<()> {
-    let is_ours = Report::read(dir).is_ok();
-    for path in FILES.map(|name| dir.join(name)).into_iter().filter(|path| path.exists()) {
-        if is_ours {
-            fs::remove_file(path)?;
-        } else if let Some(aside) =
-            (1..).map(|n| path.with_added_extension(format!("{n}.bak"))).find(|aside| !aside.exists())
-        {
-            fs::rename(&path, &aside)?;
-            progress::note(format_args!(
-                "{} is not from a run, and is now {}",
-                path.display(),
-                aside.display()
-            ));
-        }
-    }
+    rename_foreign_files(dir)?;
+    FILES.map(|name| dir.join(name)).iter().filter(|path| path.exists()).try_for_each(fs::remove_file)?;
     bundle::remove_bundles(dir)
+}
+
+/// Renames each file that has the name of a report and that no run has written, such as pytest's junit.xml.
+pub(super) fn rename_foreign_files(dir: &Path) -> Result<()> {
+    let is_ours = |name: &str| {
+        let text = || read_start(&dir.join(name)).unwrap_or_default();
+        match name {
+            "junit.xml" => text().contains(r#"<testsuites name="kind-e2e""#),
+            "summary.md" => text().starts_with("| case | ") && dir.join("report.json").exists(),
+            "report.html" => text().contains("<title>kind-e2e"),
+            _ => Report::read(dir).is_ok(),
+        }
+    };
+    for path in FILES.into_iter().filter(|name| dir.join(name).symlink_metadata().is_ok() && !is_ours(name)) {
+        let path = dir.join(path);
+        let mut names = (1..).map(|number| path.with_added_extension(format!("{number}.bak")));
+        let free = names.find(|name| !name.exists()).unwrap_or_default();
+        fs::rename(&path, &free)?;
+        progress::note(format_args!("{} is not from a run, and is now {}", path.display(), free.display()));
+    }
+    Ok(())
+}
+
+fn read_start(path: &Path) -> Result<String> {
+    anyhow::ensure!(path.is_file());
+    start_of(File::open(path)?, 1024)
 }
 
 /// The files and the folders that runs write into an artifacts folder.
@@ -75,5 +87,17 @@ mod tests {
             (ArtifactsFolder::claim(dir.path()).unwrap(), ArtifactsFolder::claim(dir.path()).unwrap());
         assert_eq!((first.path.as_path(), second.path.parent()), (dir.path(), Some(dir.path())));
         assert_eq!(fs::read_to_string(dir.path().join("summary.md.1.bak")).unwrap(), "mine");
+    }
+
+    #[test]
+    fn a_users_file_is_kept_even_beside_a_report() {
+        let dir = tempfile::tempdir().unwrap();
+        let report = Report::new(None, vec![Default::default()]);
+        report.write(dir.path()).unwrap();
+        fs::write(dir.path().join("junit.xml"), "<testsuites name=\"pytest tests\"/>").unwrap();
+        report.write(dir.path()).unwrap();
+        ArtifactsFolder::claim(dir.path()).unwrap();
+        let left: Vec<_> = dir.path().read_dir().unwrap().map(|file| file.unwrap().file_name()).collect();
+        assert_eq!(left, ["junit.xml.1.bak"]);
     }
 }

@@ -70,7 +70,7 @@ fn notes(runs: &[RunResult]) -> impl Iterator<Item = String> {
         };
         let mut notes: Vec<_> = run.error.iter().map(|error| note("ERROR", error)).collect();
         for (text, fails) in run.own_warnings() {
-            notes.push(note(if fails { "FAILED by --strict" } else { "WARNING" }, &text));
+            notes.push(note(if fails { "FAILED" } else { "WARNING" }, &text));
         }
         for case in &run.cases {
             notes.extend(case.warnings.iter().map(|text| note(&format!("WARNING of {}", case.name), text)));

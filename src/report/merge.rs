@@ -58,6 +58,7 @@ fn join(mut parts: Vec<Part>) -> Result<RunResult> {
         // That nothing ran in one shard says nothing about the whole.
         joined.warnings.retain(|text| !text.starts_with("NOTHING RAN"));
     }
+    joined.fail_if_unchecked();
     Ok(joined)
 }
 

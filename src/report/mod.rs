@@ -66,10 +66,11 @@ impl Report {
         Ok(report)
     }
 
-    /// Writes all report files. Each replaces the earlier file atomically.
+    /// Writes all report files. Each replaces an earlier run's file atomically.
     pub fn write(&self, dir: &Path) -> Result<()> {
         let write = || {
             fs::create_dir_all(dir)?;
+            folder::rename_foreign_files(dir)?;
             let runs = &self.runs;
             let texts = [
                 serde_json::to_string_pretty(self)? + "\n",

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Instant};
 use anyhow::{Context as _, Error, Result, bail};
 
 use super::{
-    body,
+    STRICT_ADVICE, body,
     judge::{self, Judged, Member},
     signals::Interrupt,
 };
@@ -14,7 +14,7 @@ use crate::{
         CaseScope, Environment, Verdict,
         evidence::{self, Evidence},
     },
-    output::{CaseResult, Line, Outcome, Source, TimelineEntry, explain, secrets::scrub},
+    output::{CaseResult, FailedAttempt, Line, Outcome, Source, TimelineEntry, explain, secrets::scrub},
     report::Bundles,
 };
 
@@ -110,7 +110,7 @@ impl<'a> Attempt<'a> {
         let serious = case.warnings.iter().filter(|warning| warning.is_serious && environment.strict);
         let serious: Vec<_> = serious.map(|warning| warning.text.as_str()).collect();
         if !serious.is_empty() {
-            bail!("not run, because of --strict: {}", serious.join("\n"));
+            bail!("not run, because of --strict: {}\n{STRICT_ADVICE}", serious.join("\n"));
         }
         let name =
             if members.len() == 1 { &case.name } else { case.name.split("::").next().unwrap_or_default() };
@@ -182,8 +182,16 @@ impl Ended<'_> {
                 )
             }
         };
+        let first_failure =
+            verdict.iter().filter(|_| *outcome == Outcome::Flaky).map(|verdict| FailedAttempt {
+                reason: scrub(&verdict.reason),
+                seconds: 0.0,
+                output: String::new(),
+                bundle: None,
+            });
         CaseResult {
             seconds,
+            failed_attempts: first_failure.collect(),
             output: scrub(&(output + digest)),
             audited: member.audited_bug.as_ref().map(|_| *outcome != Outcome::Skipped),
             timeline,

@@ -53,9 +53,10 @@ impl Batch<'_> {
         let mut groups = BTreeMap::<usize, Vec<Member>>::new();
         for (index, (case, decision)) in cases.iter().zip(self.decisions).enumerate() {
             let audited_bug = match decision {
-                GateDecision::Skip { reason, unaudited } => {
+                GateDecision::Skip { reason, unaudited, by_version } => {
                     let skipped = case.result(Outcome::Skipped, Some(reason.clone()));
-                    finish(index, CaseResult { audited: unaudited.then_some(false), ..skipped });
+                    let audited = unaudited.then_some(false);
+                    finish(index, CaseResult { audited, skipped_by_version: *by_version, ..skipped });
                     continue;
                 }
                 GateDecision::Audit(bug) => Some(bug.clone()),

@@ -72,7 +72,11 @@ pub(super) async fn run(members: &[Member], scope: &Arc<CaseScope>, interrupt: &
             (Err(error), _) => return Judged::failed(explain(error)),
         };
         let ended = match verdict.status {
-            Status::Passed => Ok(()),
+            Status::Flaky if member.audited_bug.is_none() => {
+                let reason = Some("passed when its framework ran it again".to_owned());
+                return Judged { outcome: Outcome::Flaky, reason, verdict: Some(verdict) };
+            }
+            Status::Passed | Status::Flaky => Ok(()),
             Status::Skipped | Status::NotReached => Err(Skip(verdict.reason.clone()).into()),
             Status::Broken => Err(anyhow!("{}", verdict.reason)),
             Status::Failed => symptom(Err(Mismatch::new(&verdict.reason))),

@@ -32,11 +32,14 @@ pub(crate) use runtime::block_on as on_a_runtime;
 use self::{plan::Plan, signals::Interrupt};
 use crate::{
     case::{FrontEnd, Suite},
+    cluster,
     config::{RunArgs, Settings, Target},
     deadline::Scale,
     output::{Warning, Warnings, progress, secrets::Secrets},
     report::{ArtifactsFolder, Workflow},
 };
+
+const STRICT_ADVICE: &str = "Mend that, or set `strict = false` in e2e.toml, which makes it a warning.";
 
 pub(crate) fn run(args: RunArgs, caller: Caller, suites: Vec<Suite>, front_ends: &[FrontEnd]) -> Exit {
     let (mut settings, plan) = match validate(args, suites, front_ends) {
@@ -64,7 +67,12 @@ pub(crate) fn run(args: RunArgs, caller: Caller, suites: Vec<Suite>, front_ends:
     };
     settings.artifacts.clone_from(&artifacts.path);
     body::capture_panics();
-    block_on(run_everywhere(&settings, caller, &plan))
+    block_on(async {
+        if settings.args.clusters.is_none() {
+            settings.clusters = cluster::clusters_that_fit(&settings.targets[0], settings.clusters).await;
+        }
+        run_everywhere(&settings, caller, &plan).await
+    })
 }
 
 /// Validates all that a run would, renders charts and kustomizations too, and starts no cluster.
@@ -75,19 +83,19 @@ pub(crate) fn check(args: RunArgs, suites: Vec<Suite>, front_ends: &[FrontEnd]) 
     };
     plan.all_warnings().for_each(Warning::raise);
     block_on(async {
-        for operator in settings.operator.iter() {
-            for package in operator.dependencies.iter().chain([&operator.current]).chain(&operator.previous) {
-                if let Err(error) = crate::operator::check(package).await {
-                    return Ok(Exit::BadInput.because(&error.context(package.key.clone())));
-                }
-            }
+        let is_our_cluster = cluster::capabilities_of(settings.targets[0].provider).is_ours;
+        if let Some(operator) = &settings.operator
+            && let Err(error) = crate::operator::check(operator, is_our_cluster).await
+        {
+            return Ok(Exit::BadInput.because(&error));
         }
         let warnings = Warnings::current().take();
         let serious = warnings.iter().filter(|warning| warning.is_serious).count();
         if settings.strict && serious > 0 {
-            let error = anyhow::anyhow!(
-                "--strict fails {serious} of the warnings above; mend them, or pass --strict=false"
-            );
+            let error = anyhow::anyhow!("{serious} of the warnings above would fail a run. {STRICT_ADVICE}");
+            return Ok(Exit::BadInput.because(&error));
+        }
+        if let Err(error) = plan.ensure_operator_is_tested(&settings) {
             return Ok(Exit::BadInput.because(&error));
         }
         let _ = writeln!(std::io::stdout(), "ok; cases: {}, warnings: {}", plan.cases.len(), warnings.len());
@@ -95,7 +103,7 @@ pub(crate) fn check(args: RunArgs, suites: Vec<Suite>, front_ends: &[FrontEnd]) 
     })
 }
 
-/// Validates the settings and the front ends' cases, and counts the warnings that `--strict` would fail.
+/// Validates the settings and the front ends' cases, and counts the warnings that would fail a run.
 pub(crate) fn serious_warnings(args: RunArgs, front_ends: &[FrontEnd]) -> Result<usize> {
     let (_, plan) = validate(args, Vec::new(), front_ends)?;
     Ok(plan.all_warnings().filter(|warning| warning.is_serious).count())

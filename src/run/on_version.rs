@@ -25,7 +25,7 @@ use crate::{
     cluster::Retention,
     config::{Image, Settings, Target},
     deadline,
-    output::{Outcome, RunResult, Warning, Warnings, explain, progress, secrets::scrub},
+    output::{OPERATOR_UNTESTED, Outcome, RunResult, Warning, Warnings, explain, progress, secrets::scrub},
     report::Bundles,
     tools::PINS,
 };
@@ -61,7 +61,7 @@ pub(super) async fn run(
     plan: &Plan,
     interrupt: &Interrupt,
 ) -> RunResult {
-    let result = RunResult { error: None, ..unfinished(target, plan) };
+    let result = RunResult { error: None, must_check: Some(plan.must_check), ..unfinished(target, plan) };
     let bundles = Arc::new(Bundles::new(&settings.artifacts, &result.title()));
     let commands = RerunCommands::new(caller, &settings.args, &result);
     let label = (settings.clusters > 1 && settings.targets.len() > 1).then(|| result.title());
@@ -85,10 +85,16 @@ async fn run_and_conclude(mut run: Run<'_>, target: &Target, most_copies: usize,
     for warning in plan.warnings.iter().cloned().chain(Warnings::current().take()) {
         run.result.add_warning(&warning, settings.strict);
     }
-    run.result
-        .strict_failures
-        .iter()
-        .for_each(|text| progress::labelled("error", format_args!("--strict: {text}")));
+    for text in &run.result.strict_failures {
+        progress::labelled("error", format_args!("--strict: {text}"));
+    }
+    // Another shard may check what this one leaves out.
+    if plan.shard.is_none() && interrupt.signal().is_none() && !run.result.is_red() {
+        run.result.fail_if_unchecked();
+        for text in &run.result.strict_failures {
+            progress::labelled("error", format_args!("{text}. Each skipped case above says what it needs."));
+        }
+    }
     for (case, defined) in run.result.cases.iter().zip(&plan.cases) {
         // The warnings about a case's files were printed before the run.
         let new = case.warnings.iter().skip(defined.warnings.len());
@@ -230,8 +236,11 @@ impl<'a> Run<'a> {
 
     fn skip_if_slow(&self, case: &Case) -> Option<GateDecision> {
         let selection = &self.settings.selection;
-        let skip =
-            GateDecision::Skip { reason: "slow; --include-ignored runs it".to_owned(), unaudited: false };
+        let skip = GateDecision::Skip {
+            reason: "slow; --include-ignored runs it".to_owned(),
+            unaudited: false,
+            by_version: false,
+        };
         (case.slow && !selection.ignored && !selection.include_ignored).then_some(skip)
     }
 
@@ -254,27 +263,23 @@ impl<'a> Run<'a> {
         batch.run(environments, &mut self.result.cases).await?;
         // A case may also skip once it has begun.
         if self.result.skipped_everything() {
-            Warning { text: self.result.nothing_ran(), is_serious: plan.shard.is_none() }.raise();
+            Warning::minor(self.result.nothing_ran()).raise();
         }
         Ok(())
     }
 
+    /// Warns before the cases run. `RunResult::fail_if_unchecked` decides afterwards whether that fails the run.
     fn warn_of_what_is_left_out(&self, decisions: &[GateDecision]) {
         let decided = self.plan.cases.iter().zip(decisions);
         let mut will_run =
             decided.filter(|(_, decision)| !matches!(decision, GateDecision::Skip { .. })).peekable();
-        // Another shard may check what this one leaves out.
-        let is_serious = self.plan.shard.is_none();
         if will_run.peek().is_none() && !decisions.is_empty() {
-            Warning { text: self.result.nothing_ran(), is_serious }.raise();
+            Warning::minor(self.result.nothing_ran()).raise();
         } else if self.settings.operator.is_some()
-            && is_serious
+            && self.plan.shard.is_none()
             && will_run.all(|(case, _)| !case.gates.operator)
         {
-            let text =
-                "no case that runs needs the operator, so it is neither deployed nor tested".to_owned();
-            // A failure's rerun command has `--exact`, and must be able to pass.
-            Warning { text, is_serious: !self.settings.selection.exact }.raise();
+            Warning::minor(OPERATOR_UNTESTED).raise();
         }
     }
 

@@ -6,9 +6,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use crate::{
     case::{Case, Suite, SuiteHooks},
+    cluster::capabilities_of,
     config::{Project, Selection, Settings},
     manifest::nearest,
-    output::Warning,
+    output::{MustCheck, Warning},
     report::ShardOf,
     tools::cache::fingerprint,
 };
@@ -20,6 +21,7 @@ pub(super) struct Plan {
     /// The suites that have a set-up, fixtures or a teardown, each with its name.
     pub hooks: Vec<(String, SuiteHooks)>,
     pub shard: Option<ShardOf>,
+    pub must_check: MustCheck,
     /// The warnings about the settings and the suites. Each case has its own.
     pub warnings: Vec<Warning>,
 }
@@ -56,9 +58,12 @@ impl Plan {
 [first, ..] => anyhow!("{error}\n`suites` in e2e.toml leaves out {}. A filter that begins like `{first}::` adds its suite.", left_out.join(", ")),
 })?;
         let shard = selection.shard.map(|shard| ShardOf { shard, selection: fingerprint(&selected) });
+        let is_selected = |case: &Case| selected.binary_search(&case.name).is_ok();
+        let must_check =
+            must_check(settings, all.iter().any(|case| is_selected(case) && case.gates.operator));
         let is_ours = |case: &Case| {
-            selected.binary_search(&case.name).is_ok()
-                && selection.shard.is_none_or(|shard| shard.holds(&case.name))
+            let unit = case.sequence.as_ref().unwrap_or(&case.name);
+            is_selected(case) && selection.shard.is_none_or(|shard| shard.holds(unit))
         };
         let (cases, others): (Vec<_>, Vec<_>) = all.into_iter().partition(is_ours);
         let refusals =
@@ -69,7 +74,34 @@ impl Plan {
             "{refusals}\nTo run the other cases, add --skip with these names."
         );
         let filtered_out = others.into_iter().map(|case| case.name).collect();
-        Ok(Self { cases: cases.into_iter().map(Arc::new).collect(), filtered_out, hooks, shard, warnings })
+        Ok(Self {
+            cases: cases.into_iter().map(Arc::new).collect(),
+            filtered_out,
+            hooks,
+            shard,
+            must_check,
+            warnings,
+        })
+    }
+
+    /// Refuses settings under which no case can test their operator. A part of the cases is not judged.
+    pub fn ensure_operator_is_tested(&self, settings: &Settings) -> Result<()> {
+        let is_whole = !settings.selection.is_filtered() && self.shard.is_none();
+        let Some(operator) = settings.operator.as_ref().filter(|_| is_whole) else { return Ok(()) };
+        let can_test =
+            |runs_pods: bool| self.cases.iter().any(|case| case.gates.can_test(operator, runs_pods));
+        if settings.possible_providers.iter().any(|provider| can_test(capabilities_of(*provider).runs_pods)) {
+            return Ok(());
+        }
+        let advice = match (can_test(true), can_test(false)) {
+            (true, _) if operator.local.is_none() => "on `bare`, that takes [operator.local]",
+            (true, _) => "its cases need a kubelet, so use the provider `kind`",
+            (false, true) => "its cases need the provider `bare`",
+            (false, false) => {
+                "add [suite.lifecycle] with a sample, [kuttl] or [[tests]], and list it in `suites` if that key is set"
+            }
+        };
+        bail!("no case would test the operator; {advice}")
     }
 
     /// The warnings about the settings, the suites and the selected cases.
@@ -79,6 +111,21 @@ impl Plan {
             .iter()
             .flat_map(|case| case.warnings.iter().map(|warning| warning.clone().of(&case.name)));
         self.warnings.iter().cloned().chain(of_cases)
+    }
+}
+
+fn must_check(settings: &Settings, selects_operator_cases: bool) -> MustCheck {
+    let selection = &settings.selection;
+    // Filters that pick only cases of Kubernetes itself say that the operator is not the subject.
+    let is_left_out_on_purpose =
+        selection.is_filtered() && !selects_operator_cases && !settings.asks_for_strict;
+    MustCheck {
+        // A failure's rerun command has `--exact`, and must be able to pass.
+        operator: settings.strict
+            && settings.operator.is_some()
+            && !selection.exact
+            && !is_left_out_on_purpose,
+        on_every_version: settings.asks_for_strict || settings.fail_if_all_skipped,
     }
 }
 
@@ -120,11 +167,14 @@ fn select(all: &[Case], selection: &Selection) -> Result<Vec<String>> {
         let names = nearest(filter, all.iter().map(|case| case.name.as_str()), 3);
         bail!("the filter {filter:?} matches no case. The nearest names:\n    {}", names.join("\n    "));
     }
+    let is_named = |case: &&Case| {
+        selection.filters.is_empty() || selection.filters.iter().any(|filter| matches(case, filter))
+    };
+    let sequences: HashSet<_> =
+        all.iter().filter(is_named).filter_map(|case| case.sequence.as_ref()).collect();
     let selected: Vec<_> = all
         .iter()
-        .filter(|case| {
-            selection.filters.is_empty() || selection.filters.iter().any(|filter| matches(case, filter))
-        })
+        .filter(|case| is_named(case) || case.sequence.as_ref().is_some_and(|name| sequences.contains(name)))
         .filter(|case| !selection.skip.iter().any(|filter| matches(case, filter)))
         .filter(|case| case.slow || !selection.ignored)
         .map(|case| case.name.clone())

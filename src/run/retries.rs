@@ -128,18 +128,27 @@ impl Retries {
         let is_retried = has_failure && round <= self.retries && ended.is_clean;
         // The failure that has confirmed a gate is no reason to leave other cases unchecked.
         let has_confirmed = ended.judged.iter().any(|judged| judged.outcome == Outcome::GateConfirmed);
-        let goes_again = |judged: &Judged| {
+        let all = || members.iter().zip(&ended.judged);
+        let goes_again = |(member, judged): (&Member, &Judged)| {
+            let sequence = &member.case.sequence;
+            let others = || all().filter(|(other, _)| sequence.is_some() && other.case.sequence == *sequence);
+            let sequence_has_failed = others().any(|(_, other)| other.outcome.fails_the_run());
+            let has_begun = others().any(|(_, other)| other.outcome != Outcome::Skipped);
             let goes_again = may_go_on
                 && match judged.outcome {
                     Outcome::Failed => is_retried,
-                    Outcome::Skipped => (is_retried || has_confirmed) && judged.was_not_reached(),
                     Outcome::GateStale => false,
+                    _ if sequence_has_failed => is_retried,
+                    // Without the cases before it, a later case of a sequence shows nothing.
+                    Outcome::Skipped => {
+                        (is_retried || has_confirmed) && judged.was_not_reached() && !has_begun
+                    }
                     _ => round < self.repeat,
                 };
             self.has_failure.fetch_or(!goes_again && judged.outcome.fails_the_run(), Ordering::SeqCst);
             goes_again
         };
-        ended.judged.iter().map(goes_again).collect()
+        all().map(goes_again).collect()
     }
 
     fn conclude(&self, case: &Case, mut last: CaseResult, past: &Past) -> CaseResult {
@@ -159,7 +168,7 @@ impl Retries {
         let rerun = last.outcome.fails_the_run().then(|| self.commands.rerun(case));
         CaseResult {
             seconds: past.seconds + last.seconds,
-            failed_attempts: past.failures.clone(),
+            failed_attempts: [past.failures.clone(), last.failed_attempts.clone()].concat(),
             rerun,
             ..last
         }
@@ -189,7 +198,9 @@ struct Past {
 }
 
 impl Past {
-    fn add(&mut self, CaseResult { outcome, reason, seconds, output, bundle, warnings, .. }: CaseResult) {
+    fn add(&mut self, result: CaseResult) {
+        let CaseResult { outcome, reason, seconds, output, bundle, warnings, failed_attempts, .. } = result;
+        self.failures.extend(failed_attempts);
         self.warnings.extend(warnings);
         self.rounds += 1;
         self.seconds += seconds;

@@ -1,6 +1,6 @@
 //! One cluster of a run, and all that the run puts on it: the operator and the suites' set-ups.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Error, Result};
 use futures::FutureExt;
@@ -8,8 +8,9 @@ use tokio::sync::oneshot;
 
 use super::{hooks::OpenSuites, plan::Plan, signals::Interrupt};
 use crate::{
+    api::within,
     case::{Case, Environment},
-    cluster::{Cluster, ClusterGuard, Retention},
+    cluster::{Census, Cluster, ClusterGuard, Retention},
     config::{Image, Settings, Target},
     operator::{Builder, Operator},
     output::{Warning, explain},
@@ -24,12 +25,14 @@ pub(super) struct Testbed<'a> {
     started: Option<(Cluster, Builder)>,
     pub environment: Option<Arc<Environment>>,
     suites: OpenSuites<'a>,
+    /// What the cluster held before the cases, if it is to be kept.
+    census: Option<Census>,
 }
 
 impl<'a> Testbed<'a> {
     pub fn new(settings: &'a Settings, interrupt: &'a Interrupt) -> Self {
         let (guard, suites) = (ClusterGuard::new(settings.project.dir()), OpenSuites::new(interrupt));
-        Self { settings, interrupt, guard, started: None, environment: None, suites }
+        Self { settings, interrupt, guard, started: None, environment: None, suites, census: None }
     }
 
     /// Provides the cluster, and builds `images` meanwhile. With `may_reuse`, a kept cluster will do.
@@ -60,9 +63,15 @@ impl<'a> Testbed<'a> {
         match &environment.operator {
             Some(operator) => {
                 let needs_previous = will_run.iter().any(|case| case.gates.previous_operator);
-                self.interrupt
+                let deployed = self
+                    .interrupt
                     .guard(operator.deploy(environment.destination(), builder, needs_previous))
-                    .await?;
+                    .await;
+                if deployed.is_err() && self.interrupt.signal().is_none() {
+                    // The error may quote the operator's log, and nothing has watched its Secrets yet.
+                    let _ = within(Duration::from_secs(20), environment.observer()).await;
+                }
+                deployed?;
             }
             None => drop(builder),
         }
@@ -70,6 +79,9 @@ impl<'a> Testbed<'a> {
             if will_run.iter().any(|case| case.name.split("::").next() == Some(suite)) {
                 self.suites.set_up(environment, suite, hooks).await?;
             }
+        }
+        if self.settings.keep && environment.cluster.can.is_ours {
+            self.census = Some(self.interrupt.guard(Census::take(&environment.cluster.server)).await?);
         }
         Ok(())
     }
@@ -98,6 +110,12 @@ impl<'a> Testbed<'a> {
             && let Err(error) = interrupt.bound(deleter.delete_late_objects()).await.flatten()
         {
             Warning::minor(format!("a deleted namespace may have left objects: {}", explain(&error))).raise();
+        }
+        if let Some(census) = self.census.take().filter(|_| retention == Retention::KeepForReuse)
+            && interrupt.bound(census.record_leftovers(&environment.cluster)).await.flatten().is_err()
+        {
+            // With its leftovers unknown, the cluster is replaced.
+            errors.extend(environment.cluster.state.update(|record| record.has_case_objects = true).err());
         }
         errors
     }

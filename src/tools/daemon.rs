@@ -65,14 +65,6 @@ impl Daemon {
         (identity(&fs::read_to_string(format!("/proc/{pid}/stat")).ok()?)? == (pid, born)).then_some(pid)
     }
 
-    /// Kills the rest of the daemon's process group. Call it right after the exit, before the PID is reused.
-    pub fn end_orphans(&self) {
-        let record = fs::read_to_string(self.file("pid")).unwrap_or_default();
-        if let Some((pid, _)) = record.strip_prefix(&boot()).and_then(identity) {
-            let _ = killpg(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL);
-        }
-    }
-
     pub fn ensure_running(&self) -> Result<()> {
         ensure!(self.pid().is_some(), "{} has exited. Its last lines:\n{}", self.name, self.log_tail());
         Ok(())

@@ -64,6 +64,13 @@ pub(crate) fn crypto_provider() -> rustls::crypto::CryptoProvider {
     provider
 }
 
+/// 128 random bits, in hex.
+pub(crate) fn random_token() -> Result<String> {
+    let mut bytes = [0; 16];
+    crypto_provider().secure_random.fill(&mut bytes).ok().context("the system gives no random numbers")?;
+    Ok(hex(&bytes))
+}
+
 fn get(url: &str) -> Result<impl Read> {
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)

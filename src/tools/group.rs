@@ -8,7 +8,10 @@ use nix::{
     unistd::Pid,
 };
 
-use super::{blocking, descendants::Mark};
+use super::{
+    blocking,
+    descendants::{Mark, Stray},
+};
 use crate::deadline;
 
 const GRACE: Duration = Duration::from_secs(3);
@@ -52,31 +55,38 @@ impl Group {
         self.watchdog.pids()[0].cast_signed()
     }
 
-    /// Kills the group with no warning, as a crash would.
+    /// Kills the group and its strays with no warning, as the end of a container would.
     pub fn kill(&self) {
-        let _ = killpg(Pid::from_raw(self.id()), Signal::SIGKILL);
+        self.kill_with(self.strays());
     }
 
     /// Kills the group. It is safe to repeat, because the watchdog holds the group's id until drop reaps it.
     pub fn end(&self) {
-        let group = Pid::from_raw(self.id());
-        let look = || self.mark.as_ref().map(|mark| blocking(|| mark.strays(self.id()))).unwrap_or_default();
-        let mut strays = look();
+        let strays = self.strays();
         strays.iter().for_each(|stray| _ = stray.signal(Signal::SIGTERM));
         if let Some(child) = &self.child {
-            let _ = killpg(group, Signal::SIGTERM);
+            let _ = killpg(Pid::from_raw(self.id()), Signal::SIGTERM);
             let _ = blocking(|| child.wait_timeout(deadline::scaled(GRACE)));
         }
-        let _ = killpg(group, Signal::SIGKILL);
+        self.kill_with(strays);
+    }
+
+    /// `strays` were found before the first signal, while those that are known only by their parent still had one.
+    fn kill_with(&self, mut strays: Vec<Stray>) {
+        let _ = killpg(Pid::from_raw(self.id()), Signal::SIGKILL);
         // A process may fork between the look and the signal, so the look is repeated.
         for _ in 0..100 {
-            strays.extend(look());
+            strays.extend(self.strays());
             strays.retain(|stray| stray.signal(Signal::SIGKILL));
             if strays.is_empty() {
                 break;
             }
             blocking(|| std::thread::sleep(Duration::from_millis(10)));
         }
+    }
+
+    fn strays(&self) -> Vec<Stray> {
+        self.mark.as_ref().map(|mark| blocking(|| mark.strays(self.id()))).unwrap_or_default()
     }
 }
 

@@ -32,7 +32,12 @@ impl Program {
 
     /// Takes the program from PATH if its version fits, or else from the cache, conda-forge or upstream.
     pub async fn find(&self) -> Result<Located> {
-        match self.at_hand().await {
+        if let Some(located) = self.at_hand().await {
+            return Ok(located);
+        }
+        // Several clusters may need the program at once. One fetches it, and the others then find it.
+        let _fetching = cache::lock(&format!("fetch-{}", self.name)).await?;
+        match self.in_cache() {
             Some(located) => Ok(located),
             None => Box::pin(self.fetch(conda().as_deref())).await,
         }
@@ -51,9 +56,10 @@ impl Program {
 
     /// Looks on PATH and in the cache. A cached fallback version counts, or each run would fetch again.
     async fn at_hand(&self) -> Option<Located> {
-        if let Some(located) = self.fitting_on_path().await {
-            return Some(located);
-        }
+        self.fitting_on_path().await.or_else(|| self.in_cache())
+    }
+
+    fn in_cache(&self) -> Option<Located> {
         self.offers().find_map(|(version, source)| {
             let path = self.path_in(&cache::entry_path(&self.entry(version, source)).ok()?, source);
             path.exists().then(|| Located { path, version: version.clone() })
@@ -67,7 +73,19 @@ impl Program {
         fits.contains(&version).then_some(Located { path, version })
     }
 
+    /// A source that lacks the program is not mentioned, unless all do.
     async fn fetch(&self, conda: Option<&Path>) -> Result<Located> {
+        let located = progress::step(format!("Fetching {}", self.name), self.try_each_source(conda)).await?;
+        if located.version != self.versions[0] {
+            progress::note(format_args!(
+                "No source has {} {}, so {} is used.",
+                self.name, self.versions[0], located.version
+            ));
+        }
+        Ok(located)
+    }
+
+    async fn try_each_source(&self, conda: Option<&Path>) -> Result<Located> {
         let mut failures = String::new();
         for (version, source) in self.offers() {
             let entry = self.entry(version, source);
@@ -120,17 +138,14 @@ impl Program {
             let create = create.args(["--override-channels", "--channel=conda-forge"]);
             create.flag("prefix", dir.join("env")).arg(format!("{package}=={version}")).run().await?;
             ensure!(self.path_in(&dir, Source::Conda).exists(), "the package has no {}", self.name);
-            Ok(())
+            anyhow::Ok(())
         };
-        let installed = progress::step(format!("Fetching {package} {version} from conda-forge"), install);
-        installed.await.with_context(|| format!("cannot get {package} {version} from conda-forge"))
+        install.await.with_context(|| format!("cannot get {package} {version} from conda-forge"))
     }
 
     async fn download(&self, version: &Version, dir: PathBuf) -> Result<()> {
         let (name, release) = (self.name, (self.release)(self.name, version));
-        let label = format!("Downloading {}", release.url);
-        progress::step(label, async { tokio::task::spawn_blocking(move || release.save(name, &dir)).await? })
-            .await
+        tokio::task::spawn_blocking(move || release.save(name, &dir)).await?
     }
 }
 

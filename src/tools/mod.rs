@@ -18,7 +18,7 @@ pub(crate) use blocking::blocking;
 pub(crate) use command::{Cmd, Ending, Env, end_of, start_of};
 pub(crate) use daemon::{Daemon, KernelReaps};
 pub(crate) use descendants::processor_time;
-pub(crate) use download::crypto_provider;
+pub(crate) use download::{crypto_provider, random_token};
 pub(crate) use group::Group;
 pub(crate) use locate::Located;
 pub(crate) use network::OwnNetwork;

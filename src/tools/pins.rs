@@ -15,7 +15,7 @@ pub(crate) static PINS: LazyLock<Pins> =
 #[serde(deny_unknown_fields)]
 pub(crate) struct Pins {
     pub kind: Vec<Version>,
-    pub etcd: Version,
+    pub etcd: Vec<Version>,
     pub coredns: Version,
     pub helm: Version,
     pub default_kubernetes: WantedVersion,

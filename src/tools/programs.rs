@@ -39,8 +39,8 @@ impl Program {
     pub fn etcd() -> Self {
         Self {
             name: "etcd",
-            versions: vec![PINS.etcd.clone()],
-            fits: format!(">={}, <3.6", PINS.etcd),
+            versions: PINS.etcd.clone(),
+            fits: format!(">={}, <3.6", PINS.etcd.last().expect("etcd is pinned")),
             version_args: &["--version"],
             conda_package: "etcd",
             release: |_, version| {

@@ -23,11 +23,11 @@ pub(crate) fn tidy_no_proxy() {
     }
 }
 
-/// NO_PROXY for child processes: the user's list plus loopback, so that local clusters bypass the proxy.
+/// NO_PROXY for child processes: the user's list, loopback, and the addresses of a bare cluster's pods and Services.
 pub(super) fn no_proxy_for_children() -> String {
     let lists = ["NO_PROXY", "no_proxy"].into_iter().filter_map(|name| std::env::var(name).ok());
     let users = lists.into_iter().find(|list| !list.is_empty()).unwrap_or_default();
-    without_empty_entries(&format!("127.0.0.1,localhost,{users}"))
+    without_empty_entries(&format!("127.0.0.1,localhost,239.0.0.0/8,{users}"))
 }
 
 fn without_empty_entries(list: &str) -> String {

@@ -34,7 +34,7 @@ pub(super) struct Component {
 }
 
 pub(super) struct Settings {
-    /// What the sample file has before its last object, such as a Secret.
+    /// What the sample file has besides the resource, such as a Secret.
     pub companions: Vec<Value>,
     /// The operator's resource, with every switch removed.
     pub resource: Value,
@@ -73,7 +73,7 @@ impl Settings {
             );
             ensure!(
                 replicas.count_in(&resource) > 0,
-                "the last object in {sample} must set {}, the replicas of {name}, to 1 or more",
+                "the resource in {sample} must set {}, the replicas of {name}, to 1 or more",
                 replicas.0
             );
             if let Some(other) = table.components[..index].iter().find(|other| other.switch.0 == switch.0) {

@@ -77,7 +77,7 @@ fn init_fills_in_kubebuilders_layout() {
         sandbox.write("config/manager/kustomization.yaml", "resources: [manager.yaml]");
         sandbox.write("config/default/kustomization.yaml", &format!("resources: [../manager]\n{renamed}"));
         sandbox.run_shipped("init").exits(0);
-        assert_has(&sandbox.read("e2e.toml"), &["\nstrict = true", image]);
+        assert_has(&sandbox.read("e2e.toml"), &["\n# strict = false", image]);
         sandbox.run_shipped("check").exits(0);
     }
 }

@@ -101,7 +101,7 @@ fn ginkgo_specs_are_cases() {
 
     for command in [
         "'go', 'test', '.', '-ginkgo.label-filter=!off'",
-        "'go', 'tool', 'ginkgo', '--label-filter', '!off', '-r'",
+        "'go', 'tool', 'ginkgo', '--label-filter', '!off', '-r', '--skip-package=more'",
     ] {
         let _ = fs::remove_dir(sandbox.path.join("tried"));
         sandbox.write(

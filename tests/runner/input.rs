@@ -9,7 +9,7 @@ crate::trials![
     nextest_can_list_but_not_run,
     a_flag_beats_a_variable_which_beats_the_file,
     a_missing_engine_exits_3_and_replaces_a_green_report,
-    slow_cases_alone_are_skipped_loudly,
+    slow_cases_alone_are_red,
     the_doctor_prints_fixes_and_changes_nothing,
 ];
 
@@ -97,7 +97,7 @@ fn a_flag_beats_a_variable_which_beats_the_file() {
 
 fn a_missing_engine_exits_3_and_replaces_a_green_report() {
     let sandbox = Sandbox::new();
-    sandbox.run("run passes_slowly").exits(0);
+    sandbox.run("run --provider bare --exact plain::passes").exits(0);
     let no_docker = format!("unix://{}/none.sock", sandbox.path.display());
     let ran = sandbox
         .finish(&sandbox.command("run --engine docker --exact plain::passes").env("DOCKER_HOST", no_docker));
@@ -106,14 +106,13 @@ fn a_missing_engine_exits_3_and_replaces_a_green_report() {
     assert!(sandbox.read("target/e2e/junit.xml").contains("<error"));
 }
 
-fn slow_cases_alone_are_skipped_loudly() {
+fn slow_cases_alone_are_red() {
     let sandbox = Sandbox::new();
-    sandbox.run("run passes_slowly").exits(0).says("NOTHING RAN").says("There is no e2e.toml").case(
+    sandbox.run("run passes_slowly").exits(101).says("NOTHING RAN").says("There is no e2e.toml").case(
         "plain::passes_slowly",
         "skipped",
         &["--include-ignored"],
     );
-    sandbox.run("run passes_slowly --fail-if-all-skipped").exits(101);
 }
 
 fn the_doctor_prints_fixes_and_changes_nothing() {

@@ -114,7 +114,7 @@ fn steps_follow_kuttls_rules() {
     );
 
     sandbox
-        .run("run --provider bare --keep --kuttl cases kuttl::")
+        .run("run --provider bare --keep --strict=false --kuttl cases kuttl::")
         .exits(101)
         .case("kuttl::tout va bien é", "passed", &["step 10-run"])
         .case("kuttl::unknown-field", "passed", &["warning: ConfigMap paint", "dta"])
@@ -187,7 +187,8 @@ fn check_warns_of_what_kuttl_lets_pass() {
         ],
     );
     case(&sandbox, "b/same", &[("0-assert.yaml", &map("name: a", "b: '1', b: '2'"))]);
-    let ran = sandbox.run("check kuttl::");
+    sandbox.run("check kuttl::").exits(2).says("6 of the warnings above would fail a run");
+    let ran = sandbox.run("check kuttl:: --strict=false");
     ran.exits(0)
         .says("ok; cases: 2, warnings: 7")
         .says("kuttl::a/same: it asserts nothing")
@@ -250,7 +251,7 @@ fn a_test_suite_sets_up_and_a_side_file_gates() {
         ],
     );
     sandbox
-        .run("run --audit-gates kuttl::")
+        .run("run --audit-gates --strict=false kuttl::")
         .exits(0)
         .case("kuttl::sees-the-set-up", "passed", &["warning: the operator crashed"])
         .case("kuttl::old", "skipped", &["needs Kubernetes <1.20"])

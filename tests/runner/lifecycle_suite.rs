@@ -76,7 +76,7 @@ fn what_does_not_apply_is_skipped() {
     );
     sandbox
         .run_shipped("run becomes_ready rbac")
-        .exits(0)
+        .exits(101)
         .says("NOTHING RAN")
         .case("lifecycle::sample::becomes_ready", "skipped", &["set simulate_pods"])
         .case("lifecycle::sample::rbac_is_enough", "skipped", &["runs as an admin"]);

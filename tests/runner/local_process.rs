@@ -36,15 +36,31 @@ fn webhooks_reach_the_local_process() {
     with_script(&sandbox, silent, "kubectl create -f weed\nkubectl delete -f weed");
     sandbox
         .run_shipped("run --keep --timeout-scale 0.3 script::")
-        .exits(0)
-        .says("the webhooks are left out: nothing listens on port 19443");
+        .exits(101)
+        .says("the webhooks are left out: nothing listens on port 19443")
+        .case("script::run", "passed", &[]);
+    let manifests = sandbox.read("deploy/all.yaml");
+    for (right, wrong, cause) in [
+        ("{port: 443,", "{port: 80,", "has only the ports [80]"),
+        ("targetPort: hooks", "targetPort: 8080", "told to serve them on [19443]"),
+        ("[hooks.op.svc]", "[hooks.system.svc]", "not valid for name"),
+        ("issuerRef: {name: self-signed}", "issuerRef: {name: other}", "names the Issuer other"),
+    ] {
+        with_script(sandbox.write("deploy/all.yaml", &manifests.replace(right, wrong)), &settings, "");
+        sandbox.run_shipped("run --keep script::").exits(3).says(cause);
+    }
+    sandbox.run_shipped("check script::").exits(2).says("names the Issuer other");
+    sandbox.write("deploy/all.yaml", &manifests);
     with_script(&sandbox, &(silent.replace("'sleep', '600'", "'false'") + "\nlocal.webhooks = true"), "");
     sandbox.run_shipped("run script::").exits(3).says("does not serve its webhooks");
 }
 
 fn simulated_pods_live_and_go() {
     let sandbox = Sandbox::new();
-    let container = json!([{"name": "db", "image": "db"}]);
+    let container = json!([{
+        "name": "db", "image": "db", "volumeMounts": [{"name": "key", "mountPath": "/key"}],
+        "env": [{"name": "PASSWORD", "valueFrom": {"secretKeyRef": {"name": "key", "key": "password"}}}],
+    }]);
     let claim = json!({"metadata": {"name": "data"}, "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}});
     let pod = json!({"containers": container, "volumes": [{"name": "key", "secret": {"secretName": "key"}}]});
     let set = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "db"}, "spec": {
@@ -52,18 +68,29 @@ fn simulated_pods_live_and_go() {
         "template": {"metadata": {"labels": {"a": "b"}}, "spec": pod},
     }});
     let script = r#"kubectl create -f set.json
+        kubectl create service clusterip db --tcp=5432 --dry-run=client -o yaml | sed 's/app: db/statefulset.kubernetes.io\/pod-name: db-0/' | kubectl create -f -
         kubectl wait --for=create pod/db-0
         kubectl wait --for=condition=PodScheduled pod/db-0
         if kubectl wait --for=condition=Ready pod/db-0 --timeout=1s; then exit 1; fi
         kubectl create secret generic key
+        kubectl wait '--for=jsonpath={.status.containerStatuses[0].state.waiting.message}=Secret key has no key password' pod/db-0
+        kubectl patch secret key -p '{"stringData": {"password": "open sesame"}}'
         kubectl rollout status statefulset/db
+        kubectl get pod db-0 -o 'jsonpath={.metadata.creationTimestamp}{"\n"}{.status.startTime}{"\n"}' | sort -c
+        kubectl wait '--for=jsonpath={.subsets[0].addresses[0].targetRef.name}=db-0' endpoints/db
+        retained=$(kubectl get pvc data-db-0 -o 'jsonpath={.spec.volumeName}')
+        deleted=$(kubectl get pvc data-db-1 -o 'jsonpath={.spec.volumeName}')
+        kubectl patch pv "$retained" -p '{"spec": {"persistentVolumeReclaimPolicy": "Retain"}}'
         kubectl patch pvc data-db-0 -p '{"spec": {"resources": {"requests": {"storage": "2Gi"}}}}'
         kubectl wait '--for=jsonpath={.status.capacity.storage}=2Gi' pvc/data-db-0
         kubectl create job once --image=once
         kubectl wait --for=condition=Complete job/once
         kubectl delete statefulset db --cascade=foreground
         kubectl delete pvc --all
-        kubectl wait --for=delete pv --all"#;
+        kubectl wait --for=delete "pv/$deleted"
+        kubectl wait '--for=jsonpath={.status.phase}=Released' "pv/$retained"
+        sleep 1
+        kubectl get "pv/$retained""#;
     with_script(sandbox.write("set.json", &set.to_string()), "simulate_pods = true", script);
     let ran = sandbox.run("run --timeout 1m script:: pods::exec_logs");
     ran.exits(0).case("script::run", "passed", &[]).case(

@@ -5,6 +5,8 @@
 
 mod adoption;
 mod cases;
+mod chainsaw;
+mod clients;
 mod crowd;
 mod deploying;
 mod engines;
@@ -15,11 +17,13 @@ mod failures;
 mod faults_on_kind;
 mod fixtures;
 mod flakes;
+mod framework_commands;
 mod frameworks;
 mod getting_started;
 mod helm;
 mod init;
 mod input;
+mod kept_clusters;
 mod kuttl;
 mod layers;
 mod lifecycle;
@@ -28,6 +32,7 @@ mod local_process;
 mod machines;
 mod matrix;
 mod namespaces;
+mod nothing_checked;
 mod on_kind;
 mod operator;
 mod others_clusters;
@@ -40,6 +45,7 @@ mod rust_api;
 mod sandbox;
 mod several_clusters;
 mod shipped;
+mod slow_boot;
 mod slow_machines;
 mod soak;
 mod unchecked;
@@ -75,6 +81,8 @@ fn main() -> ExitCode {
         on_kind::trials(),
         faults_on_kind::trials(),
         engines::trials(),
+        slow_boot::trials(),
+        chainsaw::trials(),
         adoption::trials(),
         getting_started::trials(),
         explore_faults::trials(),
@@ -88,6 +96,10 @@ fn main() -> ExitCode {
         lifecycle_suite::trials(),
         explore::trials(),
         frameworks::trials(),
+        framework_commands::trials(),
+        kept_clusters::trials(),
+        clients::trials(),
+        nothing_checked::trials(),
         local_process::trials(),
         init::trials(),
         layers::trials(),

@@ -41,6 +41,11 @@ impl Ran {
         self
     }
 
+    /// The reason of a case of the first run.
+    pub fn reason(&self, name: &str) -> &str {
+        find_case(&self.report["runs"][0], name)["reason"].as_str().unwrap_or_default()
+    }
+
     /// The cases that one of the runs skipped with `part` in their reason.
     pub fn skipped(&self, run: usize, part: &str) -> Vec<&str> {
         let cases = self.report["runs"][run]["cases"].as_array().unwrap().iter();

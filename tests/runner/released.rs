@@ -9,6 +9,7 @@ use crate::sandbox::{REPOSITORY, Sandbox, assert_has};
 crate::trials![
     its_settings_and_case_settings_open,
     its_report_opens_whole,
+    the_report_of_the_second_release_opens_whole,
     a_cluster_that_it_kept_is_used_and_removed
 ];
 
@@ -39,6 +40,12 @@ fn its_report_opens_whole() {
     assert_eq!(merged, expected);
 }
 
+fn the_report_of_the_second_release_opens_whole() {
+    let (sandbox, folder) = (Sandbox::new(), format!("{REPOSITORY}/tests/released/733f4ca"));
+    sandbox.run_shipped(&format!("report '{folder}' --artifacts merged")).exits(0);
+    assert_eq!(sandbox.report("merged")["runs"], sandbox.report(&folder)["runs"]);
+}
+
 /// A later release may add fields.
 fn keep_only_keys_of(old: &Value, new: &mut Value) {
     match (old, new) {
@@ -66,6 +73,11 @@ fn a_cluster_that_it_kept_is_used_and_removed() {
     make_it_old();
     fs::write(sandbox.clusters()[0].join("not-cleaned-up"), "").unwrap();
     sandbox.run(run).exits(0).says("it holds what the last run's cases left");
+    sandbox.run(run).exits(0).says("Using the kept cluster");
+
+    let mut second: Value = serde_json::from_str(include_str!("../released/733f4ca/record.json")).unwrap();
+    second["project"] = json!(sandbox.path);
+    fs::write(sandbox.clusters()[0].join("record.json"), second.to_string()).unwrap();
     sandbox.run(run).exits(0).says("Using the kept cluster");
 
     make_it_old();

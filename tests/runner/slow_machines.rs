@@ -13,8 +13,7 @@ fn a_scale_multiplies_deadlines_and_no_window() {
     sandbox.write("e2e.toml", "provider = 'bare'\ntimeout_scale = 1.5");
     let never = "{apiVersion: v1, kind: ConfigMap, metadata: {name: never}}";
     let assert = "{apiVersion: kuttl.dev/v1beta1, kind: TestAssert, timeout: 2}";
-    let step =
-        "{apiVersion: kuttl.dev/v1beta1, kind: TestStep, commands: [{command: sleep 600, timeout: 2}]}";
+    let step = "{apiVersion: kuttl.dev/v1beta1, kind: TestStep, commands: [{command: tail -f /dev/null, timeout: 2}]}";
     sandbox.write("cases/assert/00-assert.yaml", &format!("{assert}\n---\n{never}"));
     sandbox.write("cases/command/00-step.yaml", step);
     sandbox

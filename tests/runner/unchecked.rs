@@ -28,13 +28,18 @@ fn what_is_never_checked_is_named() {
         let first = format!("{}---\n{holds}", kuttl("TestAssert", "timeout: 5"));
         case(&sandbox, name, &[("0-assert.yaml", &first), ("checks/a.yml", &holds), (file, &text)]);
         let check = format!("check --kuttl cases kuttl::{name}");
-        sandbox.run(&check).exits(0).says(warning).says("warnings: 1");
-        sandbox.run(&format!("{check} --strict")).exits(2).says(warning);
+        sandbox.run(&format!("{check} --strict=false")).exits(0).says(warning).says("warnings: 1");
+        sandbox.run(&check).exits(2).says(warning);
     }
     case(&sandbox, "named", &[("0-a.yaml", &step("assert: [assert.yaml]")), ("assert.yaml", &holds)]);
-    sandbox.run("check --kuttl cases --strict kuttl::named").exits(0).says("warnings: 0");
+    std::os::unix::fs::symlink("me@here.42", sandbox.path.join("cases/named/.#0-a.yaml")).unwrap();
+    sandbox
+        .write("cases/named/._0-assert.yaml", "\0")
+        .run("check --kuttl cases kuttl::named")
+        .exits(0)
+        .says("warnings: 0");
     std::os::unix::fs::symlink("nowhere", sandbox.path.join("cases/lost")).unwrap();
-    sandbox.run("check --kuttl cases kuttl::named").exits(0).says("lost is a link that leads nowhere");
+    sandbox.run("check --kuttl cases kuttl::named").exits(2).says("lost is a link that leads nowhere");
 }
 
 fn warnings_reach_every_report_and_strict_fails_them() {
@@ -52,7 +57,7 @@ fn warnings_reach_every_report_and_strict_fails_them() {
         ],
     );
     let run = "run --provider bare --keep --test-threads 1 kuttl::";
-    let ran = sandbox.finish(&sandbox.command(run).env("GITHUB_ACTIONS", "true"));
+    let ran = sandbox.finish(&sandbox.command(run).env("GITHUB_ACTIONS", "true").env("E2E_STRICT", "0"));
     assert!(ran.exits(0).after("test result: ok. 2 passed").ends_with("s; 3 warnings"), "{}", ran.text);
     let annotations: String = ran.text.lines().filter(|line| line.starts_with("::warning title=")).collect();
     let reports = ["report.json", "junit.xml", "summary.md", "report.html"]
@@ -62,15 +67,15 @@ fn warnings_reach_every_report_and_strict_fails_them() {
     }
 
     sandbox
-        .finish(&sandbox.command(run).env("E2E_STRICT", "1"))
+        .run(run)
         .exits(101)
         .case("kuttl::a-unread", "failed", &["because of --strict", "passed over"])
         .case("kuttl::b-crash", "failed", &["the operator crashed"])
         .does_not_say("error: --strict");
     sandbox.write("e2e.toml", &format!("strict = true\n{}", sandbox.read("e2e.toml")));
     let run = "run --provider bare --keep plain::passes --skip slowly";
-    sandbox.run(run).exits(101).says("error: --strict: no case that runs needs the operator");
-    sandbox.run("report target/e2e").exits(101).says("FAILED by --strict");
+    sandbox.run(run).exits(101).says("error: no case that runs needs the operator");
+    sandbox.run("report target/e2e").exits(101).says("FAILED on bare");
     sandbox.run(&format!("{run} --strict=false")).exits(0).says("; 2 warnings");
 }
 

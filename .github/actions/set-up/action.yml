@@ -9,17 +9,17 @@ runs:
   steps:
     - run: rustup toolchain install 1.95 --profile default && rustup default 1.95
       shell: bash
-    - uses: mamba-org/setup-micromamba@v2
+    - uses: mamba-org/setup-micromamba@v3
       with:
         init-shell: none
-    - uses: actions/setup-go@v5
+    - uses: actions/setup-go@v6
       with:
         go-version-file: examples/go-operator/go.mod
         cache-dependency-path: examples/go-operator/go.sum
     - uses: Swatinem/rust-cache@v2
       with:
         shared-key: build
-    - uses: actions/cache@v4
+    - uses: actions/cache@v5
       with:
         path: ~/.cache/kind-e2e/store
         key: programs-${{ inputs.cache-key }}-${{ hashFiles('scripts/pins.toml') }}

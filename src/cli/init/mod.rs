@@ -30,7 +30,7 @@ struct Draft {
     suites: Vec<String>,
     /// The suites that are commented out.
     refused: Vec<String>,
-    is_strict: bool,
+
     deployment: Option<Deployment>,
     image: String,
     dockerfile: Option<String>,
@@ -51,7 +51,7 @@ fn write() -> Result<()> {
     let mut draft = run::on_a_runtime(Draft::of_this_folder())?;
     draft.drop_what_check_refuses()?;
     if draft.suites.is_empty() {
-        draft.gaps.push("No suite tests the operator yet, so a plain `run` would test only Kubernetes. Fill in [suite.lifecycle] or [[tests]], and `suites`.".to_owned());
+        draft.gaps.push("No suite tests the operator yet, so `check` refuses this file. Fill in [suite.lifecycle] or [[tests]], and `suites`.".to_owned());
     }
     let text = draft.render()?;
     File::create_new(FILE)
@@ -64,7 +64,7 @@ fn write() -> Result<()> {
 
 impl Draft {
     async fn of_this_folder() -> Result<Self> {
-        let (files, mut draft) = (Files::scan(), Self { is_strict: true, ..Self::default() });
+        let (files, mut draft) = (Files::scan(), Self::default());
         let gaps = &mut draft.gaps;
         draft.deployment = Deployment::find(&files, gaps).await;
         if let Some(deployment) = &draft.deployment
@@ -94,10 +94,9 @@ impl Draft {
             let words = ["init", &format!("--config={}", trial.path().display()), &format!("{suite}::")];
             match run::serious_warnings(TestBinary::try_parse_from(words)?.args, FRONT_ENDS) {
                 Ok(0) => {}
-                Ok(count) => {
-                    self.is_strict = false;
-                    self.gaps.push(format!("`check` has {count} warnings about the suite {suite}, so `strict` is off. Mend them, and turn it on."));
-                }
+                Ok(count) => self.gaps.push(format!(
+                    "`check` has {count} warnings about the suite {suite}, which fail a run. Mend them, or set `strict = false` until then."
+                )),
                 Err(error) => {
                     self.suites.retain(|other| *other != suite);
                     let why: Vec<_> = explain(&error).lines().take(3).map(str::to_owned).collect();

@@ -6,7 +6,7 @@ use anyhow::Result;
 use semver::Version;
 
 use super::{audit, pki::KUBECONFIG};
-use crate::tools::{Cmd, Env, PROXY_VARIABLES, Program};
+use crate::tools::{Cmd, Env, Located, PROXY_VARIABLES, Program};
 
 /// The default admission plugins of later versions, as far as 1.9 has them.
 const ADMISSION_1_9: &str = "NamespaceLifecycle,LimitRanger,ServiceAccount,DefaultStorageClass,\
@@ -20,7 +20,7 @@ pub(super) struct Ports {
 
 pub(super) struct Programs {
     pub version: Version,
-    etcd: PathBuf,
+    etcd: Located,
     api_server: PathBuf,
     controller_manager: PathBuf,
     scheduler: PathBuf,
@@ -32,14 +32,14 @@ impl Programs {
             api_server: Program::kubernetes("kube-apiserver", &version).locate().await?,
             controller_manager: Program::kubernetes("kube-controller-manager", &version).locate().await?,
             scheduler: Program::kubernetes("kube-scheduler", &version).locate().await?,
-            etcd: Program::etcd().locate().await?,
+            etcd: Program::etcd().find().await?,
             version,
         })
     }
 
     pub fn etcd(&self, dir: &Path, ports: &Ports) -> Cmd {
         let (client, peer) = (url(ports.etcd), url(ports.etcd_peer));
-        let mut command = server(&self.etcd)
+        let mut command = server(&self.etcd.path)
             .env(&Program::etcd().env())
             .dir(dir)
             .args(["--unsafe-no-fsync", "--logger=zap", "--log-level=warn"])
@@ -63,7 +63,11 @@ impl Programs {
         let command = server(&self.api_server)
             .dir(dir)
             .flag("etcd-servers", url(ports.etcd))
-            .args(["--etcd-cafile=ca.crt", "--etcd-certfile=admin.crt", "--etcd-keyfile=admin.key"])
+            .args([
+                "--etcd-cafile=ca.crt",
+                "--etcd-certfile=etcd-client.crt",
+                "--etcd-keyfile=etcd-client.key",
+            ])
             .flag("secure-port", ports.api.to_string())
             .args([
                 "--bind-address=127.0.0.1",
@@ -72,9 +76,11 @@ impl Programs {
             ])
             .args(["--cert-dir=.", "--tls-cert-file=server.crt", "--tls-private-key-file=server.key"])
             .args(["--client-ca-file=ca.crt", "--authorization-mode=RBAC", "--allow-privileged"])
-            .arg("--service-account-key-file=tokens.pub")
-            // There is no Service network. A call to a webhook's Service must not leave the machine.
-            .arg("--service-cluster-ip-range=127.96.0.0/16")
+            .args(["--service-account-key-file=tokens.pub", "--token-auth-file=users.csv"])
+            .args(self.cache_refuses_watch_lists().then_some("--watch-cache=false"))
+            // There is no Service network. The kernel refuses a TCP connection to a multicast address, so a call
+            // to a Service reaches nothing, on this machine or beyond.
+            .arg("--service-cluster-ip-range=239.96.0.0/16")
             .env(&Env::default().remove(&PROXY_VARIABLES))
             .args(audit::FLAGS.into_iter().filter(|_| self.version.minor >= 12));
         match self.version.minor {
@@ -84,6 +90,14 @@ impl Programs {
                 .flag("service-account-issuer", url(ports.api))
                 .arg("--service-account-signing-key-file=tokens.key"),
         }
+    }
+
+    /// From 1.32 a client may ask for a list as a watch. The API server's cache serves that only with an etcd whose
+    /// progress notifications are sound. Without the cache, any etcd does.
+    fn cache_refuses_watch_lists(&self) -> bool {
+        let oldest =
+            if self.etcd.version.minor == 4 { Version::new(3, 4, 31) } else { Version::new(3, 5, 13) };
+        self.version.minor >= 32 && self.etcd.version < oldest
     }
 
     pub fn controller_manager(&self, dir: &Path) -> Cmd {

@@ -64,7 +64,7 @@ impl Provider for Bare {
         Ok(started.map(|(name, log)| (format!("{name}.log"), end_of(&log, 2000))).collect())
     }
 
-    /// Kills every process with a pid file, a local operator too. Their data is deleted next, so no grace.
+    /// Kills every process with a pid file. Their data is deleted next, so no grace.
     async fn remove(&self, state: &StateDir) -> Result<()> {
         // With one cluster at a time, no command runs while it is removed.
         let _reaping = KernelReaps::begin()?;

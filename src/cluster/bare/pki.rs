@@ -9,9 +9,11 @@ use rcgen::{
 };
 use serde_json::json;
 
+use crate::tools::random_token;
+
 pub(super) const KUBECONFIG: &str = "admin.kubeconfig";
 
-/// Writes `ca.crt`, the pairs `server.*` and `admin.*`, `tokens.key`, `tokens.pub` and a kubeconfig.
+/// Writes `ca.crt`, the pairs `server.*` and `etcd-client.*`, `tokens.key`, `tokens.pub`, `users.csv` and a kubeconfig.
 pub(super) fn generate(dir: &Path, api_port: u16) -> Result<()> {
     let write = |name: &str, text: String| {
         let mut file =
@@ -29,10 +31,12 @@ pub(super) fn generate(dir: &Path, api_port: u16) -> Result<()> {
     // etcd also presents its certificate as a client, to itself.
     server.extended_key_usages =
         vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-    let mut admin = subject("admin", &[])?;
-    admin.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-    admin.distinguished_name.push(DnType::OrganizationName, "system:masters");
-    for (name, params) in [("server", server), ("admin", admin)] {
+    let mut client = subject("etcd-client", &[])?;
+    client.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+    for (name, mut params) in [("server", server), ("etcd-client", client)] {
+        // From 3.13 on, Python refuses a certificate without these.
+        params.use_authority_key_identifier_extension = true;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         let key = new_key()?;
         write(&format!("{name}.crt"), params.signed_by(&key, &authority)?.pem())?;
         write(&format!("{name}.key"), key.serialize_pem())?;
@@ -43,7 +47,10 @@ pub(super) fn generate(dir: &Path, api_port: u16) -> Result<()> {
     write("tokens.pub", tokens.public_key_pem())?;
 
     let cluster = json!({"server": format!("https://127.0.0.1:{api_port}"), "certificate-authority": dir.join("ca.crt")});
-    let user = json!({"client-certificate": dir.join("admin.crt"), "client-key": dir.join("admin.key")});
+    // The admin has a token, because fabric8's Java client takes any PKCS #8 key for RSA.
+    let token = random_token()?;
+    write("users.csv", format!("{token},admin,admin,system:masters\n"))?;
+    let user = json!({"token": token});
     let kubeconfig = json!({
         "apiVersion": "v1",
         "kind": "Config",
@@ -55,7 +62,7 @@ pub(super) fn generate(dir: &Path, api_port: u16) -> Result<()> {
     Ok(write(KUBECONFIG, kubeconfig.to_string())?)
 }
 
-/// Makes a P-256 key. The API server verifies the client certificate on every request, and P-384 is slow.
+/// Makes a P-256 key. Each watch takes a handshake, and P-384 is slow.
 fn new_key() -> Result<KeyPair> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }

@@ -20,13 +20,27 @@ const BETWEEN_LOOKS: Duration = Duration::from_secs(10);
 const HOPELESS_AFTER: Duration = Duration::from_secs(20);
 
 /// Phrases that identify the cause of a failed start, each with the fix to suggest.
-const FIXES: [(&[&str], &str); 8] = [
+const FIXES: [(&[&str], &str); 9] = [
     (
-        &["inotify", "too many open files", "failed to allocate manager object"],
+        &[
+            "inotify_",
+            "inotify:",
+            "inotify watch",
+            "inotify instance",
+            "too many open files",
+            "failed to allocate manager object",
+        ],
         "on the engine's machine, run `sudo sysctl fs.inotify.max_user_instances=512 fs.inotify.max_user_watches=524288`",
     ),
     (&["no space left on device"], "free space on the engine's disk"),
-    (&["cgroup v1"], "boot the engine's machine with cgroup v2, or pick Kubernetes 1.34 or older with --k8s"),
+    (
+        &["could not find a log line that matches"],
+        "raise --timeout-scale if this machine is busy: a node has not finished booting",
+    ),
+    (
+        &["to not run on a host using cgroup v1"],
+        "boot the engine's machine with cgroup v2, or pick Kubernetes 1.34 or older with --k8s",
+    ),
     (
         &["missing controllers", "needs to be delegated", "delegate=yes"],
         "give the engine every cgroup controller. `kind-e2e doctor` says which it lacks and how to add them",
@@ -53,6 +67,12 @@ const FIXES: [(&[&str], &str); 8] = [
     ),
 ];
 
+pub(super) struct BootFailure {
+    pub error: Error,
+    /// A node's own log shows a cause with a known fix, so another attempt would fail too.
+    pub is_certain: bool,
+}
+
 /// A daemon's last fatal line, and how many times it has exited since it last ran well.
 #[derive(Debug, PartialEq)]
 struct Fatal {
@@ -78,18 +98,18 @@ impl Nodes {
     }
 
     /// The error to show for a failed start: the cause, its fix if one is known, and then `symptom`.
-    pub(super) async fn explain_failure(&self, symptom: &Error, warnings: &[String]) -> Error {
+    pub(super) async fn explain_failure(&self, symptom: &Error) -> BootFailure {
         let said =
             format!("{}{}", without_stack_trace(&crate::output::explain(symptom)), deadline::advice(symptom));
         let cause = self.cause().await.ok().flatten();
         let fix = fix_for(cause.as_ref().unwrap_or(&said)).map(|fix| format!("To fix it, {fix}."));
+        let is_certain = cause.is_some() && fix.is_some();
         let lines = match cause {
             Some(cause) => [Some(cause), fix, Some(said)],
             None => [Some(said), fix, None],
         };
-        let warnings = warnings.iter().map(|warning| format!("This may be why: {warning}"));
-        let lines: Vec<_> = lines.into_iter().flatten().chain(warnings).collect();
-        anyhow::anyhow!("the cluster did not start: {}", lines.join("\n"))
+        let lines: Vec<_> = lines.into_iter().flatten().collect();
+        BootFailure { error: anyhow::anyhow!("the cluster did not start: {}", lines.join("\n")), is_certain }
     }
 
     async fn cause(&self) -> Result<Option<String>> {
@@ -241,6 +261,15 @@ mod tests {
         assert!(fix_for(refusal).unwrap().contains("extraArgs"));
         assert_eq!(reason(&["F1229 1:2:3 1 instance.go:2] no storage"]).unwrap(), "no storage");
         assert_eq!(reason(&["E1229 1:2:3 1 reflector.go:1] connection refused"]), None);
+    }
+
+    #[test]
+    fn cgroup_v2_is_advised_only_if_the_kubelet_asks_for_it() {
+        let slow = "could not find a log line that matches \"Reached target .*Multi-User System.*|detected cgroup v1\"";
+        assert!(fix_for(slow).unwrap().contains("--timeout-scale"));
+        assert_eq!(fix_for("cgroup v1 support is in maintenance mode"), None);
+        let refusal = "failed to validate kubelet configuration, error: kubelet is configured to not run on a host using cgroup v1";
+        assert!(fix_for(refusal).unwrap().contains("cgroup v2"));
     }
 
     #[test]

@@ -9,7 +9,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use serde_json::json;
 
-use super::{CONFIG, Nodes, OUTPUT, connect, node_image, patches, program, wait_until_usable};
+use super::{CONFIG, Nodes, OUTPUT, connect, delete, node_image, patches, program, wait_until_usable};
 use crate::{
     api::within,
     cluster::{Booting, Cluster, StateDir, host, provider::Prepared},
@@ -40,16 +40,27 @@ impl Prepared for NewCluster {
         let _ = booting.send(nodes.clone());
         let info = self.engine.info().await?;
         host::ensure_cgroups(self.engine.kind, info)?;
-        let warnings = host::warnings(self.engine.shares_our_kernel().await);
-        warnings.iter().for_each(|warning| Warning::minor(warning).raise());
+        for warning in host::warnings(self.engine.shares_our_kernel().await) {
+            Warning::minor(warning).raise();
+        }
         // A cache has only one private engine, so its id need not be recorded.
         state.update(|record| record.engine_id = (!self.engine.is_isolated()).then(|| info.id.clone()))?;
         let config = patches::for_this_machine(&self.kind_config.config, info.has_cgroup_v2);
         fs::write(state.dir.join(CONFIG), config.to_string())?;
 
+        let first = match self.boot(state, &nodes).await {
+            Ok(cluster) => return Ok(cluster),
+            Err(error) => nodes.explain_failure(&error).await,
+        };
+        if first.is_certain {
+            return Err(first.error);
+        }
+        Warning::minor(format!("{:#}\nThe cluster is created once more.", first.error)).raise();
+        delete(self.engine.clone(), state).await?;
+        state.update(|record| (record.images, record.probe_image) = Default::default())?;
         match self.boot(state, &nodes).await {
             Ok(cluster) => Ok(cluster),
-            Err(error) => Err(nodes.explain_failure(&error, &warnings).await),
+            Err(error) => Err(nodes.explain_failure(&error).await.error),
         }
     }
 }
@@ -94,12 +105,15 @@ impl NewCluster {
     }
 
     async fn run_kind(&self, state: &StateDir) -> Result<()> {
+        let wrapper = tempfile::tempdir_in(&state.dir)?;
         let create = program::command(&self.kind, "create", &self.engine, state)
+            .env(&program::waiting_for_boot(&self.engine, wrapper.path()).await?)
             .arg("--retain")
             .flag("config", state.dir.join(CONFIG))
             .args(self.image.iter().map(|image| format!("--image={image}")))
             .timeout(Duration::from_mins(15));
         let output = File::options().create(true).read(true).append(true).open(state.dir.join(OUTPUT))?;
+        output.set_len(0)?;
         match create.finish(output.try_clone()?, output.try_clone()?).await?.0 {
             Some(ending) => Err(ending.error(format!("`{create}` {ending}\n{}", end_of(&output, 5000)))),
             None => Ok(()),

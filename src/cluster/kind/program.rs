@@ -1,12 +1,15 @@
 //! Choosing a version of the `kind` program, and building its command lines.
 
-use anyhow::Result;
+use std::{fs, os::unix::fs::PermissionsExt, path::Path, time::Duration};
+
+use anyhow::{Context, Result};
 use semver::Version;
 
 use crate::{
     cluster::state::StateDir,
+    deadline,
     engine::{Engine, EngineKind},
-    tools::{Cmd, Env, Located, Program},
+    tools::{Cmd, Env, Located, Program, scripts},
 };
 
 pub(super) const KUBECONFIG: &str = "kind.kubeconfig";
@@ -62,4 +65,15 @@ mod tests {
             [Some(32), Some(33), Some(33)]
         );
     }
+}
+
+/// The variables with which `kind create` waits for a slow node. `dir` gets a wrapper of the engine's program.
+pub(super) async fn waiting_for_boot(engine: &Engine, dir: &Path) -> Result<Env> {
+    let (name, env) = (engine.program(), engine.env());
+    let real =
+        which::which_in(name, env.get("PATH"), "/").with_context(|| format!("{name} is not on PATH"))?;
+    fs::copy(scripts::path("wait-for-boot.sh").await?, dir.join(name))?;
+    fs::set_permissions(dir.join(name), fs::Permissions::from_mode(0o700))?;
+    let seconds = deadline::seconds(Duration::from_mins(3)).to_string();
+    Ok(env.prepend_path(dir).set("KIND_E2E_ENGINE", real).set("KIND_E2E_BOOT_SECONDS", seconds))
 }

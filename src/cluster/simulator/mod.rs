@@ -2,6 +2,7 @@
 
 mod nodes;
 mod pods;
+mod requirements;
 mod volumes;
 
 use std::{
@@ -98,6 +99,10 @@ async fn attempt(server: &Server, uid: String, object: Value) -> Option<(String,
         }
     };
     within(Duration::from_secs(10), act).await.is_err().then_some((uid, object))
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
 }
 
 fn text(value: &Value) -> &str {

@@ -15,9 +15,9 @@ use crate::{api::Server, deadline};
 /// There are three, each in a zone of its own, so that the usual anti-affinity can be met.
 pub(super) const NAMES: [&str; 3] = ["simulated-1", "simulated-2", "simulated-3"];
 
-/// The address of one of these nodes. It is on loopback, so an operator that dials it stays on this machine.
+/// The address of one of these nodes. Like a pod's, it is a multicast address, to which no TCP connection is made.
 pub(super) fn address_of(node: &str) -> Option<String> {
-    NAMES.iter().position(|name| *name == node).map(|index| format!("127.0.1.{}", index + 1))
+    NAMES.iter().position(|name| *name == node).map(|index| format!("239.0.1.{}", index + 1))
 }
 
 pub(super) async fn register(server: &Server) -> Result<()> {

@@ -1,13 +1,15 @@
 //! What a kubelet reports of a pod.
 
-use std::time::Duration;
-
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use serde_json::{Value, json};
 
-use super::{nodes, text};
+use super::{
+    items, nodes,
+    requirements::{self, Waiting},
+    text,
+};
 use crate::api::{Kind, Server};
 
 /// Makes a pod ready, completes it if it is a Job's, or removes it if it is terminating.
@@ -26,24 +28,39 @@ pub(super) async fn run(server: &Server, pod: &Value) -> Result<()> {
     if matches!(text(&status["phase"]), "Succeeded" | "Failed") || is_running_as_specified(pod) {
         return Ok(());
     }
-    // As with a real kubelet, a pod stays Pending until all that it mounts exists.
-    for (kind, wanted) in mounted(pod) {
-        let found =
-            server.api_of("v1", kind, namespace, Duration::ZERO).await?.get_metadata_opt(wanted).await?;
-        found.context("a volume is missing")?;
+    let report = async |status: Value| {
+        let patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": status});
+        anyhow::Ok(api.patch_status(name, &PatchParams::default(), &Patch::Strategic(patch)).await.map(drop)?)
+    };
+    // A container that runs does not need its Secrets any more.
+    if status["phase"] != "Running"
+        && let Some(waiting) = requirements::first_unmet(server, pod).await?
+    {
+        if status["containerStatuses"][0]["state"]["waiting"]["message"] != waiting.message {
+            report(waiting_status(pod, &waiting)).await?;
+        }
+        bail!("{}", waiting.message);
     }
-    let patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": status_of(pod, &node_address)});
-    Ok(api.patch_status(name, &PatchParams::default(), &Patch::Strategic(patch)).await.map(drop)?)
+    report(status_of(pod, &node_address)).await
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
+fn waiting_status(pod: &Value, Waiting { reason, message }: &Waiting) -> Value {
+    let container = |container: &Value| {
+        json!({
+            "name": container["name"], "image": container["image"], "imageID": "", "restartCount": 0, "ready": false,
+            "state": {"waiting": {"reason": reason, "message": message}},
+        })
+    };
+    let not_ready =
+        json!({"type": "Ready", "status": "False", "reason": "ContainersNotReady", "message": message});
+    json!({"conditions": [not_ready], "containerStatuses": items(&pod["spec"]["containers"]).map(container).collect::<Vec<_>>()})
 }
 
 fn is_running_as_specified(pod: &Value) -> bool {
     let images = |list| items(list).map(|container| &container["image"]);
     let ready = items(&pod["status"]["conditions"]).find(|condition| condition["type"] == "Ready");
-    ready.is_some_and(|ready| ready["status"] == passes_its_gates(pod))
+    pod["status"]["phase"] == "Running"
+        && ready.is_some_and(|ready| ready["status"] == passes_its_gates(pod))
         && images(&pod["spec"]["containers"]).eq(images(&pod["status"]["containerStatuses"]))
 }
 
@@ -55,19 +72,10 @@ fn passes_its_gates(pod: &Value) -> &'static str {
     if items(&pod["spec"]["readinessGates"]).all(is_true) { "True" } else { "False" }
 }
 
-/// The kind and the name of each Secret and ConfigMap that the pod cannot start without.
-fn mounted(pod: &Value) -> Vec<(&'static str, &str)> {
-    let sources = [("Secret", "secret", "secretName"), ("ConfigMap", "configMap", "name")];
-    let all = items(&pod["spec"]["volumes"])
-        .flat_map(|volume| sources.map(|(kind, key, name)| (kind, &volume[key], name)));
-    let needed = all.filter(|(_, source, _)| source["optional"] != true);
-    needed.filter_map(|(kind, source, name)| Some((kind, source[name].as_str()?))).collect()
-}
-
 fn status_of(pod: &Value, node_address: &str) -> Value {
     let ends = items(&pod["metadata"]["ownerReferences"]).any(|owner| owner["kind"] == "Job");
-    // Some operators leave a container alone until it has run for a while.
-    let [started, now] = [600, 0].map(|ago| format!("{:.0}", Timestamp::now() - Duration::from_secs(ago)));
+    let now = format!("{:.0}", Timestamp::now());
+    let started = pod["status"]["startTime"].as_str().unwrap_or(&now);
     // With no `containerID`, nothing asks for a log.
     let container = |container: &Value, has_ended: bool| {
         let ended = json!({"terminated": {"exitCode": 0, "reason": "Completed", "startedAt": started, "finishedAt": now}});
@@ -82,13 +90,14 @@ fn status_of(pod: &Value, node_address: &str) -> Value {
     let mains = items(&pod["spec"]["containers"]).map(|main| container(main, ends));
     let (runs, is_ready) = if ends { ("False", "False") } else { ("True", passes_its_gates(pod)) };
     let conditions = [("Initialized", "True"), ("ContainersReady", runs), ("Ready", is_ready)]
-        .map(|(kind, status)| json!({"type": kind, "status": status, "lastTransitionTime": now}));
+        .map(|(kind, status)| json!({"type": kind, "status": status, "lastTransitionTime": now, "reason": null, "message": null}));
 
-    // The resourceVersion is a number that no other pod has had.
+    // The resourceVersion is a number that no other pod has had. On loopback, an operator that dials its database
+    // would reach one that runs on this machine. The kernel refuses a TCP connection to a multicast address.
     let [.., a, b, c] = text(&pod["metadata"]["resourceVersion"]).parse::<u64>().unwrap_or(0).to_be_bytes();
     let own = pod["status"]["podIP"]
         .as_str()
-        .map_or_else(|| format!("127.{}.{b}.{c}", 128 + a % 127), str::to_owned);
+        .map_or_else(|| format!("239.{}.{b}.{c}", 128 + a % 127), str::to_owned);
     let address = if pod["spec"]["hostNetwork"] == true { node_address } else { &own };
     json!({
         "phase": if ends { "Succeeded" } else { "Running" },

@@ -32,6 +32,16 @@ pub(super) async fn provide(server: &Server, claim: &Value) -> Result<()> {
     if !is_ours || metadata["deletionTimestamp"].is_string() || status["capacity"]["storage"] == *size {
         return Ok(());
     }
+    // The class may be one that only the user's real clusters have.
+    let classes = server.api_of("storage.k8s.io/v1", "StorageClass", "", Duration::ZERO).await?;
+    let class =
+        classes.get_opt(text(&spec["storageClassName"])).await?.map(|class| class.data).unwrap_or_default();
+    if class["provisioner"] == "kubernetes.io/no-provisioner" || spec["selector"].is_object() {
+        return Ok(());
+    }
+    if status["phase"] == "Bound" {
+        return expand(server, claim, &name).await;
+    }
     let volume = json!({
         "apiVersion": "v1", "kind": "PersistentVolume",
         "metadata": {"name": name, "annotations": {PROVISIONED_BY: PROVISIONER}},
@@ -41,22 +51,42 @@ pub(super) async fn provide(server: &Server, claim: &Value) -> Result<()> {
             "storageClassName": spec["storageClassName"],
             "volumeMode": spec["volumeMode"],
             "claimRef": {"namespace": metadata["namespace"], "name": metadata["name"], "uid": metadata["uid"]},
+            "persistentVolumeReclaimPolicy": class["reclaimPolicy"].as_str().unwrap_or("Delete"),
             "hostPath": {"path": "/simulated"},
         },
     });
-    apply(server, &volume).await?;
-    if status["phase"] == "Bound" {
-        let expanded = Patch::Merge(json!({"status": {"capacity": {"storage": size}}}));
-        let api = server.api_of_object(claim, "", Duration::ZERO).await?;
-        api.patch_status(text(&metadata["name"]), &PatchParams::default(), &expanded).await?;
+    // Once the volume exists, its reclaim policy is the operator's to change.
+    match server
+        .create(&server.api_of_object(&volume, "", Duration::ZERO).await?, &volume, Duration::ZERO)
+        .await
+    {
+        Err(error) if matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.is_already_exists()) => {
+            Ok(())
+        }
+        created => created.map(drop),
     }
+}
+
+async fn expand(server: &Server, claim: &Value, volume: &str) -> Result<()> {
+    let (params, size) = (
+        PatchParams::default(),
+        json!({"capacity": {"storage": claim["spec"]["resources"]["requests"]["storage"]}}),
+    );
+    let volumes = server.api_of("v1", "PersistentVolume", "", Duration::ZERO).await?;
+    volumes.patch(volume, &params, &Patch::Merge(json!({"spec": size}))).await?;
+    let claims = server.api_of_object(claim, "", Duration::ZERO).await?;
+    claims
+        .patch_status(text(&claim["metadata"]["name"]), &params, &Patch::Merge(json!({"status": size})))
+        .await?;
     Ok(())
 }
 
-/// Deletes a volume whose claim is gone.
+/// Deletes a volume whose claim is gone, unless it is to be retained.
 pub(super) async fn reclaim(server: &Server, volume: &Value) -> Result<()> {
     let metadata = &volume["metadata"];
-    if volume["status"]["phase"] == "Released" && metadata["annotations"][PROVISIONED_BY] == PROVISIONER {
+    let is_due = volume["status"]["phase"] == "Released"
+        && volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete";
+    if is_due && metadata["annotations"][PROVISIONED_BY] == PROVISIONER {
         let api = server.api_of_object(volume, "", Duration::ZERO).await?;
         api.delete(text(&metadata["name"]), &Default::default()).await?;
     }

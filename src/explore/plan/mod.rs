@@ -52,7 +52,7 @@ impl Subject {
             companions.iter().chain(manifests).find_map(|crd| Some((crd, schema::of_spec(crd, &resource)?)));
         let (crd, schema) = found.with_context(|| {
             let [api_version, kind] = ["apiVersion", "kind"].map(|key| resource[key].as_str().unwrap_or_default());
-            format!("the operator's manifests have no CRD for {kind} in {api_version}, the sample's last object; if it is elsewhere, name its file as `crd`")
+            format!("the operator's manifests have no CRD for {kind} in {api_version}, the sample's resource; if it is elsewhere, name its file as `crd`")
         })?;
         let (is_namespaced, mut schema) = (crd["spec"]["scope"] != "Cluster", schema.clone());
         if !resource["spec"].is_object() {

@@ -9,15 +9,28 @@ use super::{
     plan::Subject,
     trial::{Action, Difference, Step, references},
 };
-use crate::{case::Files, output::Finding};
+use crate::{
+    case::Files,
+    output::{Finding, secrets},
+};
 
 const ASSERTED_DIFFERENCES: usize = 3;
 /// An operator gets this long where nothing shows that it is done.
 const PAUSE: &str = "sleep 5";
+/// It stands for every value of a Secret. It is valid as a name, in a URL and in a shell's word.
+const PLACEHOLDER: &str = "not-a-real-secret";
+/// The words of the scripts that a weak password may equal.
+const SCRIPT_WORDS: &str = "secrets test default value delete create";
 
 pub(super) fn files(subject: &Subject, alarm: &Alarm, finding: &Finding) -> Files {
     let mut files = vec![("kind-e2e.toml".to_owned(), settings(alarm, finding))];
     let crashes = matches!(alarm.seen, Seen::Crash(_));
+    let mut vocabulary = SCRIPT_WORDS.to_owned();
+    subject
+        .companions
+        .iter()
+        .chain([&subject.resource])
+        .for_each(|object| add_keys_and_kinds(object, &mut vocabulary));
     for (index, step) in alarm.steps.iter().enumerate() {
         let is_last = index + 1 == alarm.steps.len();
         let mut objects = Vec::new();
@@ -44,7 +57,8 @@ pub(super) fn files(subject: &Subject, alarm: &Alarm, finding: &Finding) -> File
             _ => script,
         }));
         // kuttl runs a step's commands before it applies the step's objects, so each part is a step of its own.
-        let mut add = |offset: usize, name: &str, documents: Vec<Value>| {
+        let mut add = |offset: usize, name: &str, mut documents: Vec<Value>| {
+            documents.iter_mut().for_each(|document| replace_secret_values(document, &vocabulary));
             let texts: Vec<_> =
                 documents.iter().filter_map(|document| serde_saphyr::to_string(document).ok()).collect();
             files.extend(
@@ -75,10 +89,7 @@ fn settings(alarm: &Alarm, finding: &Finding) -> String {
         .chain(["", "Run it with: kind-e2e run --provider bare --kuttl THIS_FOLDER kuttl::"]);
     let mut text: String = comments
         .map(|line| {
-            format!("# {}", crate::output::secrets::scrub(line).replace(char::is_control, " "))
-                .trim_end()
-                .to_owned()
-                + "\n"
+            format!("# {}", secrets::scrub(line).replace(char::is_control, " ")).trim_end().to_owned() + "\n"
         })
         .collect();
     text += "simulate_pods = true\n";
@@ -152,9 +163,52 @@ fn without_secrets(object: &Value) -> Value {
         let sections =
             ["data", "stringData"].map(|key| object.as_object_mut().and_then(|fields| fields.remove(key)));
         for key in sections.iter().flatten().filter_map(Value::as_object).flat_map(|section| section.keys()) {
-            object["stringData"][key] =
-                json!(if key == ".dockerconfigjson" { "{}" } else { "not-a-real-secret" });
+            object["stringData"][key] = json!(if key == ".dockerconfigjson" { "{}" } else { PLACEHOLDER });
         }
     }
     object
+}
+
+/// A value may also stand in the resource or in a ConfigMap. One that is in `vocabulary`, as the password
+/// `password` is, stays: a key shows it anyway, and the case would not work without it.
+fn replace_secret_values(value: &mut Value, vocabulary: &str) {
+    match value {
+        Value::String(text) => {
+            let is_a_word = |found| vocabulary.contains(found) || PLACEHOLDER.contains(found);
+            *text = secrets::replace(text, |found| if is_a_word(found) { found } else { PLACEHOLDER });
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| replace_secret_values(item, vocabulary)),
+        Value::Object(fields) => {
+            fields.values_mut().for_each(|field| replace_secret_values(field, vocabulary))
+        }
+        _ => {}
+    }
+}
+
+fn add_keys_and_kinds(value: &Value, vocabulary: &mut String) {
+    for (key, field) in value.as_object().into_iter().flatten() {
+        let kind = field.as_str().filter(|_| key == "kind" || key == "apiVersion");
+        vocabulary.extend([" ", key, " ", kind.unwrap_or_default()]);
+        add_keys_and_kinds(field, vocabulary);
+    }
+    value.as_array().into_iter().flatten().for_each(|item| add_keys_and_kinds(item, vocabulary));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secrets_value_is_replaced_wherever_it_stands() {
+        let secret =
+            json!({"kind": "Secret", "stringData": {"password": "Zq81'xW4vTn7", "pass": "password"}});
+        secrets::learn(&secret);
+        let mut vocabulary = String::new();
+        add_keys_and_kinds(&secret, &mut vocabulary);
+        let spec = json!({"dsn": "postgres://app:Zq81'xW4vTn7@db", "key": "password"});
+        let mut documents = json!([spec, scripts::create(&spec)]);
+        replace_secret_values(&mut documents, &vocabulary);
+        let clean = json!({"dsn": "postgres://app:not-a-real-secret@db", "key": "password"});
+        assert_eq!(documents, json!([clean, scripts::create(&clean)]));
+    }
 }

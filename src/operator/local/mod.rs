@@ -1,5 +1,6 @@
 //! Gives the operator's local process what its pod would have: its identity, its volumes and its webhooks.
 
+mod handshake;
 mod identity;
 mod volumes;
 mod webhooks;
@@ -94,7 +95,7 @@ pub(super) async fn prepare(
             // controller-runtime looks for its certificate in the temporary folder.
             env = env.set("TMPDIR", root.join("tmp"));
         }
-        if local.service_account == Some(true) {
+        if local.service_account != Some(false) {
             kubeconfig = identity::write_kubeconfig(cluster, namespace, manager.service_account()).await?;
             env = env.set("KUBECONFIG", &kubeconfig);
             user = Some(format!("system:serviceaccount:{namespace}:{}", manager.service_account()));
@@ -118,6 +119,6 @@ pub(super) async fn prepare(
     let is_turned_off = enables_webhooks.is_some_and(|value| value == "false");
     let serves = local.webhooks.or(is_turned_off.then_some(false)).or(takes_a_port.then_some(true));
     let routes =
-        Routes::new(deployed, manager, &package.namespace, takes_a_port.then_some(launch.port), serves);
+        Routes::new(deployed, manager, &package.namespace, takes_a_port.then_some(launch.port), serves)?;
     Ok(Prepared { launch, user, routes })
 }

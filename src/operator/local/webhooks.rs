@@ -13,12 +13,14 @@ use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
+use super::handshake;
 use crate::{
     cluster::Cluster,
     deadline::{self, Expired},
     manifest::describe,
     operator::{Manager, READY_WITHIN, WEBHOOK_PORT, manifests::client_configs, package::Deployed},
     output::Warning,
+    tools::blocking,
 };
 
 /// How long a process gets to listen if e2e.toml does not say whether it serves webhooks.
@@ -47,8 +49,9 @@ impl Routes {
         namespace: &str,
         port: Option<u16>,
         serves: Option<bool>,
-    ) -> Self {
-        let route = |client: &mut Value| {
+    ) -> Result<Self> {
+        let mut targets_in_a_pod = BTreeSet::new();
+        let mut route = |client: &mut Value| {
             let called = &client["service"];
             let (place, name) =
                 (called["namespace"].as_str()?.to_owned(), called["name"].as_str()?.to_owned());
@@ -60,6 +63,7 @@ impl Routes {
                 deployed.applied.iter().find(is_called)?,
                 called["port"].as_u64().unwrap_or(443),
             )?;
+            targets_in_a_pod.insert((name.clone(), own));
             client["service"]["port"] = json!(port.unwrap_or(own));
             client["caBundle"].is_string().then_some(((place, name), port.unwrap_or(own)))
         };
@@ -67,7 +71,7 @@ impl Routes {
         for mut object in deployed.held_back.iter().cloned() {
             let clients =
                 client_configs(&mut object).into_iter().filter(|client| client["service"].is_object());
-            match clients.map(route).collect::<Option<Vec<_>>>() {
+            match clients.map(&mut route).collect::<Option<Vec<_>>>() {
                 Some(targets) if targets.is_empty() => {}
                 Some(targets) if serves != Some(false) => {
                     routes.services.extend(targets.iter().map(|(service, _)| service.clone()));
@@ -77,12 +81,20 @@ impl Routes {
                 _ => routes.unrouted.push(object),
             }
         }
+        // With another port for the process, its listening does not show that the Service leads to the right one.
+        if let Some(manager) = manager.filter(|_| port.is_some() && routes.are_in_use()) {
+            for (service, target) in targets_in_a_pod {
+                manager.ensure_serves_webhooks_on(target).with_context(|| {
+                    format!("the webhooks could not work in a real cluster: the Service {service} leads to port {target}")
+                })?;
+            }
+        }
         routes.taken = routes
             .ports
             .iter()
             .copied()
             .find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_err());
-        routes
+        Ok(routes)
     }
 
     /// Whether the API server calls the process.
@@ -137,11 +149,12 @@ impl Routes {
             self.unrouted.append(&mut self.callers);
             (self.services, self.ports, self.serves) = (BTreeSet::new(), BTreeSet::new(), Some(false));
         }
+        self.verify_certificates()?;
         warn_of_conversions(&self.unrouted);
         for object in
             self.unrouted.iter().filter(|object| object["webhooks"].is_array() && self.serves != Some(false))
         {
-            let text = "it is left out, because it has no caBundle, or its Service does not lead to the operator's container";
+            let text = "it is not tested, because another container serves it, or it gets its caBundle only in a real cluster";
             Warning::minor(text).of(describe(object)).raise();
         }
 
@@ -161,6 +174,26 @@ impl Routes {
             server.apply(&api, object, READY_WITHIN).await?;
         }
         Ok(self)
+    }
+
+    fn verify_certificates(&self) -> Result<()> {
+        let mut verified = BTreeSet::new();
+        for mut object in self.callers.iter().cloned() {
+            let title = describe(&object);
+            for client in client_configs(&mut object) {
+                let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+                let (service, ca) = (&client["service"], text(&client["caBundle"]));
+                let Some(port) = service["port"].as_u64().and_then(|port| u16::try_from(port).ok()) else {
+                    continue;
+                };
+                let host = format!("{}.{}.svc", text(&service["name"]), text(&service["namespace"]));
+                if verified.insert((port, host.clone(), ca.clone())) {
+                    blocking(|| handshake::verify(port, &host, &ca))
+                        .with_context(|| format!("{title} could not work in a real cluster"))?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// It ends early if `runs` fails, as it does once the process has exited.

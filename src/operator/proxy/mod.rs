@@ -12,10 +12,10 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use http::{Method, Request, Response, StatusCode, header, request::Parts};
 use http_body_util::BodyExt;
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn, upgrade::OnUpgrade};
 use hyper_util::rt::TokioIo;
 use kube::{Client, client::Body};
 use serde_json::json;
@@ -25,7 +25,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::traffic::{Traffic, WriteId};
 use self::{locks::Locks, route::Route};
-use crate::{api::Kind, tools::cache::fingerprint};
+use crate::{api::Kind, tools::random_token};
 
 /// No namespace has this name, so a process that is shown only this one has no resource to work on.
 pub(super) const NOWHERE: &str = "kind-e2e-nowhere";
@@ -65,13 +65,7 @@ impl Proxy {
         traffic: &Arc<Mutex<Traffic>>,
     ) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let mut random = [0; 16];
-        crate::tools::crypto_provider()
-            .secure_random
-            .fill(&mut random)
-            .ok()
-            .context("the system gives no random numbers")?;
-        let prefix = format!("/{}{}", fingerprint([&random[..8]]), fingerprint([&random[8..]]));
+        let prefix = format!("/{}", random_token()?);
         let mut proxy = Self::new(upstream, namespace, traffic, listener.local_addr()?.port(), prefix)?;
         proxy.serve(listener).map(|()| proxy)
     }
@@ -123,7 +117,9 @@ impl Proxy {
                             }))
                         }
                     });
-                connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+                connections.spawn(
+                    http1::Builder::new().serve_connection(TokioIo::new(stream), service).with_upgrades(),
+                );
                 while connections.try_join_next().is_some() {}
             }
         })));
@@ -132,7 +128,8 @@ impl Proxy {
 }
 
 impl Forwarder {
-    async fn answer(&self, request: Request<Incoming>) -> Result<Response<Body>> {
+    async fn answer(&self, mut request: Request<Incoming>) -> Result<Response<Body>> {
+        let upgrade = hyper::upgrade::on(&mut request);
         let (head, body) = request.into_parts();
         let Some(path) = head.uri.path().strip_prefix(&self.prefix) else {
             return Ok(failure(StatusCode::FORBIDDEN, "this is not the address in the kubeconfig"));
@@ -160,7 +157,11 @@ impl Forwarder {
         let _pending = Traffic::begin(&self.traffic, &head.method, &route);
         let is_write = head.method != Method::GET && route.changes_objects();
         let may_be_a_lock = head.method == Method::GET && Locks::may_be_at(&route);
-        let reply = self.upstream.client.send(forwarded(head.clone(), &route, body, is_write)?).await?;
+        let mut reply = self.upstream.client.send(forwarded(head.clone(), &route, body, is_write)?).await?;
+        if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
+            tokio::spawn(join(upgrade, hyper::upgrade::on(&mut reply)));
+            return Ok(reply);
+        }
         if !is_write && !may_be_a_lock {
             return Ok(reply);
         }
@@ -186,6 +187,12 @@ impl Forwarder {
         }
         Ok(Response::from_parts(reply, body.into()))
     }
+}
+
+/// Copies bytes between two upgraded connections until one ends. fabric8's client watches over a WebSocket.
+async fn join(client: OnUpgrade, server: OnUpgrade) -> Result<()> {
+    let (client, server) = tokio::try_join!(client, server)?;
+    Ok(tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server)).await.map(drop)?)
 }
 
 fn forwarded(mut head: Parts, route: &Route, body: Vec<u8>, wants_json: bool) -> Result<Request<Body>> {

@@ -1,0 +1,5 @@
+package more
+
+import "testing"
+
+func TestPlain(t *testing.T) {}

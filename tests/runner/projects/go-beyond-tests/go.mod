@@ -1,0 +1,3 @@
+module example.com/beyond
+
+go 1.24
