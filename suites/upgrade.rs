@@ -80,9 +80,9 @@ impl Settings {
 async fn keeps_the_resource_ready_and_its_pods(cx: Context, settings: Arc<Settings>) -> Result<()> {
     cx.deploy_previous_operator().await?;
     for object in &settings.companions {
-        cx.apply(object).await?;
+        cx.writer().apply_from_sample(object, true).await?;
     }
-    let resource = cx.apply(&settings.resource).await?;
+    let resource = cx.writer().apply_from_sample(&settings.resource, false).await?;
     let is_ready = |resource: &DynamicObject| settings.ready.check(resource);
     cx.wait_object(&resource).await?.until(is_ready).await?;
     let pods = cx.wait_all(&settings.selector).until(all_serve).await?;

@@ -14,7 +14,7 @@ import pytest
 FOLDER = Path(os.environ["KIND_E2E_PYTEST"])
 # The options with which pytest and its usual plugins write a report, and the value that turns each off.
 REPORT_OPTIONS = {"xmlpath": None, "htmlpath": None, "report_log": None, "json_report": False, "log_file": os.devnull}
-HAS_DESELECTED = pytest.StashKey[bool]()
+LEFT_OUT: set[str] = set()
 
 
 def append(name: str, record: object) -> None:
@@ -32,11 +32,11 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     selection = FOLDER / "deselected.json"
     if selection.exists():
         deselected = set(json.loads(selection.read_bytes()))
-        config.stash[HAS_DESELECTED] = any(item.nodeid in deselected for item in items)
+        LEFT_OUT.update(deselected.intersection(item.nodeid for item in items))
         items[:] = [item for item in items if item.nodeid not in deselected]
 
 
@@ -57,5 +57,5 @@ def pytest_runtest_logreport(report: pytest.TestReport) -> None:
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
     # The selected tests may all belong to another start of pytest in the same command.
-    if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and session.config.stash.get(HAS_DESELECTED, False):
+    if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and LEFT_OUT:
         session.exitstatus = pytest.ExitCode.OK

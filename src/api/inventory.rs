@@ -69,15 +69,23 @@ impl Inventory {
         Ok(false)
     }
 
+    pub fn uids(&self) -> BTreeSet<String> {
+        self.entries()
+            .iter()
+            .filter_map(|entry| entry["metadata"]["uid"].as_str())
+            .map(str::to_owned)
+            .collect()
+    }
+
     fn entries(&self) -> Vec<Value> {
         let text = fs::read_to_string(&self.0).unwrap_or_default();
         text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
     /// Deletes the recorded objects in order and waits for all. Their finalizers are removed, as no operator may run.
-    pub async fn purge(&self, server: &Server) -> Result<()> {
+    pub async fn purge(&self, server: &Server, stays: impl Fn(&Value) -> bool) -> Result<()> {
         let mut going = Vec::new();
-        for entry in self.entries() {
+        for entry in self.entries().into_iter().filter(|entry| !stays(entry)) {
             let Some(api) = api_of(server, &entry).await? else { continue };
             let object = Created::new(api, &serde_json::from_value(entry)?);
             object.purge().await?;

@@ -9,9 +9,12 @@ use kube::{
     api::{DynamicObject, ListParams, ObjectMeta},
 };
 
+use serde_json::json;
+
 use super::Cluster;
 use crate::{
     api::{Inventory, Kind, REQUESTS_AT_ONCE, Server, within},
+    manifest::{describe, is_built_in},
     output::progress,
 };
 
@@ -44,11 +47,38 @@ impl Census {
         Ok(census)
     }
 
+    /// Adds what the packages have deployed since this census, but not what the operator has made meanwhile.
+    /// With `has_command`, the objects of kubectl and Helm count as deployed.
+    pub async fn add_deployed(&mut self, cluster: &Cluster, has_command: bool) -> Result<()> {
+        let (installed, now) = (installed(cluster), Self::take(&cluster.server).await?);
+        self.objects.extend(now.objects.into_iter().filter(|object| {
+            let is_by = |tool| creator(object).is_some_and(|name| name.starts_with(tool));
+            // A server before 1.18 does not say who has made an object.
+            let is_of_a_command =
+                has_command && (is_by("kubectl") || is_by("helm") || creator(object).is_none());
+            let is_kept = is_of_a_command || is_of_kubernetes(object) || kind_of(object) == "Lease";
+            is_packaged(object, &installed)
+                || helm_release_of(object).is_some()
+                || (is_kept && object.owner_references().is_empty())
+        }));
+        self.unknown.extend(now.unknown);
+        Ok(())
+    }
+
     /// Records the objects that are new since this census. They stay until the next run, so a user can look at them.
     pub async fn record_leftovers(&self, cluster: &Cluster) -> Result<()> {
         let ids = |object: &DynamicObject| [object.uid(), helm_release_of(object)].into_iter().flatten();
         let mut staying: HashSet<_> = self.objects.iter().flat_map(ids).collect();
-        let mut new = Self::take(&cluster.server).await?.objects;
+        let (mut new, installed) = (Self::take(&cluster.server).await?.objects, installed(cluster));
+        // A custom resource in the manifests shows this build's work. The next run deploys it anew.
+        let owners: HashSet<_> =
+            new.iter().flat_map(|object| object.owner_references()).map(|owner| &owner.uid).collect();
+        for resource in
+            new.iter().filter(|object| is_packaged(object, &installed) && !is_built_in(&json!(object.types)))
+        {
+            let has_status = resource.managed_fields().iter().any(|entry| entry.subresource.is_some());
+            resource.uid().filter(|uid| has_status || owners.contains(uid)).map(|uid| staying.remove(&uid));
+        }
         new.retain(|object| {
             ids(object).all(|id| !staying.contains(&id))
                 && self.unknown.iter().all(|kind| kind_of(object) != kind.resource.kind)
@@ -77,10 +107,55 @@ pub(super) async fn remove(cluster: &Cluster) -> Result<()> {
     let inventory = Inventory::of_leftovers(&cluster.state.dir);
     if inventory.exists() {
         cluster.state.update(|record| record.sweeps += 1)?;
-        let purge = within(Duration::from_mins(2), inventory.purge(&cluster.server));
+        let purge = within(Duration::from_mins(2), async {
+            let spared = containers_in_use(&inventory, &cluster.server).await?;
+            inventory.purge(&cluster.server, |entry| spared.contains(&describe(entry))).await
+        });
         progress::step("Removing the objects that the last run's tests left", purge).await?;
     }
     Ok(())
+}
+
+/// The namespaces and CRDs that hold an object which no run has left. Deleting one would take that object along.
+async fn containers_in_use(leftovers: &Inventory, server: &Server) -> Result<HashSet<String>> {
+    let (recorded, kinds) = (leftovers.uids(), server.stored_kinds().await?);
+    let is_the_users = |object: &&DynamicObject| {
+        object.uid().is_some_and(|uid| !recorded.contains(&uid))
+            && object.owner_references().is_empty()
+            && !is_of_kubernetes(object)
+    };
+    let containers = |object: &DynamicObject| {
+        let kind = kinds.iter().map(|kind| &kind.resource).find(|kind| {
+            object
+                .types
+                .as_ref()
+                .is_some_and(|types| (&types.api_version, &types.kind) == (&kind.api_version, &kind.kind))
+        });
+        let crd = kind.map(|kind| format!("CustomResourceDefinition {}.{}", kind.plural, kind.group));
+        object.namespace().map(|name| format!("Namespace {name}")).into_iter().chain(crd)
+    };
+    Ok(Census::take(server).await?.objects.iter().filter(is_the_users).flat_map(containers).collect())
+}
+
+/// The UIDs of the objects that the runner has applied from manifests.
+fn installed(cluster: &Cluster) -> HashSet<String> {
+    Inventory::of_all_packages(&cluster.state.dir).iter().flat_map(Inventory::uids).collect()
+}
+
+fn is_packaged(object: &DynamicObject, installed: &HashSet<String>) -> bool {
+    object.uid().is_some_and(|uid| installed.contains(&uid))
+        || (object.annotations().contains_key("meta.helm.sh/release-name")
+            && object.owner_references().is_empty())
+}
+
+fn creator(object: &DynamicObject) -> Option<&str> {
+    object.managed_fields().iter().min_by_key(|entry| &entry.time)?.manager.as_deref()
+}
+
+/// A new ServiceAccount has no field, so no manager is recorded for it.
+fn is_of_kubernetes(object: &DynamicObject) -> bool {
+    creator(object).is_some_and(|name| name.starts_with("kube-") || name == "kubelet")
+        || (kind_of(object) == "ServiceAccount" && object.name_any() == "default")
 }
 
 async fn metadata_of(kind: &Kind, server: &Server) -> Result<Vec<ObjectMeta>> {

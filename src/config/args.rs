@@ -94,12 +94,6 @@ pub(crate) struct Selection {
     pub color: Option<ColorSetting>,
 }
 
-impl Selection {
-    pub fn is_filtered(&self) -> bool {
-        !self.filters.is_empty() || !self.skip.is_empty() || self.ignored
-    }
-}
-
 #[derive(Args, Clone, Debug)]
 pub(crate) struct RunArgs {
     /// The settings file [default: e2e.toml, if it exists]

@@ -3,10 +3,11 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
-    path::{Component, Path},
+    path::{Component, Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail};
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 use serde_json::Value;
 
 use super::{
@@ -14,6 +15,7 @@ use super::{
     go_pattern::Pattern,
     invoke::{Ended, span},
     outputs::{Outputs, bounded},
+    own_files::OwnFile,
 };
 use crate::{
     case::{Status, Verdict},
@@ -64,6 +66,38 @@ impl Chainsaw {
         Ok(Self { tests, cases: cases.collect() })
     }
 
+    /// Where the command's flags ask for a report.
+    fn own_report(&self) -> Option<PathBuf> {
+        let flag = |name| flags::take(&mut self.tests.command.0.clone(), &[name]);
+        let ending = if flag("report-format")? == "JSON" { "json" } else { "xml" };
+        let name = PathBuf::from(flag("report-name").unwrap_or("chainsaw-report".to_owned()));
+        let name = if name.extension().is_some() { name } else { name.with_extension(ending) };
+        Some(self.tests.dir.join(flag("report-path").unwrap_or_default()).join(name))
+    }
+
+    /// chainsaw writes only one report, and the runner needs that as JSON. So a JUnit file is made from the verdicts.
+    fn write_own_report(&self, json: &Value, results: &[(String, Verdict)]) -> Result<()> {
+        let Some(path) = self.own_report() else { return Ok(()) };
+        let mut suite = TestSuite::new(&self.tests.name);
+        for (name, verdict) in results {
+            let mut status = match verdict.status {
+                Status::Passed | Status::Flaky => TestCaseStatus::success(),
+                Status::Skipped | Status::NotReached => TestCaseStatus::skipped(),
+                Status::Broken | Status::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
+            };
+            status.set_message(&verdict.reason);
+            suite.add_test_case(TestCase::new(name, status));
+        }
+        let is_json = path.extension().is_some_and(|ending| ending == "json");
+        let text = if is_json {
+            json.to_string()
+        } else {
+            Report::new("chainsaw").add_test_suite(suite).to_string()?
+        };
+        fs::create_dir_all(path.parent().unwrap_or(&self.tests.dir))?;
+        fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))
+    }
+
     /// The case of a subtest such as `chainsaw/tests/a[name]#01`. The number is that of a scenario.
     fn case_of(&self, subtest: &str) -> Option<&String> {
         let full =
@@ -111,7 +145,11 @@ impl Framework for Chainsaw {
             .args(["--full-name", "--no-color", "--exclude-test-regex="])
             .flag("include-test-regex", selected.iter().map(exactly).collect::<Vec<_>>().join("|"))
             .args(report_flags(scratch));
-        Ok(vec![Invocation { command, tests: selected.clone(), writes: Vec::new() }])
+        Ok(vec![Invocation {
+            command,
+            tests: selected.clone(),
+            writes: Vec::from_iter(self.own_report().map(OwnFile::Report)),
+        }])
     }
 
     fn results(&self, ended: Ended<'_>) -> Result<Vec<(String, Verdict)>> {
@@ -172,6 +210,7 @@ impl Framework for Chainsaw {
                 Verdict { output, span: span(&test["startTime"], &test["endTime"]), ..verdict },
             ));
         }
+        self.write_own_report(&report, &results)?;
         Ok(results)
     }
 }

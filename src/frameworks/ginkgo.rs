@@ -103,6 +103,10 @@ impl Framework for Ginkgo {
         self.specs().filter(|spec| spec.name == test).find_map(|spec| spec.sequence.as_deref())
     }
 
+    fn process_of(&self, test: &str) -> Option<String> {
+        self.plain.as_ref()?.process_of(test)
+    }
+
     fn commands(&self, selected: &BTreeSet<String>, scratch: &Path) -> Result<Vec<Invocation>> {
         let invocation = |(command, specs): &(GinkgoCommand, Vec<Spec>)| {
             let (chosen, others): (Vec<_>, Vec<_>) =
@@ -115,8 +119,11 @@ impl Framework for Ginkgo {
                 writes: command.own_files(),
             }
         };
-        let mut all: Vec<_> =
-            self.commands.iter().map(invocation).filter(|it| !it.tests.is_empty()).collect();
+        // A package with no listed spec may make its specs from what it finds in the cluster.
+        let is_due = |(_, specs): &&(_, Vec<Spec>)| {
+            specs.is_empty() || specs.iter().any(|spec| selected.contains(&spec.name))
+        };
+        let mut all: Vec<_> = self.commands.iter().filter(is_due).map(invocation).collect();
         if let Some((plain, names)) = self.plain_among(selected) {
             all.extend(plain.commands(&names, scratch)?);
         }

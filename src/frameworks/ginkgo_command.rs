@@ -42,9 +42,7 @@ impl GinkgoCommand {
         let at = words.iter().take_while(|word| *word != "test").position(is_ginkgo)?;
         let (before, after) =
             words.split_at(at + 1 + usize::from(words.get(at + 1).is_some_and(|word| word == "run")));
-        let (before, mut after) = (before.to_vec(), after.to_vec());
-        // The verdicts are read from the merged report.
-        flags::remove(&mut after, &["keep-separate-reports"]);
+        let (before, after) = (before.to_vec(), after.to_vec());
         let value = |name| flags::take(&mut after.clone(), &[name]);
         let output_dir = tests.dir.join(value("output-dir").unwrap_or_default());
         let coverage = OwnFile::Coverage(
@@ -74,7 +72,7 @@ impl GinkgoCommand {
         // Ginkgo refuses a dry run in parallel, and would repeat one for ever.
         let mut command = self.clone();
         command.take(&[&["procs", "nodes", "repeat", "output-dir", "after-run-hook"][..], &REPORTS].concat());
-        flags::remove(&mut command.after, &["p", "until-it-fails"]);
+        flags::remove(&mut command.after, &["p", "until-it-fails", "keep-separate-reports"]);
         for words in [&mut command.before, &mut command.after] {
             flags::take(words, &PROFILES);
         }
@@ -110,17 +108,33 @@ impl GinkgoCommand {
         reports.chain(self.coverage.clone()).collect()
     }
 
-    /// Reads the suites of the report, which then becomes the user's own `--json-report` or is removed.
+    /// Reads the suites of the reports, which then become the user's own `--json-report` or are removed.
     pub fn take_report(&self, scratch: &Path) -> Result<Vec<Value>> {
-        let path = self.report(scratch);
-        ensure!(path.exists(), "Ginkgo has written no report");
-        let bytes = fs::read(&path)?;
-        fs::remove_file(path)?;
-        if let Some(own) = self.own_report("json-report") {
-            fs::create_dir_all(own.parent().unwrap_or(&self.output_dir))?;
-            fs::write(&own, &bytes).with_context(|| format!("cannot write {}", own.display()))?;
+        let (merged, own) = (self.report(scratch), self.clone().take(&["json-report"]));
+        let name = merged.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        // With `--keep-separate-reports`, each suite's lies in its own folder, or has its package's name in front.
+        let separate = || {
+            glob::glob(&format!("{}/**/*{name}", glob::Pattern::escape(&self.output_dir.to_string_lossy())))
+        };
+        let paths = if merged.exists() { vec![merged.clone()] } else { separate()?.flatten().collect() };
+        ensure!(!paths.is_empty(), "Ginkgo has written no report");
+        let mut suites = Vec::new();
+        for path in paths {
+            let bytes = fs::read(&path)?;
+            fs::remove_file(&path)?;
+            if let Some(own) = &own {
+                let own = if path == merged {
+                    self.output_dir.join(own)
+                } else {
+                    path.to_string_lossy().replace(&name, own).into()
+                };
+                fs::create_dir_all(own.parent().unwrap_or(&self.output_dir))?;
+                fs::write(&own, &bytes).with_context(|| format!("cannot write {}", own.display()))?;
+            }
+            suites
+                .extend(serde_json::from_slice::<Vec<Value>>(&bytes).context("cannot read Ginkgo's report")?);
         }
-        serde_json::from_slice(&bytes).context("cannot read Ginkgo's report")
+        Ok(suites)
     }
 
     /// Ginkgo's own program writes all reports into one folder, which must stay the user's.

@@ -38,26 +38,30 @@ impl Sources {
     }
 }
 
-/// Reads the call with which `source` begins, without the bodies of its functions. A helper or a variable counts
-/// if it is named after `Ordered`, and so does a list of decorators that is spread with `...`.
+/// What a container may be given besides its text and its body, and that does not make it ordered.
+const OTHER_DECORATORS: &str = "Label Serial Pending Focus Offset FlakeAttempts MustPassRepeatedly OncePerOrdered \
+    ContinueOnFailure SemVerConstraint SpecPriority AroundNode Entry FEntry PEntry XEntry EntryDescription nil";
+
+/// Reads the call with which `source` begins, without the bodies of its functions. Any variable, helper or list among
+/// its decorators could hold `Ordered`, so it counts.
 fn may_be_ordered(source: &str) -> bool {
     static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(&format!(r"{COMMENTS_AND_LITERALS}|\w+|\.\.\.|[(){{}}\n]"))
-            .expect("the expression is fixed")
+        Regex::new(&format!(r"{COMMENTS_AND_LITERALS}|[\w.]+|[(){{}},\n]")).expect("the expression is fixed")
     });
-    let (mut parentheses, mut braces) = (0, 0);
+    let (mut depth, mut awaits_decorator) = (0, false);
     for token in TOKENS.find_iter(source).map(|token| token.as_str()) {
         match token {
-            "{" => braces += 1,
-            "}" => braces -= 1,
-            _ if braces > 0 => {}
-            "(" => parentheses += 1,
-            ")" => parentheses -= 1,
-            "\n" if parentheses <= 0 => break,
-            "..." if parentheses == 1 => return true,
-            "OncePerOrdered" => {}
-            _ if token.starts_with(char::is_alphabetic) && token.to_lowercase().contains("ordered") => {
-                return true;
+            "(" | "{" => depth += 1,
+            ")" | "}" => depth -= 1,
+            "\n" if depth <= 0 => break,
+            "," => awaits_decorator |= depth == 1,
+            _ if !token.starts_with(char::is_alphabetic) => {}
+            _ if depth == 0 && token.to_lowercase().contains("ordered") => return true,
+            _ if std::mem::take(&mut awaits_decorator) && token != "func" => {
+                let name = token.rsplit('.').next().unwrap_or(token);
+                if OTHER_DECORATORS.split(' ').all(|other| other != name) {
+                    return true;
+                }
             }
             _ => {}
         }
@@ -76,6 +80,8 @@ mod tests {
             "Context(\"a)\",\n\tLabel(\"b\"), // c\n\tginkgo.Ordered,\n\tfunc() {})",
             "When(\"a\", func() {\n\tIt(\"b\", func() {})\n}, Ordered)",
             "return Describe(text, decorators...)",
+            "Describe(\"a\", inOrder, func() {})",
+            "Describe(\"a\", []any{Ordered}, func() {})",
         ] {
             assert!(may_be_ordered(call), "{call}");
         }

@@ -127,6 +127,10 @@ impl Framework for Go {
         self.cases.keys().cloned().collect()
     }
 
+    fn process_of(&self, test: &str) -> Option<String> {
+        Some(self.packages[self.cases.get(test)?.0].import_path.clone())
+    }
+
     fn commands(&self, selected: &BTreeSet<String>, _: &Path) -> Result<Vec<Invocation>> {
         let mut by_package = BTreeMap::<usize, BTreeSet<String>>::new();
         selected

@@ -126,7 +126,8 @@ impl<'a> Reader<'a> {
         let cases = self.cases.iter().filter(|((other, _), _)| *other == package);
         let mut names: Vec<_> = cases.map(|(_, name)| (*name).to_owned()).collect();
         if event["Action"] != "fail" {
-            let verdict = if own.contains("no tests to run") {
+            // godog runs its scenarios in TestMain, and says how many have passed.
+            let verdict = if own.contains("no tests to run") && !own.contains(" passed") {
                 Verdict::new(Status::Skipped, "its package has no test to run")
             } else {
                 Verdict::new(Status::Passed, "")

@@ -74,7 +74,8 @@ pub(super) async fn run(
 ) -> Result<Verdicts> {
     let _secrets = watch_secrets(cx).await?;
     let prefix = format!("{}::", tests.name);
-    let selected = cases.iter().filter_map(|case| Some(case.strip_prefix(&prefix)?.to_owned())).collect();
+    let selected: BTreeSet<_> =
+        cases.iter().filter_map(|case| Some(case.strip_prefix(&prefix)?.to_owned())).collect();
     let scratch = tempfile::tempdir()?;
     // The entry's own PATH replaces the run's, and the cluster's programs still come first.
     let mut env = cluster_env(cx, scratch.path()).await?;
@@ -84,8 +85,9 @@ pub(super) async fn run(
     let mut verdicts = Verdicts::new();
     for Invocation { command, tests: expected, writes } in framework.commands(&selected, scratch.path())? {
         let writing = Writing::begin(&writes).await;
-        let limit = timeout
-            .map_or(NO_DEADLINE, |each| each.saturating_mul(expected.len().try_into().unwrap_or(u32::MAX)));
+        let limit = timeout.map_or(NO_DEADLINE, |each| {
+            each.saturating_mul(expected.len().max(1).try_into().unwrap_or(u32::MAX))
+        });
         let command = command.env(&env).timeout(limit).with_all_descendants();
         cx.log(format_args!("run `{command}`"));
         let (output, started) = (File::create(scratch.path().join("output"))?, SystemTime::now());
@@ -110,7 +112,14 @@ pub(super) async fn run(
             tail: &log.tail.of(""),
             excerpt: &log.tail.excerpt(""),
         };
-        for (name, verdict) in conclude(blocking(|| framework.results(ended)), ended) {
+        let concluded = if expected.is_empty() {
+            let reason = format!("`{command}` has no listed test, and has failed\n{}", ended.excerpt);
+            let failed = selected.iter().filter(|_| failure.is_some());
+            failed.map(|name| (name.clone(), Verdict::new(Status::Broken, &reason))).collect()
+        } else {
+            conclude(blocking(|| framework.results(ended)), ended)
+        };
+        for (name, verdict) in concluded {
             verdicts
                 .entry(format!("{prefix}{name}"))
                 .and_modify(|earlier| earlier.merge(verdict.clone()))

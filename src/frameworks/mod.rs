@@ -12,6 +12,7 @@ mod go_command;
 mod go_events;
 mod go_pattern;
 mod invoke;
+mod order;
 mod outputs;
 mod own_files;
 mod pytest;
@@ -41,6 +42,11 @@ trait Framework: Send + Sync {
 
     /// The name of the tests that build on each other, if this is one of them.
     fn sequence_of(&self, _test: &str) -> Option<&str> {
+        None
+    }
+
+    /// The package or the module whose variables this test shares with others.
+    fn process_of(&self, _test: &str) -> Option<String> {
         None
     }
 
@@ -168,10 +174,19 @@ async fn list(tests: &Tests) -> Result<Arc<dyn Framework>> {
 }
 
 fn body(framework: &Arc<dyn Framework>, tests: &Tests, timeout: Option<Duration>) -> SharedBody {
-    let (framework, tests) = (framework.clone(), Arc::new(tests.clone()));
+    let (framework, tests, order) =
+        (framework.clone(), Arc::new(tests.clone()), Arc::new(order::Order::default()));
     Arc::new(move |cx, cases| {
-        let (framework, tests) = (framework.clone(), tests.clone());
-        async move { invoke::run(&cx, &*framework, &tests, &cases, timeout).await }.boxed()
+        let (framework, tests, order) = (framework.clone(), tests.clone(), order.clone());
+        async move {
+            let (cluster, prefix) = (cx.kubeconfig(), format!("{}::", tests.name));
+            let process_of = |case: &str| framework.process_of(case.strip_prefix(&prefix)?);
+            let cases = order.with_predecessors(cluster, cases, process_of);
+            let verdicts = invoke::run(&cx, &*framework, &tests, &cases, timeout).await?;
+            order.note(cluster, &verdicts);
+            Ok(verdicts)
+        }
+        .boxed()
     })
 }
 

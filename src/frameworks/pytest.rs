@@ -72,6 +72,10 @@ impl Framework for Pytest {
         self.ids.clone()
     }
 
+    fn process_of(&self, test: &str) -> Option<String> {
+        test.split("::").next().map(str::to_owned)
+    }
+
     fn commands(&self, selected: &BTreeSet<String>, scratch: &Path) -> Result<Vec<Invocation>> {
         // The others are left out by name, so a test that exists only with a cluster still runs.
         fs::write(scratch.join("deselected.json"), json!(&self.ids - selected).to_string())?;

@@ -37,19 +37,37 @@ pub(super) fn of_steps(steps: &[Step]) -> Vec<Warning> {
 }
 
 /// A step's command fails the case by its exit code, so a case may consist of scripts alone. One that only waits,
-/// prints or creates objects passes whatever the operator does.
+/// prints or changes objects passes whatever the operator does.
 fn is_a_check(command: &KuttlCommand) -> bool {
-    let only_acts = |line: &str| {
-        let words: Vec<_> = line.split_whitespace().collect();
+    const WRITES: [&str; 10] =
+        ["apply", "create", "replace", "patch", "delete", "label", "annotate", "scale", "set", "config"];
+    let only_acts = |part: &str| {
+        let words: Vec<_> = part.split_whitespace().collect();
         match words[..] {
-            [] | ["sleep" | "echo" | "true" | "set", ..] => true,
-            ["kubectl", ..] => words.contains(&"apply") || words.contains(&"create"),
+            [] | ["sleep" | "echo" | "true" | "set" | "cat" | "mkdir" | "cd" | "export", ..] => true,
+            ["kubectl", ..] => words.iter().any(|word| WRITES.contains(word)),
+            ["helm", ..] => !words.contains(&"test") && !words.contains(&"--wait"),
             _ => words[0].starts_with('#'),
         }
     };
-    let mut lines =
-        [&command.command, &command.script].into_iter().flat_map(|text| text.split(['\n', ';', '|', '&']));
-    !command.ignore_failure && !command.background && !lines.all(only_acts)
+    let text = format!("{}\n{}", command.command, command.script).replace("\\\n", " ");
+    let mut heredoc_end = None;
+    let mut lines = text.lines().map(str::trim).filter(|line| {
+        if let Some(end) = heredoc_end {
+            heredoc_end = Some(end).filter(|end| end != line);
+            return false;
+        }
+        heredoc_end = line.split_once("<<").and_then(|(_, rest)| {
+            rest.trim_start_matches(['-', ' ', '"', '\''])
+                .split([' ', '"', '\'', '<'])
+                .next()
+                .filter(|end| !end.is_empty())
+        });
+        !line.ends_with("|| true")
+    });
+    !command.ignore_failure
+        && !command.background
+        && !lines.all(|line| line.split([';', '|', '&']).all(only_acts))
 }
 
 pub(super) fn of_deletions(settings: &TestStep) -> impl Iterator<Item = Warning> {
@@ -70,16 +88,29 @@ mod tests {
     fn a_command_is_a_check_if_the_operator_can_fail_it() {
         let script = |text: &str| KuttlCommand { script: text.to_owned(), ..KuttlCommand::default() };
         assert!(
-            ["./verify.sh", "sleep 5; kubectl wait --for=delete pod/a", "echo a | grep b"]
-                .map(script)
-                .iter()
-                .all(is_a_check)
+            [
+                "./verify.sh",
+                "sleep 5; kubectl wait --for=delete pod/a",
+                "echo a | grep b",
+                "cat <<EOF | kubectl apply -f -\nkind: A\nEOF\n./verify.sh"
+            ]
+            .map(script)
+            .iter()
+            .all(is_a_check)
         );
         assert!(
-            !["true", "# wait\nsleep 5 && echo done", "kubectl -n a apply -f b"]
-                .map(script)
-                .iter()
-                .any(is_a_check)
+            ![
+                "true",
+                "# wait\nsleep 5 && echo done",
+                "kubectl -n a apply -f b",
+                "kubectl scale a \\\n --replicas 1",
+                "helm install a b",
+                "kubectl get a || true",
+                "kubectl apply -f - <<'EOF'\nkind: A\nEOF"
+            ]
+            .map(script)
+            .iter()
+            .any(is_a_check)
         );
         assert!(!is_a_check(&KuttlCommand { ignore_failure: true, ..script("./verify.sh") }));
     }

@@ -86,7 +86,13 @@ impl StandIn<'_> {
             Some(certificate) => Some(self.secret_of(certificate)?),
             None => self.declared.find("Secret", Some(namespace), name).cloned(),
         };
-        let Some(secret) = secret else { return Ok(None) };
+        let Some(secret) = secret else {
+            ensure!(
+                self.declared.grants(&["create"], "secrets"),
+                "inject-ca-from-secret names the Secret {namespace}/{name}, which no Certificate makes and no role allows creating"
+            );
+            return Ok(None);
+        };
         ensure!(
             secret["metadata"]["annotations"]["cert-manager.io/allow-direct-injection"] == "true",
             "the Secret {namespace}/{name} lacks the annotation cert-manager.io/allow-direct-injection: \"true\""
@@ -250,6 +256,7 @@ webhooks: [{clientConfig: {}}]";
             ),
             ("op/serving", "serving", "NAMESPACE/NAME"),
             ("from: op/serving", "from-secret: op/tls", "allow-direct-injection"),
+            ("from: op/serving", "from-secret: op/typo", "names the Secret op/typo"),
             ("'signer'", "other", "names the Issuer other"),
             ("'signer'", "signer, kind: ClusterIssuer", "the manifests have no ClusterIssuer"),
             ("{name: signer}", "{name: signer, namespace: elsewhere}", "names the Issuer signer"),

@@ -33,6 +33,16 @@ impl Declared {
         self.0.iter()
     }
 
+    /// Whether a role of the manifests allows one of these verbs on a resource.
+    pub fn grants(&self, verbs: &[&str], resource: &str) -> bool {
+        let has = |list: &Value, wanted: &str| {
+            list.as_array().is_some_and(|list| list.iter().any(|item| item == "*" || item == wanted))
+        };
+        self.0.iter().filter_map(|role| role["rules"].as_array()).flatten().any(|rule| {
+            has(&rule["resources"], resource) && verbs.iter().any(|verb| has(&rule["verbs"], verb))
+        }) || self.0.iter().any(|binding| binding["roleRef"]["name"] == "cluster-admin")
+    }
+
     /// Says which objects of a kind there are, for an error about one that is missing.
     pub fn hint(&self, kind: &str) -> String {
         let path = |object: &Value| {

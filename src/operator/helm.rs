@@ -3,6 +3,7 @@
 use std::{fs, os::unix::fs::symlink, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
+use kube::ResourceExt;
 use semver::Version;
 use serde_json::Value;
 
@@ -151,11 +152,33 @@ impl<'a> Chart<'a> {
         let command = command.args((!destination.cluster.can.runs_pods).then_some("--no-hooks"));
         let mut uninstalled = Ok(());
         if self.is_installed(destination).await? {
+            self.record_kept_objects(destination).await?;
             let uninstall = command.env(&destination.cluster.env()).run();
             uninstalled = self.recording_leftovers(destination, templates, uninstall).await.map(drop);
         }
         uninstalled
             .and(self.leftovers(destination).remove_unless(&destination.cluster.server, |_| false).await)
+    }
+
+    /// An install that was interrupted has recorded nothing. On our own cluster, the release's objects are all ours.
+    async fn record_kept_objects(&self, destination: Destination<'_>) -> Result<()> {
+        if !destination.cluster.can.is_ours {
+            return Ok(());
+        }
+        let (server, namespace) = (&destination.cluster.server, &self.package.namespace);
+        let printed =
+            self.command(&["get", "manifest", self.release()]).env(&destination.cluster.env()).run().await?;
+        for object in manifest::loose_objects(&printed)?.0 {
+            if object["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
+                && let Ok(api) = server.api_of_object(&object, namespace, Duration::ZERO).await
+                && let Some(found) =
+                    api.get_opt(object["metadata"]["name"].as_str().unwrap_or_default()).await?
+                && found.annotations().get("meta.helm.sh/release-namespace") == Some(namespace)
+            {
+                self.leftovers(destination).add(&found)?;
+            }
+        }
+        Ok(())
     }
 
     fn release(&self) -> &str {

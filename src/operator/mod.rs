@@ -169,6 +169,11 @@ impl Operator {
         }
 
         stale::remove(&self.settings, destination).await?;
+        if !self.settings.dependencies.is_empty() {
+            // A chart of CRDs may ask for the CA of a Certificate that comes with the operator.
+            let later = render(&self.settings.current).await.unwrap_or_default();
+            self.dependencies.lock().unwrap().add(&later, &self.settings.current.namespace);
+        }
         for dependency in &self.settings.dependencies {
             let (images, key) = (builder.images(dependency, destination).await?, &dependency.key);
             let deployed = progress::step(

@@ -261,7 +261,10 @@ async fn adopt_workloads(
             }
             let mut images = package.images.iter().chain(&package.replaced_images).cloned();
             let runs = |image| check_images_are_used(&[image], std::slice::from_ref(&workload)).is_ok();
-            if images.any(runs) || (package.images.is_empty() && !package.env.is_empty()) {
+            if images.any(runs)
+                || (package.images.is_empty()
+                    && (!package.env.is_empty() || destination.cluster.state.record().sweeps > 0))
+            {
                 manifests::adapt(
                     &mut workload,
                     package,

@@ -6,6 +6,16 @@ use serde_json::Value;
 use super::{declared::Declared, manifests::client_configs, workload::is_workload};
 use crate::manifest::describe;
 
+/// The annotations that ask cert-manager or OpenShift for a `caBundle`.
+const INJECTED_BY: [&str; 6] = [
+    "cert-manager.io/inject-ca-from",
+    "cert-manager.io/inject-ca-from-secret",
+    "cert-manager.io/inject-apiserver-ca",
+    "certmanager.k8s.io/inject-ca-from",
+    "service.beta.openshift.io/inject-cabundle",
+    "service.alpha.openshift.io/inject-cabundle",
+];
+
 /// `objects` may be of any kinds. Only webhook configurations and CRDs with a conversion are checked.
 pub(super) fn check(objects: &[Value], declared: &Declared) -> Result<()> {
     let calls = |object: &&Value| {
@@ -64,18 +74,10 @@ fn check_service(called: &Value, declared: &Declared) -> Result<()> {
 fn check_ca(object: &Value, client: &Value, declared: &Declared) -> Result<()> {
     let mut annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
     let resource = object["kind"].as_str().unwrap_or_default().to_lowercase() + "s";
-    let has_any = |list: &Value, wanted: &[&str]| {
-        items(list).any(|item| item == "*" || wanted.iter().any(|it| item == it))
-    };
-    let mut rules = declared.of_kind("ClusterRole").flat_map(|role| items(&role["rules"]));
     ensure!(
         client["caBundle"].is_string()
-            || annotations.any(|(key, _)| key.contains("inject"))
-            || rules.any(|rule| has_any(&rule["resources"], &[&resource])
-                && has_any(&rule["verbs"], &["update", "patch"]))
-            || declared
-                .of_kind("ClusterRoleBinding")
-                .any(|binding| binding["roleRef"]["name"] == "cluster-admin"),
+            || annotations.any(|(key, _)| INJECTED_BY.contains(&key.as_str()))
+            || declared.grants(&["update", "patch"], &resource),
         "it has no caBundle, no annotation asks for one, and no ClusterRole allows adding one"
     );
     Ok(())
@@ -121,6 +123,18 @@ spec: {template: {metadata: {labels: {app: op}}, spec: {containers: [{ports: [{n
             let error = format!("{:#}", checked(&MANIFESTS.replace(right, wrong)).unwrap_err());
             assert!(error.contains(cause), "{wrong}: {error}");
         }
+        let annotated = |key: &str| {
+            let metadata = format!("metadata: {{name: hooks, annotations: {{{key}: op/a}}}}\nwebhooks");
+            checked(
+                &MANIFESTS
+                    .replace("caBundle: x,", "")
+                    .replace("metadata: {name: hooks}\nwebhooks", &metadata),
+            )
+        };
+        assert!(
+            annotated("cert-manager.io/inject-ca-from").is_ok()
+                && annotated("cert-manager.io/inject-ca-form").is_err()
+        );
     }
 
     #[test]

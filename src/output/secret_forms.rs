@@ -98,13 +98,17 @@ pub(super) fn parts(text: &str) -> Vec<String> {
         LazyLock::new(|| Regex::new(r"(?:://|^)[^/:@\s]*:([^/\s]\S*)@").expect("the expression is fixed"));
     static SETTING: LazyLock<Regex> = LazyLock::new(|| {
         let value = r#"(?:"((?:\\.|[^"\\\n])+)"|'([^'\n]+)'|([^\s"'&;,<{\[$][^\s"'&;,<]*))"#;
-        Regex::new(&format!(r#"(?i-u:(password|passwd|pwd|requirepass|\bpass|token|secret|key|auth))["']?(?:[ \t]*[:=>][ \t]*|[ \t]+){value}"#))
+        Regex::new(&format!(r#"(?i-u:(password|passwd|passphrase|pwd|requirepass|(?:\b|_)pass|token|secret|key|auth))["']?(?:[ \t]*[:=>][ \t]*|[ \t]+){value}"#))
             .expect("the expression is fixed")
     });
-    if text.contains("-----BEGIN") {
-        return Vec::new();
-    }
-    let mut parts = Vec::new();
+    static PEM: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?s)-----BEGIN.*?-----END[^-]*-----").expect("the expression is fixed")
+    });
+    static PGPASS: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?m)^[^:\s]+:(?:[0-9]+|\*):[^:\s]+:[^:\s]+:(\S+)").expect("the expression is fixed")
+    });
+    let text = &*PEM.replace_all(text, "");
+    let mut parts: Vec<_> = PGPASS.captures_iter(text).map(|found| found[1].to_owned()).collect();
     for found in IN_A_URL.captures_iter(text) {
         parts.extend([
             found[1].to_owned(),

@@ -2,10 +2,11 @@
 
 use std::{
     cell::RefCell,
-    sync::{Arc, RwLock},
+    sync::{Arc, LazyLock, RwLock},
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use regex::Regex;
 use serde_json::Value;
 
 use super::{
@@ -53,7 +54,7 @@ impl Secrets {
 /// Registers a Secret's values for redaction, or notes the words that any other object shows in the open.
 pub(crate) fn learn(object: &Value) {
     match object["kind"].as_str() {
-        // Helm's release Secrets are skipped: they are large, compressed and never shown in a message.
+        // Helm's release Secrets are large, and `scrub` knows them by how they begin.
         Some("Secret") if object["type"] != "helm.sh/release.v1" => learn_fields(object),
         // An Event only repeats what some program has said, which may be the leak itself.
         None | Some("Secret" | "Event") => {}
@@ -110,7 +111,11 @@ fn remember(value: &[u8], is_credential: bool) {
 
 /// The text with every known value hidden.
 pub(crate) fn scrub(text: &str) -> String {
-    replace(text, |_| HIDDEN)
+    // A Helm release holds every Secret of its chart. It is gzip in base64, and in base64 again inside its Secret.
+    static HELM_RELEASE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new("(H4sIAAAAAAAC/|SDRzSUFBQUFBQUFDL)[A-Za-z0-9+/=]+").expect("the expression is fixed")
+    });
+    replace(&HELM_RELEASE.replace_all(text, HIDDEN), |_| HIDDEN)
 }
 
 /// The text with each known value, or each run of overlapping ones, replaced by what `substitute` gives for it.
@@ -187,6 +192,7 @@ mod tests {
         let values = json!({
             "password": "Qx7/Zr+Lm9=Kd2w", "phrase": "Grün Tee", "token": "Nf4Gk8Rw2Tz6Yb1Vc5Xm9Pq3Ls7Dh0Ju",
             "uri": "amqp://app:in%2Fa-url@queue/", "conf": "mode = fast\ndb_password = in-a-file\nsecret: my-tls",
+            "env": "-----BEGIN A-----\nabcd\n-----END A-----\nDB_PASS=after-a-ca\ndb:5432:*:me:in-pgpass",
             "config": json!({"auths": {"r": {"auth": BASE64_STANDARD.encode("me:of-a-registry")}}}).to_string(),
         });
         learn(&json!({"kind": "Secret", "stringData": values}));
@@ -198,6 +204,8 @@ mod tests {
             ("[71 114 195 188 110 32 84 101 101]", "[***]"),
             ("in%2Fa-url in/a-url in-a-file of-a-registry", "*** *** *** ***"),
             ("'Nf4Gk8Rw2Tz6...9Pq3Ls7Dh0Ju'", "'***...***'"),
+            ("after-a-ca in-pgpass", "*** ***"),
+            (&format!("release: {}", BASE64_STANDARD.encode("H4sIAAAAAAAC/6yTXW+b")), "release: ***"),
             ("app queue fast my-tls", "app queue fast my-tls"),
         ] {
             assert_eq!(scrub(text), clean);

@@ -22,6 +22,8 @@ pub(super) struct Plan {
     pub hooks: Vec<(String, SuiteHooks)>,
     pub shard: Option<ShardOf>,
     pub must_check: MustCheck,
+    /// The user has picked the cases, or has skipped one that tests the operator.
+    is_narrowed: bool,
     /// The warnings about the settings and the suites. Each case has its own.
     pub warnings: Vec<Warning>,
 }
@@ -59,8 +61,16 @@ impl Plan {
 })?;
         let shard = selection.shard.map(|shard| ShardOf { shard, selection: fingerprint(&selected) });
         let is_selected = |case: &Case| selected.binary_search(&case.name).is_ok();
-        let must_check =
-            must_check(settings, all.iter().any(|case| is_selected(case) && case.gates.operator));
+        let is_of_the_operator = |case: &Case| case.gates.operator && case.gates.skips.is_empty();
+        let is_narrowed = !selection.filters.is_empty()
+            || selection.ignored
+            || all.iter().any(|case| is_of_the_operator(case) && !is_selected(case));
+        let selects_operator_cases = all.iter().any(|case| {
+            is_selected(case)
+                && case.gates.operator
+                && (is_of_the_operator(case) || !selection.filters.is_empty())
+        });
+        let must_check = must_check(settings, is_narrowed && !selects_operator_cases);
         let is_ours = |case: &Case| {
             let unit = case.sequence.as_ref().unwrap_or(&case.name);
             is_selected(case) && selection.shard.is_none_or(|shard| shard.holds(unit))
@@ -80,16 +90,19 @@ impl Plan {
             hooks,
             shard,
             must_check,
+            is_narrowed,
             warnings,
         })
     }
 
     /// Refuses settings under which no case can test their operator. A part of the cases is not judged.
     pub fn ensure_operator_is_tested(&self, settings: &Settings) -> Result<()> {
-        let is_whole = !settings.selection.is_filtered() && self.shard.is_none();
+        let is_whole = !self.is_narrowed && self.shard.is_none();
         let Some(operator) = settings.operator.as_ref().filter(|_| is_whole) else { return Ok(()) };
-        let can_test =
-            |runs_pods: bool| self.cases.iter().any(|case| case.gates.can_test(operator, runs_pods));
+        let runs = |case: &&Arc<Case>| !case.slow || settings.selection.include_ignored;
+        let can_test = |runs_pods: bool| {
+            self.cases.iter().filter(runs).any(|case| case.gates.can_test(operator, runs_pods))
+        };
         if settings.possible_providers.iter().any(|provider| can_test(capabilities_of(*provider).runs_pods)) {
             return Ok(());
         }
@@ -97,6 +110,9 @@ impl Plan {
             (true, _) if operator.local.is_none() => "on `bare`, that takes [operator.local]",
             (true, _) => "its cases need a kubelet, so use the provider `kind`",
             (false, true) => "its cases need the provider `bare`",
+            (false, false) if self.cases.iter().any(|case| case.slow && case.gates.operator) => {
+                "its cases are all slow, so add --include-ignored"
+            }
             (false, false) => {
                 "add [suite.lifecycle] with a sample, [kuttl] or [[tests]], and list it in `suites` if that key is set"
             }
@@ -114,11 +130,10 @@ impl Plan {
     }
 }
 
-fn must_check(settings: &Settings, selects_operator_cases: bool) -> MustCheck {
-    let selection = &settings.selection;
-    // Filters that pick only cases of Kubernetes itself say that the operator is not the subject.
-    let is_left_out_on_purpose =
-        selection.is_filtered() && !selects_operator_cases && !settings.asks_for_strict;
+/// Filters that pick only cases of Kubernetes itself say that the operator is not the subject.
+fn must_check(settings: &Settings, leaves_operator_out: bool) -> MustCheck {
+    let (selection, is_left_out_on_purpose) =
+        (&settings.selection, leaves_operator_out && !settings.asks_for_strict);
     MustCheck {
         // A failure's rerun command has `--exact`, and must be able to pass.
         operator: settings.strict

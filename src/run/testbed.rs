@@ -25,7 +25,7 @@ pub(super) struct Testbed<'a> {
     started: Option<(Cluster, Builder)>,
     pub environment: Option<Arc<Environment>>,
     suites: OpenSuites<'a>,
-    /// What the cluster held before the cases, if it is to be kept.
+    /// What the cluster held before the run, and what the run has deployed, if it is to be kept.
     census: Option<Census>,
 }
 
@@ -60,6 +60,10 @@ impl<'a> Testbed<'a> {
 
         let environment =
             self.environment.insert(Arc::new(Environment::new(cluster, self.settings, will_run)));
+        let mut census = None;
+        if self.settings.keep && environment.cluster.can.is_ours {
+            census = Some(self.interrupt.guard(Census::take(&environment.cluster.server)).await?);
+        }
         match &environment.operator {
             Some(operator) => {
                 let needs_previous = will_run.iter().any(|case| case.gates.previous_operator);
@@ -72,16 +76,23 @@ impl<'a> Testbed<'a> {
                     let _ = within(Duration::from_secs(20), environment.observer()).await;
                 }
                 deployed?;
+                if let Some(census) = &mut census {
+                    let mut packages = self
+                        .settings
+                        .operator
+                        .iter()
+                        .flat_map(|it| it.dependencies.iter().chain([&it.current]));
+                    let has_command = packages.any(|package| package.command.is_some());
+                    self.interrupt.guard(census.add_deployed(&environment.cluster, has_command)).await?;
+                }
             }
             None => drop(builder),
         }
+        self.census = census;
         for (suite, hooks) in &plan.hooks {
             if will_run.iter().any(|case| case.name.split("::").next() == Some(suite)) {
                 self.suites.set_up(environment, suite, hooks).await?;
             }
-        }
-        if self.settings.keep && environment.cluster.can.is_ours {
-            self.census = Some(self.interrupt.guard(Census::take(&environment.cluster.server)).await?);
         }
         Ok(())
     }

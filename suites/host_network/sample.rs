@@ -41,7 +41,7 @@ impl Sample {
     /// Creates the resource with no switch set.
     pub async fn create(&self) -> Result<()> {
         self.create_companions().await?;
-        self.cx.apply(&self.resource).await.map(drop)
+        self.cx.writer().apply_from_sample(&self.resource, false).await.map(drop)
     }
 
     /// Creates the resource with every switch on.
@@ -56,7 +56,7 @@ impl Sample {
             self.cx.log(format_args!("set {} to {}", component.switch.0, on(component)));
             component.switch.set(&mut self.resource, json!(on(component)))?;
         }
-        self.cx.apply(&self.resource).await.map(drop)
+        self.cx.writer().apply_from_sample(&self.resource, false).await.map(drop)
     }
 
     /// Waits until a component has all its pods, and each meets the condition.
@@ -89,7 +89,7 @@ impl Sample {
 
     async fn create_companions(&self) -> Result<()> {
         for object in &self.settings.companions {
-            self.cx.apply(object).await?;
+            self.cx.writer().apply_from_sample(object, true).await?;
         }
         Ok(())
     }

@@ -35,7 +35,7 @@ fn its_tests_are_cases_with_its_own_verdicts() {
     write("flaky", "flaky", json!({}), script("! mkdir tried"));
     write("a", "twin", json!({}), script("true"));
     write("b", "twin", json!({}), script("touch ran"));
-    let settings = "[[tests]]\nname = 'saw'\nframework = 'chainsaw'\ncommand = ['chainsaw', 'test', 'tests']";
+    let settings = "[[tests]]\nname = 'saw'\nframework = 'chainsaw'\ncommand = ['chainsaw', 'test', 'tests', '--report-format=JUNIT-TEST']";
     sandbox.write("e2e.toml", &format!("provider = 'bare'\nsuites = ['saw']\n{settings}"));
 
     sandbox
@@ -46,6 +46,7 @@ fn its_tests_are_cases_with_its_own_verdicts() {
         .case("saw::flaky", "flaky", &[])
         .case("saw::skips", "skipped", &[])
         .case("saw::tests/a[twin]", "passed", &[]);
+    assert!(sandbox.read("chainsaw-report.xml").contains("<failure"));
     assert!(!sandbox.path.join("tests/b/ran").exists(), "a test that was not selected has run");
     sandbox.run_shipped("run --exact saw::passes").exits(0).says("1 passed");
     sandbox.write("tests/passes/chainsaw-test.yaml", "kind: [").run_shipped("check").exits(2);

@@ -39,6 +39,15 @@ fn all_that_go_test_runs_counts() {
     let functions = duct::cmd!("go", "tool", "cover", "-func=cover.out").dir(&sandbox.path).read().unwrap();
     assert_has(&functions, &["100.0%"]);
 
+    let leaky = "package a\nimport \"testing\"\nvar left int\nfunc TestCreate(t *testing.T) { left++ }\n\
+        func TestDelete(t *testing.T) { if left > 0 { t.Fatal(\"one is left\") } }";
+    sandbox.write("order/a_test.go", leaky);
+    configure(&sandbox, "go", "go test ./order", "").run_shipped("run --keep --retries 1").exits(101).case(
+        "t::TestCreate",
+        "passed",
+        &[],
+    );
+
     sandbox.write("untested/a.go", "package a\nvar x int = \"\"");
     configure(&sandbox, "go", "go test ./tea ./untested", "").run_shipped("run TestHot").exits(101).case(
         "t::TestHot",
@@ -92,6 +101,10 @@ fn ginkgos_own_reports_and_verdicts_are_kept() {
         &["junit.xml", "mine.json", "cover.out"].map(|file| sandbox.read(file)).concat(),
         &["status=\"panicked\"", "SuitePath", "mode: "],
     );
+
+    let separate = "go tool ginkgo --keep-separate-reports --junit-report=own.xml ./more";
+    configure(&sandbox, "ginkgo", separate, "").run_shipped("run washed --skip leaves").exits(0);
+    assert_has(&sandbox.read("more/own.xml"), &["is washed"]);
 
     let misspelt = "go test ./more -ginkgo.label-filter=smoek";
     configure(&sandbox, "ginkgo", misspelt, "").run_shipped("check").exits(2).says("has no tests");

@@ -7,6 +7,7 @@ use crate::{
 
 crate::trials![
     what_tests_have_left_is_gone_in_the_next_run,
+    what_the_operator_made_at_its_start_is_gone_and_the_users_own_stays,
     an_earlier_release_or_dependency_is_not_in_the_way,
     a_sample_overwrites_nothing,
 ];
@@ -25,6 +26,33 @@ fn what_tests_have_left_is_gone_in_the_next_run() {
     sandbox.run_shipped("run --keep").exits(0).says("Using the kept cluster");
     sandbox.write("test.sh", "kubectl get configmap mine").run_shipped("run --keep").exits(0);
     sandbox.run_shipped("run").exits(0).does_not_say("Removing the objects");
+}
+
+fn what_the_operator_made_at_its_start_is_gone_and_the_users_own_stays() {
+    let sandbox = Sandbox::new();
+    let settings = format!(
+        "provider = 'bare'\nsuites = ['script']\n{}\n{SCRIPT}",
+        sandbox.write_operator("sleep 600").read("e2e.toml")
+    );
+    sandbox.write("e2e.toml", &settings).write("test.sh", "ln -s \"$(command -v kubectl)\" .");
+    sandbox.run_shipped("run --keep").exits(0);
+    sandbox
+        .write("operator.sh", "./kubectl create configmap made; sleep 600")
+        .write(
+            "test.sh",
+            "kubectl wait --for=create configmap/made --timeout=20s\nkubectl create namespace left",
+        )
+        .run_shipped("run --keep")
+        .exits(0);
+    sandbox.run_shipped("exec -- kubectl create configmap mine --namespace left").exits(0);
+    sandbox
+        .write("operator.sh", "sleep 600")
+        .write(
+            "test.sh",
+            "kubectl get configmap mine -n left\nif kubectl get configmap made; then exit 1; fi",
+        )
+        .run_shipped("run --keep")
+        .exits(0);
 }
 
 fn an_earlier_release_or_dependency_is_not_in_the_way() {

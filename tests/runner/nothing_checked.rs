@@ -46,6 +46,10 @@ fn check_refuses_settings_that_test_no_operator() {
     let check = |settings: String, line: &str| sandbox.write("e2e.toml", &settings).run_shipped(line);
     check(operator.clone(), "check").exits(2).says("no case would test the operator; add [suite.lifecycle]");
     check(format!("{operator}\n{}", entry("a", "needs_operator = false")), "check").exits(2);
+    check(format!("{operator}\n{}", entry("a", "needs_operator = false")), "check --skip volumes::").exits(2);
+    check(format!("{operator}\n{}", entry("a", "gates = [{ match = '', slow = true }]")), "check")
+        .exits(2)
+        .says("all slow");
     check(format!("suites = ['volumes']\n{operator}\n{}", entry("a", "")), "check").exits(2);
     let with_pods = format!("{operator}\n{}", entry("a", "gates = [{ match = '', needs_workers = 1 }]"));
     check(with_pods.clone(), "check --provider bare").exits(2).says("need a kubelet");

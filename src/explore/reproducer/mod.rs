@@ -174,12 +174,19 @@ fn without_secrets(object: &Value) -> Value {
 fn replace_secret_values(value: &mut Value, vocabulary: &str) {
     match value {
         Value::String(text) => {
-            let is_a_word = |found| vocabulary.contains(found) || PLACEHOLDER.contains(found);
+            let is_a_word = |found| {
+                vocabulary.split([' ', '/', '.']).chain(PLACEHOLDER.split('-')).any(|word| word == found)
+            };
             *text = secrets::replace(text, |found| if is_a_word(found) { found } else { PLACEHOLDER });
+        }
+        Value::Number(number) if secrets::scrub(&number.to_string()) != number.to_string() => {
+            *value = json!(1234)
         }
         Value::Array(items) => items.iter_mut().for_each(|item| replace_secret_values(item, vocabulary)),
         Value::Object(fields) => {
-            fields.values_mut().for_each(|field| replace_secret_values(field, vocabulary))
+            let types = ["apiVersion", "kind"];
+            let others = fields.iter_mut().filter(|(key, _)| !types.contains(&key.as_str()));
+            others.for_each(|(_, field)| replace_secret_values(field, vocabulary))
         }
         _ => {}
     }

@@ -23,7 +23,7 @@ const WORKLOADS: [&str; 4] = ["StatefulSet", "Deployment", "DaemonSet", "Pod"];
 static VARYING_TEXT: LazyLock<Regex> = LazyLock::new(|| {
     let uid = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}";
     let time = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?";
-    let pod_address = r"\b127\.(12[89]|1[3-9]\d|2\d\d)\.\d+\.\d+";
+    let pod_address = r"\b239\.(12[89]|1[3-9]\d|2\d\d)\.\d+\.\d+";
     Regex::new(&format!("{uid}|{time}|{pod_address}")).expect("it is fixed")
 });
 /// What the server or a scheduler chooses, and what operators note for their own bookkeeping.
