@@ -58,7 +58,8 @@ pub(crate) struct Settings {
     pub strict: bool,
     /// `strict` is on because a flag or e2e.toml says so, and not only by default.
     pub asks_for_strict: bool,
-    /// The providers that these settings may be run with: the one that is named, or else kind and `bare`.
+    /// The providers that these settings may be run with: the one that a flag names, or else kind and `bare`.
+    /// A file that names `bare` and cannot start its operator there has only that.
     pub possible_providers: Vec<ProviderName>,
     pub allow_disruption: bool,
     pub keep: bool,
@@ -108,7 +109,10 @@ impl Settings {
         let tests = tests.collect::<Result<_>>()?;
         let operator = root.operator.map(|table| table.load(&project)).transpose()?;
         let strict = args.strict.or(root.strict);
-        let possible_providers = if args.provider.or(root.provider).is_some() || args.kubeconfig.is_some() {
+        let is_named_by_flag = args.provider.is_some() || args.kubeconfig.is_some();
+        let lacks_local = targets[0].provider == ProviderName::Bare
+            && operator.as_ref().is_some_and(|it| it.local.is_none());
+        let possible_providers = if is_named_by_flag || lacks_local {
             vec![targets[0].provider]
         } else {
             vec![ProviderName::Kind, ProviderName::Bare]

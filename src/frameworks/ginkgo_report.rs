@@ -78,7 +78,8 @@ pub(super) fn verdicts(suites: &[Value], expected: &BTreeSet<String>) -> Vec<(St
                 ("pending", ..) => Verdict::new(Status::Skipped, "the spec is pending"),
                 (_, Some(node), _) => verdict_of_node(node),
                 ("passed", ..) if was_retried => {
-                    Verdict::new(Status::Flaky, failure_of(&spec["AdditionalFailures"][0]))
+                    let first = failure_of(&spec["AdditionalFailures"][0]);
+                    Verdict::new(Status::Flaky, first.replace("Failure recorded during attempt 1:\n", ""))
                 }
                 ("passed", ..) => Verdict::new(Status::Passed, ""),
                 ("failed" | "timedout" | "panicked", ..) if spec["Failure"]["FailureNodeType"] == "It" => {

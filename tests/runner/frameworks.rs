@@ -44,14 +44,14 @@ fn go_runs_once_for_all_its_tests() {
         &["kind: Pod", "ScalingReplicaSet", "(in theirs-"],
     );
 
-    // Only the failed test runs again, and no result comes from Go's cache.
+    // The failed test runs again after those that came before it, and no result comes from Go's cache.
     fs::remove_dir(sandbox.path.join("tried")).unwrap();
     sandbox
         .write("ran", "")
         .run_shipped("run --keep --retries 1 --exact go::TestFlaky go::TestReaches")
         .exits(0)
         .case("go::TestFlaky", "flaky", &[]);
-    assert_eq!(sandbox.read("ran"), "set-up\nreaches full\nset-up\n");
+    assert_eq!(sandbox.read("ran"), "set-up\nreaches full\n".repeat(2));
 
     let bugs = "[[tests.gates]]\nmatch = 'go::Test'\nbroken_on = [{ versions = '>=1.30', bug = 'a bug' }]";
     sandbox.write("e2e.toml", &format!("provider = 'bare'\n{GO}{bugs}"));

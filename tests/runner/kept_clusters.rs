@@ -34,7 +34,9 @@ fn what_the_operator_made_at_its_start_is_gone_and_the_users_own_stays() {
         "provider = 'bare'\nsuites = ['script']\n{}\n{SCRIPT}",
         sandbox.write_operator("sleep 600").read("e2e.toml")
     );
-    sandbox.write("e2e.toml", &settings).write("test.sh", "ln -s \"$(command -v kubectl)\" .");
+    sandbox
+        .write("e2e.toml", &settings)
+        .write("test.sh", "ln -s \"$(readlink -f \"$(command -v kubectl)\")\" kubectl");
     sandbox.run_shipped("run --keep").exits(0);
     sandbox
         .write("operator.sh", "./kubectl create configmap made; sleep 600")
