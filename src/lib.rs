@@ -27,24 +27,25 @@ extern crate self as kind_e2e;
 
 mod api;
 mod case;
+mod checks;
 mod cli;
 mod cluster;
 mod config;
 mod deadline;
 mod engine;
-mod explore;
 mod frameworks;
 mod kuttl;
-mod lifecycle;
 mod manifest;
 mod observe;
 mod operator;
 mod output;
 mod report;
 mod run;
+mod schema;
 #[path = "../suites/mod.rs"]
 pub mod suites;
 mod tools;
+mod trial;
 mod version;
 
 pub use api::{ExecOutput, Object, PodHandle, PortForward, Wait, WaitAll, conditions};

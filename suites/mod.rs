@@ -1,12 +1,14 @@
-//! The suites that ship with kind-e2e. They use only the public API.
+//! The suites that ship with kind-e2e. `lifecycle`, `explore` and `upgrade` are lists of checks, and the others are cases in Rust.
 
 mod claims;
+pub(crate) mod explore;
 pub(crate) mod host_network;
+pub(crate) mod lifecycle;
 mod node_status;
-pub(crate) mod sample;
 mod scheduling;
+pub(crate) mod tables;
 mod taint_eviction;
-pub(crate) mod upgrade;
+mod upgrade;
 mod volumes;
 
 pub use host_network::host_network;

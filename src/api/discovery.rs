@@ -28,6 +28,16 @@ impl Kind {
         Self { resource: ApiResource::erase::<Pod>(&()), is_namespaced: true }
     }
 
+    /// The kind that a CRD defines, in one of its versions.
+    pub fn defined_by(crd: &serde_json::Value, api_version: &str) -> Self {
+        let [kind, name] =
+            ["kind", "plural"].map(|key| crd["spec"]["names"][key].as_str().unwrap_or_default().to_owned());
+        Self::new(
+            api_version,
+            &APIResource { kind, name, namespaced: crd["spec"]["scope"] != "Cluster", ..Default::default() },
+        )
+    }
+
     fn new(api_version: &str, found: &APIResource) -> Self {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let kind = GroupVersionKind::gvk(group, version, &found.kind);

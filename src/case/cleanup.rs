@@ -91,8 +91,22 @@ impl CleanupStack {
         errors
     }
 
-    /// Deletes the case's objects, newest first, and then its namespace. It waits until the pods are gone.
+    pub fn has_cluster_wide_objects(&self) -> bool {
+        self.objects.lock().unwrap().iter().any(|object| !object.is_in(&self.home.namespace))
+    }
+
+    /// Deletes the case's objects, and then its namespace. It waits until the pods are gone.
     pub(super) async fn delete_objects(&self) -> Vec<Error> {
+        let mut errors = self.delete_created_objects().await;
+        if self.owns_namespace && !self.policy.leaves_objects {
+            errors.extend(api::within(REQUEST_LIMIT, self.delete_namespace()).await.err());
+            errors.extend(self.delete_pods().await.err());
+        }
+        errors
+    }
+
+    /// Deletes the objects that the case has created, newest first.
+    pub async fn delete_created_objects(&self) -> Vec<Error> {
         let (deadline, mut errors) = (deadline::after(self.limit()), Vec::new());
         if self.policy.leaves_objects {
             return errors;
@@ -110,11 +124,6 @@ impl CleanupStack {
                 Ok(()) => errors.extend(object.gone(&until(deadline)).await.err()),
             }
         }
-        if !self.owns_namespace {
-            return errors;
-        }
-        errors.extend(api::within(REQUEST_LIMIT, self.delete_namespace()).await.err());
-        errors.extend(self.delete_pods().await.err());
         errors
     }
 

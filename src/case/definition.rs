@@ -229,7 +229,7 @@ impl Case {
 
     /// Lets the case start processes of the operator, with simulated pods. No case of the shared process runs beside it.
     pub(crate) fn starts_operators(mut self) -> Self {
-        (self.gates.own_operator, self.policy.simulates_pods) = (true, true);
+        (self.gates.own_operator, self.gates.proxy, self.policy.simulates_pods) = (true, true, true);
         self.needs_operator()
     }
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, RwLock};
 
 use super::Case;
 use crate::{
@@ -33,7 +33,9 @@ pub(crate) struct Environment {
     /// `None` on an existing cluster, where namespaces are left to Kubernetes.
     pub namespace_deleter: Option<NamespaceDeleter>,
     pub strict: bool,
-    pub(super) started: Instant,
+    pub started: Instant,
+    /// Each trial holds this for reading, and one that must run alone holds it for writing.
+    pub trials: Arc<RwLock<()>>,
     pub fixtures: Fixtures,
     /// The namespaces that have been made for cases, by which the operator's log lines are told apart.
     pub(super) namespaces: Mutex<HashSet<String>>,
@@ -58,6 +60,7 @@ impl Environment {
             namespace_deleter: cluster.can.is_ours.then(|| NamespaceDeleter::start(&cluster.server)),
             strict: settings.strict,
             started: Instant::now(),
+            trials: Arc::default(),
             fixtures: Fixtures::default(),
             namespaces: Mutex::default(),
             operator_namespaces: operator.iter().map(|operator| operator.current.namespace.clone()).collect(),

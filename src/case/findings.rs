@@ -12,6 +12,7 @@ pub(crate) struct Findings {
     /// Each with the files of its reproducer.
     found: Mutex<Vec<(Finding, Files)>>,
     checks: Mutex<BTreeMap<String, Checked>>,
+    not_judged: Mutex<BTreeMap<String, String>>,
     /// More files for the bundle.
     pub(super) evidence: Mutex<Files>,
 }
@@ -30,6 +31,15 @@ impl Findings {
         *greatest = result.max(*greatest);
     }
 
+    pub fn note_not_judged(&self, check: &str, why: &str) {
+        self.note_check(check, Checked::Skipped);
+        self.not_judged.lock().unwrap().insert(check.to_owned(), scrub(why));
+    }
+
+    pub fn not_judged(&self) -> BTreeMap<String, String> {
+        self.not_judged.lock().unwrap().clone()
+    }
+
     pub fn checks(&self) -> BTreeMap<String, Checked> {
         self.checks.lock().unwrap().clone()
     }
@@ -37,7 +47,9 @@ impl Findings {
     /// The findings, each with the path at which `store(name, files)` has put its reproducer.
     pub fn stored(&self, store: impl Fn(&str, &Files) -> Option<String>) -> Vec<Finding> {
         let stored = |(finding, files): &(Finding, Files)| Finding {
-            reproducer: store(&format!("{}-{}", finding.check, finding.field), files),
+            reproducer: (!files.is_empty())
+                .then(|| store(&format!("{}-{}", finding.check, finding.subject()), files))
+                .flatten(),
             summary: scrub(&finding.summary),
             cause: scrub(&finding.cause),
             ..finding.clone()

@@ -17,8 +17,10 @@ pub(crate) struct Gates {
     pub apis: Vec<(String, String)>,
     pub workers: usize,
     pub operator: bool,
-    /// The case starts processes of the operator itself, each for one namespace.
+    /// On `bare`, the case starts processes of the operator itself, each for one namespace.
     pub own_operator: bool,
+    /// It cannot do without those processes and their proxy.
+    pub proxy: bool,
     pub previous_operator: bool,
     pub cluster_wide: bool,
     pub node_faults: bool,
@@ -91,7 +93,7 @@ impl Gates {
 
     /// Whether the case can test this operator on a cluster with kubelets, or on one without.
     pub fn can_test(&self, operator: &OperatorSettings, runs_pods: bool) -> bool {
-        let fits = if runs_pods { !self.own_operator } else { self.workers == 0 && operator.local.is_some() };
+        let fits = if runs_pods { !self.proxy } else { self.workers == 0 && operator.local.is_some() };
         self.operator
             && self.skips.is_empty()
             && fits
@@ -129,7 +131,7 @@ impl Gates {
         });
         let flags = [
             (self.operator, "the operator"),
-            (self.own_operator, "the provider `bare`"),
+            (self.proxy, "the provider `bare`"),
             (self.previous_operator, "its previous build"),
             (self.cluster_wide, "cluster-wide"),
             (self.node_faults, "breaks a kind node"),
@@ -153,7 +155,7 @@ impl Gates {
             _ => {}
         }
         unmet.extend(facts.no_operator.filter(|_| self.operator).map(str::to_owned));
-        if self.own_operator && facts.runs_pods {
+        if self.proxy && facts.runs_pods {
             unmet.push(
                 "starts processes of the operator on this machine, which takes --provider bare".to_owned(),
             );

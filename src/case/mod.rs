@@ -7,6 +7,7 @@ mod definition;
 mod environment;
 pub(crate) mod evidence;
 mod findings;
+mod front_end;
 mod gates;
 mod node;
 mod operator;

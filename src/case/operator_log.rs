@@ -13,11 +13,7 @@ pub(super) struct OperatorLog {
 
 impl OperatorLog {
     pub fn of(scope: &CaseScope) -> Self {
-        Self::since(scope.log.started, scope)
-    }
-
-    pub fn since(start: std::time::Instant, scope: &CaseScope) -> Self {
-        let (lines, mut log) = (scope.watchdog.operator_log(start), Self::default());
+        let (lines, mut log) = (scope.watchdog.operator_log(scope.log.started), Self::default());
         let namespaces = scope.environment.namespaces.lock().unwrap();
         for line in lines {
             let mut names = line.text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');

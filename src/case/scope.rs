@@ -15,7 +15,6 @@ use super::{
     cleanup::{CleanupStack, REQUEST_LIMIT},
     gates::Gates,
     node::OpenFaults,
-    operator_log::OperatorLog,
     watchdog::Watchdog,
 };
 use crate::{
@@ -23,8 +22,7 @@ use crate::{
     cluster::{ClusterHandle, RUN_LABEL},
     deadline,
     observe::Recording,
-    operator::Dedicated,
-    output::{CaseLog, Line, Warning, secrets::scrub},
+    output::{CaseLog, Warning, secrets::scrub},
 };
 
 /// The state of one running case. A suite's set-up, fixtures and teardown also share one `CaseScope`.
@@ -82,14 +80,6 @@ impl CaseScope {
         }))
     }
 
-    /// Gives this namespace a process of the operator, not yet started. The case must be marked `starts_operators`.
-    pub async fn dedicate_operator(&self, own_network: bool) -> Result<Arc<Dedicated>> {
-        let operator = self.environment.operator.as_ref().context("the operator is not deployed")?;
-        let process = Arc::new(operator.dedicated(&self.home.namespace, own_network).await?);
-        self.watchdog.follow(process.clone());
-        Ok(process)
-    }
-
     /// Waits until pods can be created in the case's namespace.
     pub async fn wait_until_pods_are_admitted(&self) -> Result<()> {
         let recorded = self.recording.has_account(|account| self.home.admits_pods(account));
@@ -128,8 +118,8 @@ impl CaseScope {
         &self,
         work: impl Future<Output = T>,
     ) -> (T, Vec<(Instant, Error)>) {
-        self.watchdog.excuse_exits();
-        (work.await, self.watchdog.take_excused_exits())
+        self.watchdog.allow_exits();
+        (work.await, self.watchdog.end_allowance())
     }
 
     /// Checks with the server whether the operator has exited unexpectedly, and fails or warns if it has.
@@ -166,11 +156,6 @@ impl CaseScope {
             .iter()
             .map(|warning| Warning { text: scrub(&warning.text), ..*warning })
             .collect()
-    }
-
-    /// What the operator has logged in this run, without the lines about other cases.
-    pub fn operator_log(&self) -> Vec<Line> {
-        OperatorLog::since(self.environment.started, self).without_other_cases()
     }
 
     /// Whether the namespace is one that was made for this case.

@@ -11,7 +11,7 @@ use anyhow::{Error, Result, anyhow};
 use super::{CasePolicy, Severity};
 use crate::{
     deadline::NO_DEADLINE,
-    operator::{Dedicated, Operator, OperatorExit},
+    operator::{Operator, OperatorExit, Process},
     output::Line,
 };
 
@@ -23,7 +23,7 @@ pub(crate) struct Watchdog {
     policy: CasePolicy,
     expected: Mutex<Expected>,
     /// The process that serves the case's namespace alone. It is held here until the case's objects are gone.
-    dedicated: OnceLock<Arc<Dedicated>>,
+    own_process: OnceLock<Arc<Process>>,
 }
 
 #[derive(Default)]
@@ -32,8 +32,8 @@ struct Expected {
     restart: bool,
     /// The case has broken these nodes, so any exit on one of them is expected.
     nodes: BTreeSet<String>,
-    /// Exits up to this moment are judged by the caller of `take_excused_exits`.
-    excused_until: Option<Instant>,
+    /// Exits up to this moment are judged by the caller of `allow_exits`.
+    allowed_until: Option<Instant>,
 }
 
 impl Watchdog {
@@ -49,7 +49,7 @@ impl Watchdog {
             needs_operator,
             policy,
             expected: Mutex::default(),
-            dedicated: OnceLock::new(),
+            own_process: OnceLock::new(),
         }
     }
 
@@ -66,12 +66,12 @@ impl Watchdog {
         self.expected.lock().unwrap().nodes.insert(node.to_owned());
     }
 
-    pub(super) fn follow(&self, process: Arc<Dedicated>) {
-        let _ = self.dedicated.set(process);
+    pub(super) fn follow(&self, process: Arc<Process>) {
+        let _ = self.own_process.set(process);
     }
 
     pub(super) fn operator_log(&self, since: Instant) -> Vec<Line> {
-        if let Some(process) = self.dedicated.get() {
+        if let Some(process) = self.own_process.get() {
             return process.log_since(since);
         }
         self.watched().map(|operator| operator.monitor.log_since(since)).unwrap_or_default()
@@ -99,16 +99,16 @@ impl Watchdog {
         Err(self.explain(operator, exit))
     }
 
-    /// Counts every exit as expected, until `take_excused_exits` is called.
-    pub(super) fn excuse_exits(&self) {
-        self.expected.lock().unwrap().excused_until = self.watched().map(|_| Instant::now() + NO_DEADLINE);
+    /// Counts every exit as expected, until `end_allowance` is called.
+    pub fn allow_exits(&self) {
+        self.expected.lock().unwrap().allowed_until = self.watched().map(|_| Instant::now() + NO_DEADLINE);
     }
 
-    /// Ends the excuse, and returns the exits that needed it.
-    pub(super) fn take_excused_exits(&self) -> Vec<(Instant, Error)> {
+    /// Returns the exits that `allow_exits` has kept from failing the case.
+    pub fn end_allowance(&self) -> Vec<(Instant, Error)> {
         let Some(operator) = self.watched() else { return Vec::new() };
         let now = Instant::now();
-        self.expected.lock().unwrap().excused_until = Some(now);
+        self.expected.lock().unwrap().allowed_until = Some(now);
         let exits = operator
             .monitor
             .claim(|exit| (self.started..=now).contains(&exit.at) && !self.policy.restarts_operator);
@@ -138,7 +138,7 @@ impl Watchdog {
         let expected = self.expected.lock().unwrap();
         exit.at >= self.started
             && (self.policy.restarts_operator
-                || expected.excused_until.is_some_and(|end| exit.at <= end)
+                || expected.allowed_until.is_some_and(|end| exit.at <= end)
                 || (expected.restart && !exit.is_crash)
                 || exit.node.as_ref().is_some_and(|node| expected.nodes.contains(node)))
     }

@@ -20,8 +20,12 @@ use crate::{
 };
 
 /// The sources of cases other than Rust code. To add a test format, add its module and an entry here.
-const FRONT_ENDS: &[FrontEnd] =
-    &[crate::kuttl::suites, crate::frameworks::suites, crate::lifecycle::suites, crate::explore::suites];
+const FRONT_ENDS: &[FrontEnd] = &[
+    crate::kuttl::suites,
+    crate::frameworks::suites,
+    crate::suites::lifecycle::suites,
+    crate::suites::explore::suites,
+];
 
 /// End-to-end tests for a Kubernetes operator
 #[derive(Parser)]

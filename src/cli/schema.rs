@@ -7,7 +7,7 @@ mod tests {
     use schemars::generate::SchemaSettings;
     use serde_json::{Value, json};
 
-    use crate::{config, explore, lifecycle, suites};
+    use crate::{config, suites};
 
     /// TOML has no null, and a default that is empty tells nothing.
     fn tidy(schema: &mut Value) {
@@ -28,10 +28,10 @@ mod tests {
     fn the_shipped_schema_is_current() {
         let mut generator = SchemaSettings::draft07().into_generator();
         let tables = json!({
-            "explore": generator.subschema_for::<explore::settings::Table>(),
+            "explore": generator.subschema_for::<suites::tables::Explore>(),
             "host_network": generator.subschema_for::<suites::host_network::settings::Table>(),
-            "lifecycle": generator.subschema_for::<lifecycle::settings::Table>(),
-            "upgrade": generator.subschema_for::<suites::upgrade::Table>(),
+            "lifecycle": generator.subschema_for::<suites::tables::Lifecycle>(),
+            "upgrade": generator.subschema_for::<suites::tables::Upgrade>(),
         });
         let mut schema = generator.into_root_schema_for::<config::Root>().to_value();
         schema["title"] = json!("e2e.toml");

@@ -3,7 +3,6 @@
 use std::{io::Write, os::unix::fs::symlink, path::Path};
 
 use anyhow::Result;
-use k8s_openapi::jiff::Timestamp;
 use kube::config::Kubeconfig;
 use tempfile::{NamedTempFile, TempDir};
 use tokio::sync::OnceCell;
@@ -81,9 +80,14 @@ impl Cluster {
         }
     }
 
-    /// The requests of a ServiceAccount's `user` that RBAC has denied. It is empty if the server keeps no audit log.
-    pub fn denials(&self, user: &str, since: Timestamp) -> Vec<bare::Denial> {
-        bare::denials(&self.state.dir, user, since)
+    /// The token of an admin whose writes the audit log of a bare cluster has, and that account.
+    pub fn audited_admin(&self) -> Result<(String, bare::Account)> {
+        bare::admin(&self.state.dir)
+    }
+
+    /// What the server has refused an account. It is empty if the server keeps no audit log.
+    pub fn refusals(&self, account: &bare::Account, namespace: &str) -> Vec<bare::Refusal> {
+        bare::refusals(&self.state.dir, account, namespace)
     }
 
     pub fn kubeconfig(&self) -> &Path {

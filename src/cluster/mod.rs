@@ -18,6 +18,7 @@ mod simulator;
 mod state;
 
 pub(crate) use self::{
+    bare::Account,
     connection::Cluster,
     existing::RUN_LABEL,
     guard::{ClusterGuard, Retention},

@@ -32,6 +32,9 @@ pub(crate) struct CaseSettings {
     /// In a kuttl case, a crash or a recovered panic of the operator is a failure, and not a warning.
     #[cfg_attr(test, schemars(skip))]
     pub must_not_panic: bool,
+    /// In a kuttl case, a refused write, a denied request or a repeated error of the operator is a failure.
+    #[cfg_attr(test, schemars(skip))]
+    pub must_reconcile: bool,
     /// On the provider `bare`, pods are simulated if the case is selected.
     pub simulate_pods: bool,
     #[cfg_attr(test, schemars(skip))]
@@ -62,8 +65,8 @@ pub(crate) struct Bug {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Kill {
     pub step: u32,
-    /// A write of the operator from the start of that step on, such as "create Secret keys".
-    pub after: String,
+    /// A write of the operator from the start of that step on, such as "create Secret keys". Without one, it is killed as the step starts.
+    pub after: Option<String>,
     /// Which of the writes of that name is meant. The default is the first.
     pub occurrence: Option<std::num::NonZeroUsize>,
 }

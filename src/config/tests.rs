@@ -57,8 +57,8 @@ impl Tests {
         );
         for gate in &self.gates {
             ensure!(
-                !gate.must_not_panic && gate.kill_operator.is_none(),
-                "`must_not_panic` and `kill_operator` are for kuttl cases; remove them"
+                !gate.must_not_panic && !gate.must_reconcile && gate.kill_operator.is_none(),
+                "`must_not_panic`, `must_reconcile` and `kill_operator` are for kuttl cases; remove them"
             );
             ensure!(gate.filter.is_some(), "a gate has no `match`; write match = \"\" for all of the tests");
             ensure!(

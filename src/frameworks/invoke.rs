@@ -132,7 +132,7 @@ pub(super) async fn run(
 
 /// A command may make Secrets in any namespace, also in those of an existing cluster that the run does not record.
 async fn watch_secrets(cx: &Context) -> Result<Option<Informer>> {
-    if cx.scope.environment.may_disrupt {
+    if cx.may_change_all_in(None) {
         return Ok(None);
     }
     let server = &cx.cluster.server;

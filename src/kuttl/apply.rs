@@ -29,7 +29,7 @@ pub(super) async fn create_or_patch(cx: &Context, object: &Value, limit: Duratio
         let (cx, object) = (&own_cx, &own_object);
         let api = cx.cluster.server.api_of_object(object, cx.namespace(), limit).await?;
         cx.writer().check_reach(&api)?;
-        let may_be_foreign = !cx.scope.environment.may_disrupt && !cx.scope.owns(api.namespace());
+        let may_be_foreign = !cx.may_change_all_in(api.namespace());
         if let Some(name) = object["metadata"]["name"].as_str().filter(|_| may_be_foreign)
             && let Ok(stored) = api.get(name).await.map(|stored| json!(stored))
             && matches_in_order(object, &stored).is_err()
@@ -47,8 +47,8 @@ pub(super) async fn create_or_patch(cx: &Context, object: &Value, limit: Duratio
             Err(error)
                 if api::refusal(&error).is_some_and(|message| message.contains("strict decoding error")) =>
             {
-                cx.scope.fail_or_warn(
-                    cx.scope.policy.unknown_field,
+                cx.fail_or_warn(
+                    cx.policy().unknown_field,
                     anyhow!("{}: {}", describe(object), api::refusal(&error).unwrap_or_default()),
                 )?;
                 write(false).await?
@@ -99,13 +99,11 @@ pub(super) async fn delete(cx: &Context, targets: &[Reference], limit: Duration)
         let api = query.kind.api(&cx.cluster.server, query.namespace.as_deref());
         cx.writer().check_reach(&api)?;
         for object in api::within(limit, async { Ok(query.list(&cx.cluster.server).await?) }).await? {
-            let is_ours = cx.scope.environment.may_disrupt
-                || cx.scope.owns(query.namespace.as_deref())
-                || cx.scope.cleanup.has_created(object["metadata"]["uid"].as_str().unwrap_or_default());
+            let is_ours = cx.may_change_all_in(query.namespace.as_deref())
+                || cx.has_created(object["metadata"]["uid"].as_str().unwrap_or_default());
             if name.is_empty() && labels.is_empty() && !is_ours {
                 let why = "since the entry of `delete` names nothing and the case did not create it; --allow-disruption deletes it";
-                cx.scope
-                    .fail_or_warn(Severity::Warn, anyhow!("{} is not deleted, {why}", describe(&object)))?;
+                cx.fail_or_warn(Severity::Warn, anyhow!("{} is not deleted, {why}", describe(&object)))?;
                 continue;
             }
             cx.writer().check_ownership(&object)?;

@@ -52,7 +52,7 @@ pub(super) async fn wait(step: &Step, context: &StepContext, limit: Duration) ->
             }
             checks.watches.catch_up()?;
             let (mut missing, stale) = (checks.unmatched(), checks.stale_statuses());
-            missing.extend(stale.iter().filter(|_| cx.scope.fails_on(cx.scope.policy.stale_status)).cloned());
+            missing.extend(stale.iter().filter(|_| cx.fails_on(cx.policy().stale_status)).cloned());
             let failed_command;
             (failed_command, output) = command::try_all(context, &step.assert.commands).await?;
             missing.extend(failed_command.map(|failure| failure + &at_the_assert));
@@ -86,9 +86,8 @@ pub(super) async fn wait(step: &Step, context: &StepContext, limit: Duration) ->
     }
     let error: Error = match (ended, unmet, checks.watches.trouble()) {
         (Ok(ended), ..) => {
-            let warn = |stale| {
-                cx.scope.fail_or_warn(cx.scope.policy.stale_status, anyhow!("step {}: {stale}", step.title))
-            };
+            let warn =
+                |stale| cx.fail_or_warn(cx.policy().stale_status, anyhow!("step {}: {stale}", step.title));
             return ended?.into_iter().try_for_each(warn);
         }
         (_, None, _) => anyhow!("a command of the TestAssert did not end{at_the_assert}"),
@@ -117,7 +116,7 @@ impl<'a> Checks<'a> {
                 let query =
                     query_of(cx, identity.map(|text| text.as_str().unwrap_or_default()), &labels, limit)
                         .await;
-                let query = query.inspect_err(|error| cx.scope.log.note_error(error, place))?;
+                let query = query.inspect_err(|error| cx.note_error(error, place))?;
                 // With its kind in lower case, a pattern would match nothing, and an errors file could
                 // never fail.
                 let mut object = pattern.clone();

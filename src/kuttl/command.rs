@@ -71,7 +71,7 @@ pub(super) async fn try_all(
 
 async fn prepare(context: &StepContext, command: &KuttlCommand) -> Result<Cmd> {
     let (cx, namespace) = (&context.cx, context.cx.namespace());
-    let env = cx.cluster.command_env().await.prepend_path(&cx.scope.environment.project.dir().join("bin"));
+    let env = cx.cluster.command_env().await.prepend_path(&cx.project_dir().join("bin"));
     let mut words = match command.script.as_str() {
         "" => split(&expand(&command.command, |name| env.get(name)))
             .context("the command has an unclosed quote")?,

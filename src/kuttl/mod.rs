@@ -4,11 +4,11 @@ mod apply;
 mod assert;
 mod case_settings;
 mod command;
-mod crash;
 mod expression;
 mod file_name;
 mod folder;
 mod kinds;
+mod own_operator;
 mod run;
 mod set_up;
 mod step;
@@ -27,6 +27,7 @@ use futures::future::OptionFuture;
 
 use self::{
     folder::Folder,
+    own_operator::OwnOperator,
     step::{Step, StepContext},
 };
 use crate::{
@@ -96,28 +97,29 @@ pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
 fn case(name: &str, path: &Path, kuttl: &KuttlSettings) -> Result<Case> {
     let Folder { steps, mut warnings } = Folder::read(path, kuttl)?;
     let (case_settings, symptom_steps) = case_settings::read(path, &steps)?;
-    if !case_settings.must_not_panic {
+    if !case_settings.must_not_panic && !case_settings.must_reconcile {
         warnings.extend(unchecked::of_steps(&steps));
     }
     let steps = Arc::new(steps);
     let (dir, suite) = (path.to_owned(), kuttl.suite.clone());
-    let (kill, must_not_panic) = (case_settings.kill_operator.clone(), case_settings.must_not_panic);
+    let (own, must_not_panic) =
+        (Some(case_settings.clone()).filter(OwnOperator::is_needed), case_settings.must_not_panic);
     let body = move |cx: Context| {
-        let kill = kill.clone();
+        let own = own.clone();
         let timeout = Duration::from_secs(if suite.timeout == 0 { 30 } else { suite.timeout });
         let (context, steps, symptom_steps) =
             (StepContext { cx, dir: dir.clone(), timeout }, steps.clone(), symptom_steps.clone());
         async move {
-            let killer = OptionFuture::from(kill.map(|kill| crash::Killer::start(&context.cx, kill)))
+            let operator = OptionFuture::from(own.as_ref().map(|own| OwnOperator::start(&context.cx, own)))
                 .await
                 .transpose()?;
             for step in steps.iter() {
-                killer.iter().for_each(|killer| killer.begin_step(step.index));
+                operator.iter().try_for_each(|operator| operator.begin_step(step.index))?;
                 let ended = run::run(step, &context).await.with_context(|| format!("step {}", step.title));
                 if symptom_steps.contains(&step.index) { symptom(ended) } else { ended }?;
             }
-            OptionFuture::from(killer.map(|killer| killer.finish(&context.cx))).await.transpose()?;
-            if must_not_panic { crash::ensure_no_panic(&context.cx) } else { Ok(()) }
+            OptionFuture::from(operator.map(|operator| operator.finish(&context.cx))).await.transpose()?;
+            if must_not_panic { own_operator::ensure_no_panic(&context.cx) } else { Ok(()) }
         }
     };
     let mut case = Case { warnings, policy: policy(kuttl), ..Case::new(name, body) };
@@ -125,7 +127,7 @@ fn case(name: &str, path: &Path, kuttl: &KuttlSettings) -> Result<Case> {
         // Another case's panic must not be taken for this one's.
         (case.policy.operator_exit, case.alone) = (Severity::Fail, true);
     }
-    let case = if case_settings.kill_operator.is_some() { case.starts_operators() } else { case }
+    let case = if OwnOperator::is_needed(&case_settings) { case.starts_operators() } else { case }
         .with_settings(&case_settings);
     let case = case.with_context(|| format!("in {}", case_settings::NAME))?;
     Ok(if kuttl.suite.namespace.is_empty() {

@@ -12,14 +12,14 @@ pub(super) async fn run(step: &Step, context: &StepContext) -> Result<()> {
     let limit =
         if step.assert.timeout == 0 { context.timeout } else { Duration::from_secs(step.assert.timeout) };
     if let Some(settings) = &step.settings {
-        let note = |error: &Error| context.cx.scope.log.note_error(error, &step.settings_place);
+        let note = |error: &Error| context.cx.note_error(error, &step.settings_place);
         apply::delete(&context.cx, &settings.delete, limit).await.inspect_err(note)?;
         command::run_all(context, &settings.commands).await.inspect_err(note)?;
     }
     let mut last_reply = None;
     for Written { object, place } in &step.apply {
         let reply = apply::create_or_patch(&context.cx, object, context.timeout).await;
-        last_reply = Some(reply.inspect_err(|error| context.cx.scope.log.note_error(error, place))?);
+        last_reply = Some(reply.inspect_err(|error| context.cx.note_error(error, place))?);
     }
     if last_reply.is_some_and(|stored| step.is_met_by(&json!(stored), context.cx.namespace())) {
         context.cx.log("the server's reply meets the assertions");

@@ -45,11 +45,8 @@ pub(super) fn add_to(suite: Suite, settings: &Settings) -> Result<Suite> {
                 cx.cluster.server.kind(&api_version, kind, TIMEOUT).await?;
             }
             let timeout = if wanted.timeout == 0 { NO_DEADLINE } else { Duration::from_secs(wanted.timeout) };
-            command::run_all(
-                &StepContext { dir: cx.scope.environment.project.dir().to_owned(), cx, timeout },
-                &wanted.commands,
-            )
-            .await
+            command::run_all(&StepContext { dir: cx.project_dir().to_owned(), cx, timeout }, &wanted.commands)
+                .await
         }
     }))
 }

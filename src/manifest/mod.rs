@@ -1,5 +1,6 @@
 //! YAML as kubectl reads it, and matching objects against patterns.
 
+mod key;
 mod lenient;
 mod pattern;
 #[cfg(test)]
@@ -9,6 +10,7 @@ mod scalar;
 mod text;
 mod yaml;
 
+pub(crate) use key::ObjectKey;
 pub use pattern::Mismatch;
 pub(crate) use pattern::{matches, matches_in_order};
 pub(crate) use read::{

@@ -14,7 +14,7 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
         // `decode` goes by the byte-order mark if there is one, and drops it.
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
         ensure!(!is_malformed, "it is not UTF-8; save it as UTF-8");
-        Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+        Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }

@@ -1,15 +1,56 @@
 //! The difference between two versions of an object, in one line.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Instant,
+};
 
 use serde_json::Value;
 
-use crate::output::shorten;
+use crate::{
+    manifest::{ObjectKey, is_built_in},
+    output::shorten,
+};
 
 const MAX_FIELDS: usize = 6;
 const MAX_VALUE_BYTES: usize = 120;
 
-pub(crate) fn describe(before: &Value, after: &Value) -> String {
+/// A change of an object that may be an operator's doing.
+#[derive(Clone)]
+pub(crate) struct Change {
+    pub at: Instant,
+    pub object: ObjectKey,
+    pub what: String,
+}
+
+impl Change {
+    pub fn new(object: ObjectKey, what: &str) -> Self {
+        Self { at: Instant::now(), object, what: what.to_owned() }
+    }
+
+    /// Describes what differs. That is nothing if Kubernetes has only updated a status, or a Lease was renewed.
+    pub fn between(before: &Value, after: &Value) -> Option<String> {
+        let comparable = |object: &Value| {
+            let (mut object, status) = (object.clone(), is_built_in(after).then_some(("", "status")));
+            let own =
+                [("/metadata", "resourceVersion"), ("/metadata", "managedFields"), ("/spec", "renewTime")];
+            for (parent, key) in own.into_iter().chain(status) {
+                object
+                    .pointer_mut(parent)
+                    .and_then(Value::as_object_mut)
+                    .and_then(|fields| fields.remove(key));
+            }
+            object
+        };
+        let (before, after) = (comparable(before), comparable(after));
+        (before != after).then(|| match before.is_null() || after["kind"] == "Secret" {
+            true => "written".to_owned(),
+            false => describe(&before, &after),
+        })
+    }
+}
+
+pub(super) fn describe(before: &Value, after: &Value) -> String {
     let mut all = Vec::new();
     compare("", before, after, &mut all);
     all.retain(|(path, _)| path != "metadata.resourceVersion");

@@ -90,17 +90,6 @@ impl History {
         living.map(|(uid, _)| uid.clone()).collect()
     }
 
-    pub fn living(&self) -> Vec<Value> {
-        let mut living: Vec<_> = self.objects.values().filter(|known| !known.is_deleted).collect();
-        living.sort_by_key(|known| &known.title);
-        living.into_iter().filter_map(Known::parsed).collect()
-    }
-
-    pub fn last_change_of(&self, kinds: &[&str]) -> Option<Instant> {
-        let of_kinds = self.objects.values().filter(|known| kinds.contains(&&*known.place[1]));
-        of_kinds.filter_map(|known| Some(known.last_change.as_ref()?.at)).max()
-    }
-
     pub fn has_objects(&self) -> bool {
         !self.objects.is_empty()
     }
@@ -211,7 +200,7 @@ fn trim(object: &mut Value) {
     }
 }
 
-fn is_in_every_namespace(object: &Value) -> bool {
+pub(crate) fn is_in_every_namespace(object: &Value) -> bool {
     let title = describe(object);
     matches!(title.as_str(), "ServiceAccount default" | "ConfigMap kube-root-ca.crt")
         || title.starts_with("Secret default-token-")

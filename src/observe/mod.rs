@@ -18,7 +18,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use serde_json::Value;
 
 use self::recording::{Sink, is_default_account};
-pub(crate) use self::{changes::describe as describe_change, recording::Recording};
+pub(crate) use self::{changes::Change, history::is_in_every_namespace, recording::Recording};
 use crate::{
     api::{Informer, Kind, Query, Server},
     output::secrets,

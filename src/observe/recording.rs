@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use futures::{Stream, StreamExt, future::join_all, stream};
+use futures::{StreamExt, future::join_all, stream};
 use serde_json::Value;
 use tokio::sync::watch;
 
@@ -27,7 +27,10 @@ pub(super) struct Sink {
     logs: PodLogs,
     /// The last version of the ServiceAccount `default`.
     account: watch::Sender<Value>,
+    follower: Mutex<Option<Follower>>,
 }
+
+type Follower = Box<dyn Fn(&Value, bool) + Send>;
 
 impl Sink {
     pub fn new(server: &Server, names_namespaces: bool) -> Self {
@@ -37,6 +40,7 @@ impl Sink {
             history: watch::Sender::new(history),
             logs: PodLogs::new(server.client.clone()),
             account: watch::Sender::default(),
+            follower: Mutex::default(),
         }
     }
 
@@ -48,6 +52,7 @@ impl Sink {
         if is_default_account(&object) && !is_deleted {
             self.account.send_replace(object.clone());
         }
+        self.follower.lock().unwrap().iter().for_each(|see| see(&object, is_deleted));
         self.history.send_modify(|history| history.see(object, is_deleted));
     }
 }
@@ -158,25 +163,9 @@ impl Recording {
         Err(Mismatch::new(self.sink.history.borrow().busiest_since(started)).into())
     }
 
-    /// The objects that exist, at once and then after each change. Changes in quick succession come as one.
-    pub fn states(&self) -> impl Stream<Item = Vec<Value>> + use<> {
-        let mut history = self.sink.history.subscribe();
-        history.mark_changed();
-        stream::unfold(history, |mut history| async {
-            history.changed().await.ok()?;
-            let objects = history.borrow_and_update().living();
-            Some((objects, history))
-        })
-    }
-
-    /// The objects that exist, with the values of Secrets hidden.
-    pub fn objects(&self) -> Vec<Value> {
-        self.sink.history.borrow().living()
-    }
-
-    /// When an object of one of these kinds last changed.
-    pub fn last_change_of(&self, kinds: &[&str]) -> Option<Instant> {
-        self.sink.history.borrow().last_change_of(kinds)
+    /// Passes each further version of an object to `see`, whole, with whether the object is deleted.
+    pub fn follow(&self, see: impl Fn(&Value, bool) + Send + 'static) {
+        *self.sink.follower.lock().unwrap() = Some(Box::new(see));
     }
 
     /// Waits until a watch has delivered the namespace's ServiceAccount `default` and `is_usable` accepts it.

@@ -6,13 +6,16 @@ use serde::{Deserialize, Serialize};
 
 use super::CaseResult;
 
-/// A fault of the operator that has been seen twice.
+/// A fault of the operator that a check has found.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Finding {
     pub check: String,
     /// A dotted path from `spec`.
     pub field: String,
+    /// The name of the sample, in a suite that has several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sample: Option<String>,
     /// A kuttl case that shows it, relative to the report.
     pub reproducer: Option<String>,
     /// Advice does not fail its case.
@@ -38,6 +41,11 @@ pub(crate) enum Checked {
 }
 
 impl Finding {
+    /// The sample or the field with which it was found.
+    pub fn subject(&self) -> &str {
+        self.sample.as_deref().unwrap_or(&self.field)
+    }
+
     pub fn result(&self) -> Checked {
         match (&self.accepted, self.advice) {
             (Some(_), _) => Checked::Accepted,

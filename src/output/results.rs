@@ -73,6 +73,9 @@ pub(crate) struct CaseResult {
     /// The result of each check, for a case that makes several.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub checks: BTreeMap<String, Checked>,
+    /// Why each of those checks that is skipped could not be judged.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub not_judged: BTreeMap<String, String>,
 }
 
 /// One entry of a case's timeline.
@@ -134,6 +137,7 @@ impl CaseResult {
             kept_namespace: None,
             findings: Vec::new(),
             checks: BTreeMap::new(),
+            not_judged: BTreeMap::new(),
         }
     }
 }

@@ -25,7 +25,10 @@ pub(super) fn markdown(runs: &[RunResult]) -> String {
             let _ = writeln!(text, "{}|", "|---".repeat(row.len()));
         }
     }
-    notes(runs).chain(failures(runs)).fold(text, |text, note| format!("{text}\n{}\n", escaped(&note)))
+    notes(runs)
+        .chain(failures(runs))
+        .chain(runs.iter().flat_map(super::judged::lines))
+        .fold(text, |text, note| format!("{text}\n{}\n", escaped(&note)))
 }
 
 /// The reasons of the first 50 failed cases, so that a CI job's summary says why it failed.
@@ -122,6 +125,10 @@ ERROR on bare 1.99: no <such> | version
 | s::b | gate_confirmed | - |
 
 ERROR on bare 1.99: no \<such\> \| version
+
+2 of 2 judged on bare 1.15.0
+
+0 of 1 judged on bare 1.99
 ";
         assert_eq!(markdown(&runs()), expected);
     }

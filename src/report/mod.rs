@@ -5,6 +5,7 @@ mod folder;
 mod github;
 mod grid;
 mod html;
+mod judged;
 mod junit;
 mod merge;
 mod picture;
@@ -49,12 +50,12 @@ impl Report {
     pub fn read(dir: &Path) -> Result<Self> {
         let path = dir.join("report.json");
         ensure!(path.is_file() || !path.exists(), "{} is not an ordinary file", path.display());
-        let text = fs::read_to_string(&path)
+        let bytes = fs::read(&path)
             .with_context(|| format!("cannot read {}; name the artifacts folder of a run", path.display()))?;
         let invalid =
             || format!("{} is not a report of kind-e2e, or needs a later release of it", path.display());
         let value: serde_json::Value =
-            serde_json::from_str(text.trim_start_matches('\u{feff}')).with_context(invalid)?;
+            serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0).with_context(invalid)?;
         let format = value["format"].as_u64().with_context(invalid)?;
         ensure!(
             format == u64::from(FORMAT),
@@ -90,6 +91,11 @@ impl Report {
 
     pub fn grid(&self) -> String {
         grid::plain(&self.runs)
+    }
+
+    /// What each run has judged and what it has not, for the console.
+    pub fn judged(&self) -> impl Iterator<Item = String> {
+        self.runs.iter().map(|run| judged::lines(run).join("\n    "))
     }
 
     pub fn has_error(&self) -> bool {

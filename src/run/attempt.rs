@@ -101,11 +101,7 @@ impl<'a> Attempt<'a> {
             bail!("not run: an earlier case left a node broken");
         }
         if let Some(operator) = environment.operator.as_ref().filter(|_| case.gates.shares_operator()) {
-            let ready = async {
-                operator.resume().await?;
-                if operator.may_be_down() { operator.ready().await } else { Ok(()) }
-            };
-            interrupt.guard(ready).await.context("not run: the operator is down")?;
+            interrupt.guard(operator.ready()).await.context("not run: the operator is down")?;
         }
         let serious = case.warnings.iter().filter(|warning| warning.is_serious && environment.strict);
         let serious: Vec<_> = serious.map(|warning| warning.text.as_str()).collect();
@@ -202,6 +198,7 @@ impl Ended<'_> {
             .concat(),
             findings: scope.findings.stored(|name, files| self.attempt.bundles.write_reproducer(name, files)),
             checks: scope.findings.checks(),
+            not_judged: scope.findings.not_judged(),
             kept_namespace: failure.filter(|_| self.is_kept).map(|_| scope.home.namespace.to_string()),
             ..bare
         }

@@ -101,7 +101,7 @@ pub(super) fn findings(cases: &[CaseResult], artifacts: &Path) -> Vec<String> {
             );
         }
         let fields: Vec<_> =
-            group.iter().map(|finding| format!("{} ({})", finding.field, finding.check)).collect();
+            group.iter().map(|finding| format!("{} ({})", finding.subject(), finding.check)).collect();
         lines.push(format!("Seen with: {}", fields.join(", ")));
         lines.join("\n    ")
     };

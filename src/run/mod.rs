@@ -150,5 +150,6 @@ async fn run_everywhere(settings: &Settings, caller: Caller, plan: &Plan) -> Res
         workflow.annotate(&report);
     }
     progress::note(format_args!("Reports are in {}", settings.artifacts.display()));
+    report.judged().for_each(progress::note);
     Ok(interrupt.signal().map_or_else(|| Exit::of(&report, settings.fail_if_all_skipped), Exit::Signal))
 }

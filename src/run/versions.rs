@@ -12,7 +12,6 @@ use crate::{
     config::Settings,
     output::{Warnings, secrets::Secrets},
     report::Report,
-    tools::KernelReaps,
 };
 
 pub(super) fn run(settings: &Settings, caller: Caller, plan: &Plan, interrupt: &Interrupt) -> Result<Report> {
@@ -21,9 +20,6 @@ pub(super) fn run(settings: &Settings, caller: Caller, plan: &Plan, interrupt: &
     let unfinished = targets.iter().map(|target| on_version::unfinished(target, plan));
     let report = Report::new(plan.shard.clone(), unfinished.collect());
     report.write(&settings.artifacts)?;
-    if clusters > 1 {
-        KernelReaps::forbid();
-    }
 
     let (report, next, reds) = (Mutex::new(report), AtomicUsize::default(), AtomicUsize::default());
     let turns = Turns::default();

@@ -5,16 +5,13 @@ use std::{
     io::{Read, Write},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Error, Result, ensure};
 use nix::{
-    sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, killpg, sigaction},
+    sys::signal::{Signal, killpg},
     unistd::Pid,
 };
 use procfs_core::{FromRead, process::Stat};
@@ -126,37 +123,6 @@ impl Daemon {
 
     fn file(&self, extension: &str) -> PathBuf {
         self.dir.join(&self.name).with_extension(extension)
-    }
-}
-
-/// While this lives, the kernel reaps each child of this process as it exits, so no exit status can be read.
-///
-/// A child that is waited for adds its peak memory to its parent's. `time kind-e2e run` would then show the
-/// API server's memory as the runner's.
-pub(crate) struct KernelReaps(SigAction);
-
-static IS_FORBIDDEN: AtomicBool = AtomicBool::new(false);
-
-impl KernelReaps {
-    /// Makes `begin` do nothing from now on, because commands for one cluster may run while another is removed.
-    pub fn forbid() {
-        IS_FORBIDDEN.store(true, Ordering::SeqCst);
-    }
-
-    pub fn begin() -> Result<Option<Self>> {
-        if IS_FORBIDDEN.load(Ordering::SeqCst) {
-            return Ok(None);
-        }
-        let action = SigAction::new(SigHandler::SigDfl, SaFlags::SA_NOCLDWAIT, SigSet::empty());
-        // SAFETY: no handler is installed.
-        Ok(Some(Self(unsafe { sigaction(Signal::SIGCHLD, &action) }?)))
-    }
-}
-
-impl Drop for KernelReaps {
-    fn drop(&mut self) {
-        // SAFETY: this is the action that was in place before.
-        let _ = unsafe { sigaction(Signal::SIGCHLD, &self.0) };
     }
 }
 

@@ -67,7 +67,7 @@ pub(crate) fn crypto_provider() -> rustls::crypto::CryptoProvider {
 /// 128 random bits, in hex.
 pub(crate) fn random_token() -> Result<String> {
     let mut bytes = [0; 16];
-    crypto_provider().secure_random.fill(&mut bytes).ok().context("the system gives no random numbers")?;
+    getrandom::fill(&mut bytes).context("the system gives no random numbers")?;
     Ok(hex(&bytes))
 }
 

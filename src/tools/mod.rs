@@ -16,7 +16,7 @@ pub(crate) mod scripts;
 
 pub(crate) use blocking::blocking;
 pub(crate) use command::{Cmd, Ending, Env, end_of, start_of};
-pub(crate) use daemon::{Daemon, KernelReaps};
+pub(crate) use daemon::Daemon;
 pub(crate) use descendants::processor_time;
 pub(crate) use download::{crypto_provider, random_token};
 pub(crate) use group::Group;

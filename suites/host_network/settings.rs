@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use kind_e2e::{Project, Value, json};
 use serde::Deserialize;
 
-use crate::suites::sample::{self, Readiness};
+use crate::trial::{Readiness, read_sample};
 
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -46,7 +46,7 @@ pub(super) struct Settings {
 
 impl Settings {
     pub fn check(table: Table, project: &Project) -> Result<Self> {
-        let (companions, mut resource) = sample::read(project, &table.sample)?;
+        let (companions, mut resource) = read_sample(project, &table.sample)?;
         let sample = table.sample.display();
         table.ready.validate()?;
         ensure!(

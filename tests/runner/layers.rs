@@ -13,7 +13,7 @@ crate::trials![
 ];
 
 /// A folder may import from those before it.
-const LAYERS: [&str; 20] = [
+const LAYERS: [&str; 21] = [
     "version",
     "deadline",
     "output",
@@ -28,16 +28,17 @@ const LAYERS: [&str; 20] = [
     "case",
     "report",
     "run",
+    "schema",
+    "trial",
+    "checks",
     "suites",
     "kuttl",
     "frameworks",
-    "lifecycle",
-    "explore",
     "cli",
 ];
 
 /// The first folder must not import the second, although that is an earlier layer.
-const FORBIDDEN: [(&str, &str); 11] = [
+const FORBIDDEN: [(&str, &str); 15] = [
     ("api", "engine"),
     ("observe", "cluster"),
     ("report", "case"),
@@ -47,8 +48,12 @@ const FORBIDDEN: [(&str, &str); 11] = [
     ("kuttl", "engine"),
     ("run", "engine"),
     ("frameworks", "run"),
-    ("lifecycle", "run"),
-    ("explore", "run"),
+    ("schema", "api"),
+    ("schema", "cluster"),
+    ("trial", "run"),
+    ("checks", "run"),
+    ("checks", "api"),
+    ("checks", "cluster"),
 ];
 
 fn a_folder_imports_only_from_earlier_layers() {
@@ -66,7 +71,8 @@ fn a_folder_imports_only_from_earlier_layers() {
 }
 
 fn some_names_are_known_to_their_own_folders_alone() {
-    let owners: [(&str, &[&str]); 4] = [
+    let owners: [(&str, &[&str]); 5] = [
+        ("scope", &["operator", "case", "run", "trial", "output", "api", "deadline"]),
         ("ProviderName", &["config", "cluster", "cli"]),
         ("kuttl", &["config", "kuttl", "cli"]),
         ("\"docker\"", &["engine"]),

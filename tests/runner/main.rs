@@ -24,6 +24,7 @@ mod helm;
 mod init;
 mod input;
 mod kept_clusters;
+mod kettle;
 mod kuttl;
 mod layers;
 mod lifecycle;
@@ -38,6 +39,7 @@ mod operator;
 mod others_clusters;
 mod outages;
 mod own_things;
+mod planted_faults;
 mod ran;
 mod readiness;
 mod released;
@@ -48,6 +50,7 @@ mod shipped;
 mod slow_boot;
 mod slow_machines;
 mod soak;
+mod trial_engine;
 mod unchecked;
 mod viewers;
 mod yaml_like_kubectl;
@@ -86,6 +89,7 @@ fn main() -> ExitCode {
         adoption::trials(),
         getting_started::trials(),
         explore_faults::trials(),
+        planted_faults::trials(),
         soak::trials(),
         yaml_like_kubectl::trials(),
     ]
@@ -95,6 +99,7 @@ fn main() -> ExitCode {
     let quick = [
         lifecycle_suite::trials(),
         explore::trials(),
+        trial_engine::trials(),
         frameworks::trials(),
         framework_commands::trials(),
         kept_clusters::trials(),

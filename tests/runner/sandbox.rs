@@ -177,7 +177,8 @@ impl Sandbox {
             command = command.env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()));
         }
         let is_setting = |name: &String| {
-            (name.starts_with("E2E_") && !matches!(name.as_str(), "E2E_CACHE_DIR" | "E2E_ENGINE"))
+            (name.starts_with("E2E_")
+                && !matches!(name.as_str(), "E2E_CACHE_DIR" | "E2E_ENGINE" | "E2E_TRACES"))
                 || name.starts_with("NEXTEST")
                 || name == "GITHUB_ACTIONS"
         };

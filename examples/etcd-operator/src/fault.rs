@@ -21,6 +21,7 @@ pub enum Fault {
     GatewayNeverScales,
     FinalizerStays,
     FirstServiceStandsForAll,
+    RollsAllMembersAtOnce,
 }
 
 impl Fault {

@@ -145,6 +145,13 @@ impl Reconciler {
         }
         wanted["metadata"]["annotations"] = json!({TEMPLATE: template});
         wanted["spec"]["updateStrategy"] = json!({"rollingUpdate": {"partition": partition}});
+        if self.fault == Some(Fault::RollsAllMembersAtOnce) {
+            let is_new = current.is_some() && stored["metadata"]["annotations"][TEMPLATE] != template;
+            let is_stopping = stored["spec"]["replicas"] == 0
+                && (!is_observed(&stored) || stored["status"]["replicas"] != 0);
+            wanted["spec"]["replicas"] = json!(if is_new || is_stopping { 0 } else { replicas });
+            wanted["spec"]["updateStrategy"]["rollingUpdate"]["partition"] = json!(0);
+        }
         Ok(wanted)
     }
 

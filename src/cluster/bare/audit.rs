@@ -1,6 +1,7 @@
-//! The API server's audit log. It shows a denied request even if the operator says nothing of it.
+//! The API server's audit log. It shows a refused request even if the operator says nothing of it.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     io::{BufRead, BufReader},
     path::Path,
@@ -19,42 +20,98 @@ pub(super) const FLAGS: [&str; 4] = [
     "--audit-log-maxbackup=1",
 ];
 
-/// A request that RBAC has denied.
-pub(crate) struct Denial {
-    pub namespace: String,
-    /// What was asked, as in `delete services in the API group ""`.
-    pub request: String,
+/// The user of an operator that runs as an admin. It has a name of its own, so that its writes can be logged.
+pub(super) const OPERATOR: &str = "kind-e2e-operator";
+
+/// A user whose requests are logged.
+pub(crate) struct Account {
+    user: String,
+    /// A kept cluster's log also has the requests of earlier runs.
+    since: Timestamp,
 }
 
-/// Only ServiceAccounts are logged. The runner and the controllers are admins, so their requests cost nothing.
+/// A request that RBAC has denied, or the last write to an object if the server has refused it.
+pub(crate) struct Refusal {
+    pub namespace: String,
+    pub is_by_rbac: bool,
+    pub message: String,
+}
+
+impl Account {
+    pub fn new(user: String) -> Self {
+        Self { user, since: Timestamp::now() }
+    }
+
+    pub fn is_admin(&self) -> bool {
+        !self.user.starts_with("system:serviceaccount:")
+    }
+}
+
+/// The runner and the controllers are not logged, so their requests cost nothing.
 pub(super) fn write_policy(dir: &Path) -> Result<()> {
-    let rule = json!({"level": "Metadata", "userGroups": ["system:serviceaccounts"], "omitStages": ["RequestReceived"]});
-    let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]});
+    let rules = json!([
+        {"level": "Metadata", "userGroups": ["system:serviceaccounts"]},
+        {"level": "Metadata", "users": [OPERATOR], "verbs": ["create", "update", "patch", "delete"]},
+    ]);
+    let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules});
     Ok(fs::write(dir.join("audit-policy.json"), policy.to_string())?)
 }
 
-pub(in crate::cluster) fn denials(dir: &Path, user: &str, since: Timestamp) -> Vec<Denial> {
-    let denial = |line: String| {
-        let event: Value = serde_json::from_str(&line).ok()?;
-        let text = |path: &str| event.pointer(path).and_then(Value::as_str).unwrap_or_default();
+/// The token and the account of the last user in the server's file of tokens.
+pub(in crate::cluster) fn admin(dir: &Path) -> Result<(String, Account)> {
+    let users = fs::read_to_string(dir.join("users.csv"))?;
+    let mut fields = users.lines().last().unwrap_or_default().split(',').map(str::to_owned);
+    Ok((fields.next().unwrap_or_default(), Account::new(fields.next().unwrap_or_default())))
+}
+
+/// The denials in any namespace, and the refused writes in `namespace`.
+pub(in crate::cluster) fn refusals(dir: &Path, account: &Account, namespace: &str) -> Vec<Refusal> {
+    let mut refusals = BTreeMap::new();
+    let mut read = |event: Value| {
+        let text = |path: &str| event.pointer(path).and_then(Value::as_str).unwrap_or_default().to_owned();
+        let is_recent =
+            text("/requestReceivedTimestamp").parse().is_ok_and(|at: Timestamp| at >= account.since);
+        if !is_recent || text("/user/username") != account.user {
+            return;
+        }
+        let [verb, said] = ["/verb", "/responseStatus/message"].map(text);
+        let [place, group, resource, part, name] =
+            ["namespace", "apiGroup", "resource", "subresource", "name"]
+                .map(|key| text(&format!("/objectRef/{key}")));
+        let (object, escalates) =
+            (format!("{place}/{group}/{resource}/{name}"), said.contains("attempting to grant"));
         // Admission answers with 403 too, as for a namespace that is terminating.
-        let is_by_rbac = event["annotations"]["authorization.k8s.io/decision"] == "forbid";
-        let escalates = text("/responseStatus/message").contains("attempting to grant");
-        let is_recent = text("/requestReceivedTimestamp").parse::<Timestamp>().ok()? >= since;
-        let resource = [text("/objectRef/resource"), text("/objectRef/subresource")].join("/");
-        let request = match resource.trim_end_matches('/') {
-            "" => format!("{} {}", text("/verb"), text("/requestURI")),
-            resource if escalates => format!("{} {resource} with rights that it lacks itself", text("/verb")),
-            resource => {
-                format!("{} {resource} in the API group {:?}", text("/verb"), text("/objectRef/apiGroup"))
+        if escalates || event["annotations"]["authorization.k8s.io/decision"] == "forbid" {
+            let message = match format!("{resource}/{part}").trim_end_matches('/') {
+                "" => format!("it cannot {verb} {}", text("/requestURI")),
+                resource if escalates => {
+                    format!("it cannot {verb} {resource} with rights that it lacks itself")
+                }
+                resource => format!("it cannot {verb} {resource} in the API group {group:?}"),
+            };
+            refusals.insert(
+                format!("{place} {message}"),
+                Refusal { namespace: place, is_by_rbac: true, message },
+            );
+        } else if place == namespace
+            && resource != "events"
+            && matches!(&*verb, "create" | "update" | "patch" | "delete")
+        {
+            match event["responseStatus"]["code"].as_u64().unwrap_or(0) {
+                ..300 => _ = refusals.remove(&object),
+                400 | 403 | 422 if !said.is_empty() && !text("/requestURI").contains("dryRun=") => {
+                    refusals.insert(object, Refusal { namespace: place, is_by_rbac: false, message: said });
+                }
+                _ => {}
             }
-        };
-        let namespace = text("/objectRef/namespace").to_owned();
-        ((is_by_rbac || escalates) && is_recent && text("/user/username") == user)
-            .then_some(Denial { namespace, request })
+        }
     };
     blocking(|| {
         let lines = File::open(dir.join("audit.log")).into_iter().flat_map(|log| BufReader::new(log).lines());
-        lines.map_while(Result::ok).filter(|line| line.contains(r#""code":403"#)).filter_map(denial).collect()
-    })
+        let lines = lines
+            .map_while(Result::ok)
+            .filter(|line| line.contains(r#""code":403"#) || line.contains(namespace));
+        lines.filter_map(|line| serde_json::from_str(&line).ok()).for_each(&mut read);
+    });
+    refusals.into_values().collect()
 }

@@ -17,8 +17,8 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::{Api, config::Kubeconfig};
 use semver::Version;
 
-pub(crate) use self::audit::Denial;
-pub(super) use self::audit::denials;
+pub(crate) use self::audit::{Account, Refusal};
+pub(super) use self::audit::{admin, refusals};
 use self::commands::{Ports, Programs};
 use super::{
     Booting, Capabilities, Cluster, StateDir,
@@ -28,7 +28,7 @@ use crate::{
     api::{Connections, client_for},
     config::Target,
     output::progress,
-    tools::{Daemon, KernelReaps, PINS, blocking, end_of},
+    tools::{Daemon, PINS, blocking, end_of},
 };
 
 const OLDEST: Version = Version::new(1, 9, 0);
@@ -66,8 +66,6 @@ impl Provider for Bare {
 
     /// Kills every process with a pid file. Their data is deleted next, so no grace.
     async fn remove(&self, state: &StateDir) -> Result<()> {
-        // With one cluster at a time, no command runs while it is removed.
-        let _reaping = KernelReaps::begin()?;
         for path in state.dir.read_dir()?.flatten().map(|entry| entry.path()) {
             if let Some(name) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".pid")) {
                 Daemon::named(name, &state.dir).stop(Duration::ZERO).await?;

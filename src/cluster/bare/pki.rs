@@ -9,6 +9,7 @@ use rcgen::{
 };
 use serde_json::json;
 
+use super::audit::OPERATOR;
 use crate::tools::random_token;
 
 pub(super) const KUBECONFIG: &str = "admin.kubeconfig";
@@ -49,7 +50,13 @@ pub(super) fn generate(dir: &Path, api_port: u16) -> Result<()> {
     let cluster = json!({"server": format!("https://127.0.0.1:{api_port}"), "certificate-authority": dir.join("ca.crt")});
     // The admin has a token, because fabric8's Java client takes any PKCS #8 key for RSA.
     let token = random_token()?;
-    write("users.csv", format!("{token},admin,admin,system:masters\n"))?;
+    write(
+        "users.csv",
+        format!(
+            "{token},admin,admin,system:masters\n{},{OPERATOR},{OPERATOR},system:masters\n",
+            random_token()?
+        ),
+    )?;
     let user = json!({"token": token});
     let kubeconfig = json!({
         "apiVersion": "v1",

@@ -1,91 +1,119 @@
-//! Keeps a process's leader locks to itself, so that each process leads at once.
-//!
-//! A lock may be written as protobuf, so it is kept and given back as the bytes that came.
+//! The layer that keeps a process's leader locks to itself, so that each process leads at once.
 
-use http::{HeaderValue, Method, Response, StatusCode, header::CONTENT_TYPE, request::Parts};
-use kube::client::Body;
+use std::{collections::HashMap, sync::Arc};
+
+use anyhow::Result;
+use http::{Method, StatusCode};
+use prost::Message;
+use serde::Deserialize;
 use serde_json::{Value, json};
+use tower::ServiceExt;
 
-use super::{failure, reply, route::Route};
+use super::{Call, Next, Reply, State, failure, read, reply};
 
+/// How an object in Kubernetes' protobuf format begins.
+pub(super) const PROTOBUF: &[u8] = b"k8s\0";
 /// The annotation with which a ConfigMap or an Endpoints object serves as a lock.
 const LEADER: &str = "control-plane.alpha.kubernetes.io/leader";
 
+/// Each lock as the bytes that the process has sent, by its resource and its name.
 #[derive(Default)]
-pub(super) struct Locks(Vec<Lock>);
+pub(super) struct Locks(HashMap<(String, String), Vec<u8>>);
 
-struct Lock {
-    resource: String,
-    content_type: HeaderValue,
-    body: Vec<u8>,
-}
-
-impl Locks {
-    /// Whether the server's object at this address may be the lock of another process.
-    pub fn may_be_at(route: &Route) -> bool {
-        matches!(route.resource(), "configmaps" | "endpoints") && route.name().is_some() && !route.is_watch()
+pub(super) async fn handle(state: Arc<State>, call: Call, next: Next) -> Result<Reply> {
+    let (route, method, metadata) = (&call.route, call.head.method.clone(), Metadata::of(&call.body));
+    let is_lease = (route.group(), route.resource()) == ("coordination.k8s.io", "leases");
+    let may_lock =
+        is_lease || (route.group().is_empty() && matches!(route.resource(), "configmaps" | "endpoints"));
+    let name = route.name().unwrap_or(&metadata.name);
+    if !may_lock || name.is_empty() || route.is_watch() {
+        return next.oneshot(call).await;
     }
-
-    pub fn is_lock(body: &[u8]) -> bool {
-        String::from_utf8_lossy(body).contains(LEADER)
-    }
-
-    /// The reply to a request about a lock. `None` for any other request.
-    pub fn answer(&mut self, head: &Parts, route: &Route, body: &[u8]) -> Option<Response<Body>> {
-        let is_meant = |lock: &Lock| {
-            let text = String::from_utf8_lossy(&lock.body);
-            // In JSON a name is quoted, and in protobuf it follows its length.
-            let has = |name: &str| {
-                [format!("\"{name}\""), format!("\n{}{name}", char::from(name.len() as u8))]
-                    .iter()
-                    .any(|form| text.contains(form))
+    let key = (route.resource().to_owned(), name.to_owned());
+    // A Lease in the trial's namespace is its application's, unless the operator has asked for it as it started.
+    let may_lead = route.namespace.as_deref() != Some(state.view.namespace())
+        || state.traffic.lock().unwrap().is_from_the_start(name);
+    let is_lock = |metadata: &Metadata| {
+        let is_of_its_pod = |owner: &Owner| matches!(&*owner.kind, "Pod" | "Deployment");
+        let owners = &metadata.owner_references;
+        // operator-sdk's "leader for life" is whoever creates a ConfigMap that its pod owns.
+        let is_for_life =
+            owners.iter().any(is_of_its_pod) && ["lock", "leader"].iter().any(|word| key.1.contains(word));
+        metadata.annotations.contains_key(LEADER)
+            || is_for_life
+            || (is_lease && may_lead && owners.iter().all(is_of_its_pod))
+    };
+    let absent = || Ok(failure(StatusCode::NOT_FOUND, "no leader has been elected"));
+    let earlier = state.locks.lock().unwrap().0.get(&key).cloned();
+    let body = match (&method, earlier) {
+        (&Method::GET | &Method::DELETE, Some(body)) => body,
+        (&Method::GET, None) => {
+            let (stored, reply) = read(next.oneshot(call).await?).await?;
+            return if reply.status().is_success() && is_lock(&Metadata::of(&stored)) {
+                absent()
+            } else {
+                Ok(reply)
             };
-            lock.resource == route.resource() && route.name().is_some_and(has)
-        };
-        let known = self.0.iter().position(is_meant);
-        let is_lease = (route.group(), route.resource()) == ("coordination.k8s.io", "leases");
-        let is_new_lock = matches!(route.resource(), "configmaps" | "endpoints")
-            && (Self::is_lock(body) || is_for_life(body));
-        let is_list = head.method == Method::GET && route.name().is_none();
-        if is_list || !(is_lease || is_new_lock || known.is_some()) {
-            return None;
         }
-        let earlier = known.map(|at| self.0.remove(at));
-        let json = HeaderValue::from_static("application/json");
-        let lock = match (&head.method, earlier) {
-            (&Method::GET | &Method::DELETE, None) => {
-                return Some(failure(StatusCode::NOT_FOUND, "no leader has been elected"));
-            }
-            (&Method::GET | &Method::DELETE, Some(lock)) => lock,
-            (&Method::PATCH, earlier) => {
-                let mut object = earlier
-                    .and_then(|lock| serde_json::from_slice(&lock.body).ok())
-                    .unwrap_or(json!({"metadata": {"name": route.name()}}));
-                json_patch::merge(&mut object, &serde_json::from_slice(body).ok().filter(Value::is_object)?);
-                Lock {
-                    resource: route.resource().to_owned(),
-                    content_type: json,
-                    body: object.to_string().into_bytes(),
-                }
-            }
-            _ => Lock {
-                resource: route.resource().to_owned(),
-                content_type: head.headers.get(CONTENT_TYPE).cloned().unwrap_or(json),
-                body: body.to_vec(),
-            },
-        };
-        let code = if head.method == Method::POST { StatusCode::CREATED } else { StatusCode::OK };
-        let answer = reply(code, lock.content_type.clone(), lock.body.clone());
-        self.0.extend((head.method != Method::DELETE).then_some(lock));
-        Some(answer)
-    }
+        (_, None) if !is_lock(&metadata) => return next.oneshot(call).await,
+        (&Method::PATCH, earlier) => {
+            let mut object = serde_json::from_slice(&earlier.unwrap_or_default())
+                .unwrap_or(json!({"metadata": {"name": name}}));
+            json_patch::merge(
+                &mut object,
+                &serde_json::from_slice(&call.body).ok().filter(Value::is_object).unwrap_or(json!({})),
+            );
+            object.to_string().into_bytes()
+        }
+        _ => call.body,
+    };
+    let locks = &mut state.locks.lock().unwrap().0;
+    if method == Method::DELETE {
+        locks.remove(&key)
+    } else {
+        locks.insert(key, body.clone())
+    };
+    Ok(reply(if method == Method::POST { StatusCode::CREATED } else { StatusCode::OK }, body))
 }
 
-/// operator-sdk's "leader for life" is whoever creates a ConfigMap that its pod owns.
-fn is_for_life(body: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(body);
-    let has = |forms: [&str; 2]| forms.iter().any(|form| text.contains(form));
-    body.len() < 1024 && has(["\"kind\":\"Pod\"", "\n\x03Pod"]) && has(["lock", "leader"])
+/// `runtime.Unknown`, in which Kubernetes wraps an object's protobuf.
+#[derive(Message)]
+struct Envelope {
+    #[prost(message, tag = "2")]
+    object: Option<Object>,
+}
+
+#[derive(Message, Deserialize)]
+struct Object {
+    #[prost(message, tag = "1")]
+    metadata: Option<Metadata>,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(map = "string, string", tag = "12")]
+    annotations: HashMap<String, String>,
+    #[prost(message, repeated, tag = "13")]
+    owner_references: Vec<Owner>,
+}
+
+#[derive(Message, Deserialize)]
+struct Owner {
+    #[prost(string, tag = "1")]
+    kind: String,
+}
+
+impl Metadata {
+    fn of(body: &[u8]) -> Self {
+        let object = match body.strip_prefix(PROTOBUF) {
+            Some(envelope) => Envelope::decode(envelope).ok().and_then(|envelope| envelope.object),
+            None => serde_json::from_slice::<Object>(body).ok(),
+        };
+        object.and_then(|object| object.metadata).unwrap_or_default()
+    }
 }
 
 #[cfg(test)]
@@ -93,27 +121,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_sort_of_lock_stays_with_its_process_and_other_objects_pass() {
-        let (leases, maps) =
-            ("/apis/coordination.k8s.io/v1/namespaces/a/leases", "/api/v1/namespaces/a/configmaps");
-        for (path, metadata, is_kept) in [
-            (leases, json!({"name": "op-lock"}), true),
-            (maps, json!({"name": "op-lock", "annotations": {LEADER: "{}"}}), true),
-            (maps, json!({"name": "op-lock", "ownerReferences": [{"kind": "Pod"}]}), true),
-            (maps, json!({"name": "op-lock"}), false),
-        ] {
-            let mut locks = Locks::default();
-            let mut code = |method: Method, path: &str, body: String| {
-                let head = http::Request::builder().method(method).body(()).unwrap().into_parts().0;
-                locks
-                    .answer(&head, &Route::new(path, None), body.as_bytes())
-                    .map(|reply| reply.status().as_u16())
-            };
-            assert_eq!(
-                code(Method::POST, path, json!({"metadata": metadata}).to_string()),
-                is_kept.then_some(201)
-            );
-            assert_eq!(code(Method::GET, &format!("{path}/op-lock"), String::new()), is_kept.then_some(200));
+    fn metadata_is_read_from_json_and_from_protobuf() {
+        let protobuf =
+            b"k8s\0\x0a\x0f\x0a\x02v1\x12\x09ConfigMap\x12\x12\x0a\x10\x0a\x07op-lock\x6a\x05\x0a\x03Pod";
+        let json = br#"{"metadata": {"name": "op-lock", "ownerReferences": [{"kind": "Pod"}]}}"#;
+        for metadata in [Metadata::of(protobuf), Metadata::of(json)] {
+            assert_eq!((&*metadata.name, &*metadata.owner_references[0].kind), ("op-lock", "Pod"));
         }
     }
 }

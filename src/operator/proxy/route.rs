@@ -2,8 +2,11 @@
 
 use std::fmt;
 
+use form_urlencoded::{Parse, Serializer};
+
 use crate::api::Kind;
 
+#[derive(Clone)]
 pub(super) struct Route {
     /// Such as `/apis/apps/v1`. For an address of no resource, it is the whole path.
     base: String,
@@ -60,8 +63,24 @@ impl Route {
         (self.group(), self.resource()) == (&kind.resource.group, &kind.resource.plural)
     }
 
+    pub fn api_version(&self) -> &str {
+        self.base.splitn(3, '/').nth(2).unwrap_or_default()
+    }
+
     pub fn is_watch(&self) -> bool {
-        self.query.split('&').any(|pair| matches!(&*pair.to_lowercase(), "watch=true" | "watch=1"))
+        self.pairs().any(|(key, value)| key == "watch" && matches!(&*value.to_lowercase(), "true" | "1"))
+    }
+
+    /// Makes a list or a watch match no object.
+    pub fn select_nothing(&mut self) {
+        let (mut query, others) =
+            (Serializer::new(String::new()), self.pairs().filter(|(key, _)| key != "labelSelector"));
+        self.query =
+            query.extend_pairs(others).append_pair("labelSelector", "kind-e2e.local/nothing").finish();
+    }
+
+    fn pairs(&self) -> Parse<'_> {
+        form_urlencoded::parse(self.query.as_bytes())
     }
 
     pub fn reaches_a_container(&self) -> bool {
@@ -70,10 +89,11 @@ impl Route {
 
     /// Whether a write to this address stores something other than an Event.
     pub fn changes_objects(&self) -> bool {
-        let stores_nothing = self.resource().ends_with("reviews")
+        let stores_nothing = self.group().starts_with("authentication.")
+            || self.group().starts_with("authorization.")
             || self.subresource() == Some("token")
-            || self.query.contains("dryRun=");
-        !stores_nothing && self.resource() != "events"
+            || self.pairs().any(|(key, _)| key == "dryRun");
+        !(stores_nothing || (self.resource() == "events" && self.is_built_in()))
     }
 
     pub fn path(&self) -> String {

@@ -1,0 +1,84 @@
+//! The keys of kind-e2e.toml that are about the operator's process: `kill_operator`, `must_reconcile` and `must_not_panic`.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Result, anyhow, bail};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    case::{Context, Severity},
+    config::{CaseSettings, Kill},
+    operator::{Panic, Process, WriteId, reconcile_error},
+};
+
+/// A process of the operator for one case.
+pub(super) struct OwnOperator {
+    kill: Option<Kill>,
+    must_reconcile: bool,
+    process: Arc<Process>,
+    /// It restarts the process after the chosen write, and ends.
+    restart: AbortOnDropHandle<Result<()>>,
+}
+
+impl OwnOperator {
+    pub fn is_needed(settings: &CaseSettings) -> bool {
+        settings.kill_operator.is_some() || settings.must_reconcile
+    }
+
+    pub async fn start(cx: &Context, settings: &CaseSettings) -> Result<Self> {
+        let process = cx.start_own_operator().await?;
+        let (watched, cx) = (process.clone(), cx.clone());
+        let restart = AbortOnDropHandle::new(tokio::spawn(async move {
+            while !watched.traffic().is_cut() {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            cx.log("the operator was killed and restarted");
+            watched.start()
+        }));
+        Ok(Self {
+            kill: settings.kill_operator.clone(),
+            must_reconcile: settings.must_reconcile,
+            process,
+            restart,
+        })
+    }
+
+    /// The operator's writes are counted from the start of the chosen step, and may come after its end.
+    pub fn begin_step(&self, index: u32) -> Result<()> {
+        let Some(kill) = self.kill.as_ref().filter(|kill| kill.step == index) else { return Ok(()) };
+        let Some(write) = kill.after.clone() else { return self.process.start() };
+        let mut traffic = self.process.traffic();
+        traffic.begin_step();
+        traffic.cut_after = Some(WriteId { write, occurrence: kill.occurrence.map_or(1, Into::into) });
+        Ok(())
+    }
+
+    pub async fn finish(self, cx: &Context) -> Result<()> {
+        if let Some(status) = self.process.exit() {
+            cx.fail_or_warn(cx.policy().operator_exit, anyhow!("the operator has ended with {status}"))?;
+        }
+        if self.must_reconcile {
+            let errors: Vec<_> =
+                cx.operator_log().iter().filter_map(|line| reconcile_error(&line.text)).collect();
+            let (traffic, repeated) = (self.process.traffic(), errors.last().filter(|_| errors.len() >= 4));
+            if let Some(error) = traffic.refusals.values().next().or(traffic.denial.as_ref()).or(repeated) {
+                bail!("the operator's reconciles should succeed, but: {error}");
+            }
+        }
+        match self.kill {
+            _ if self.restart.is_finished() => self.restart.await?,
+            Some(Kill { step, after: Some(write), .. }) => {
+                let error = anyhow!(
+                    "the operator was not killed, because from step {step} on it made no write `{write}`"
+                );
+                cx.fail_or_warn(Severity::FailIfStrict, error)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Fails if the operator has logged a panic during the case.
+pub(super) fn ensure_no_panic(cx: &Context) -> Result<()> {
+    Panic::first_in(&cx.operator_log()).map_or(Ok(()), |panic| bail!("the operator has panicked: {panic}"))
+}

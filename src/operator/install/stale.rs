@@ -1,0 +1,46 @@
+//! Removes from a kept cluster what earlier runs have deployed and this one does not, so that it is like a new one.
+
+use anyhow::{Context, Result};
+
+use super::{Destination, helm::Chart};
+use crate::{
+    api::Inventory,
+    cluster::HelmRelease,
+    config::{Helm, OperatorSettings, Package},
+    output::progress,
+};
+
+pub(in crate::operator) async fn remove(
+    settings: &OperatorSettings,
+    destination: Destination<'_>,
+) -> Result<()> {
+    let (server, state) = (&destination.cluster.server, &destination.cluster.state);
+    let wanted = |key: &str| {
+        settings.dependencies.iter().chain([&settings.current]).find(|package| package.key == key)
+    };
+    for (key, earlier) in state.record().charts.into_iter().rev() {
+        // Helm refuses to install over the objects of another release, even of one whose install has failed.
+        let is_wanted =
+            wanted(&key).and_then(Package::helm_release) == Some((&earlier.namespace, &earlier.name));
+        if !is_wanted || !earlier.is_deployed {
+            let label =
+                format!("Removing the Helm release {}/{} of an earlier run", earlier.namespace, earlier.name);
+            progress::step(label, uninstall(&key, earlier, destination)).await?;
+            state.update(|record| _ = record.charts.remove(&key))?;
+        }
+    }
+    let keys = (settings.dependencies.len() + 1..).map(Package::key_of_dependency);
+    for inventory in keys.map(|key| Inventory::of_package(&state.dir, &key)).take_while(Inventory::exists) {
+        inventory
+            .remove_unless(server, |_| false)
+            .await
+            .context("cannot remove a dependency of an earlier run")?;
+    }
+    Ok(())
+}
+
+async fn uninstall(key: &str, release: HelmRelease, destination: Destination<'_>) -> Result<()> {
+    let helm = Some(Helm { release: Some(release.name), ..Helm::default() });
+    let package = Package { key: key.to_owned(), namespace: release.namespace, helm, ..Package::default() };
+    Chart::of(&package).await?.context("it is no chart")?.uninstall(destination, &[]).await
+}

@@ -1,0 +1,203 @@
+//! The layer that records what a process asks of the API server.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    fmt,
+    sync::{Arc, Mutex},
+    time::Instant,
+};
+
+use anyhow::Result;
+use http::{HeaderValue, Method, StatusCode, header::ACCEPT};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tower::ServiceExt;
+
+use super::{Call, Next, Reply, State, failure, read, route::Route};
+use crate::{
+    api::Kind,
+    manifest::{ObjectKey, describe},
+    observe::Change,
+    output::secrets,
+};
+
+/// Names a write in a way that holds from one namespace to the next.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct WriteId {
+    /// Such as `create Secret keys`.
+    pub write: String,
+    /// Which of the step's writes of that name it is, counted from 1.
+    pub occurrence: usize,
+}
+
+/// What the operator has asked for, through all of its restarts.
+#[derive(Default)]
+pub(crate) struct Traffic {
+    /// The writes since `begin_step` that have changed something.
+    pub writes: Vec<(WriteId, Change)>,
+    /// The server's message for each object whose last write was invalid or forbidden.
+    pub refusals: BTreeMap<ObjectKey, String>,
+    /// The last request, other than a write, that was forbidden.
+    pub denial: Option<String>,
+    /// Each object that the operator has written, by its UID.
+    pub written: HashMap<String, Written>,
+    /// The resources that the present process has listed or watched.
+    pub listed: HashSet<String>,
+    /// The requests to a container since `begin_step`.
+    pub execs: u64,
+    /// Requests that await their reply. Watches do not count.
+    pub pending: usize,
+    /// When a request last came that was new to this step. An operator that polls makes none.
+    pub last_new_request: Option<Instant>,
+    /// After this write, the process gets no more answers.
+    pub cut_after: Option<WriteId>,
+    requests: HashSet<(Method, String)>,
+    has_begun: bool,
+    early_names: HashSet<String>,
+}
+
+pub(crate) struct Written {
+    /// The object as the operator's last write has left it.
+    pub object: Value,
+    pub is_created: bool,
+    /// It was first written before the first step, so no resource has caused it.
+    pub is_early: bool,
+}
+
+pub(super) async fn handle(state: Arc<State>, mut call: Call, next: Next) -> Result<Reply> {
+    let (method, route) = (call.head.method.clone(), call.route.clone());
+    if route.reaches_a_container() {
+        state.traffic.lock().unwrap().execs += 1;
+        return Ok(failure(StatusCode::SERVICE_UNAVAILABLE, "pods are simulated, so no container runs"));
+    }
+    let _pending = Pending::begin(&state.traffic, &method, &route);
+    if method == Method::GET || !route.changes_objects() {
+        let reply = next.oneshot(call).await?;
+        if reply.status() == StatusCode::FORBIDDEN {
+            state.traffic.lock().unwrap().denial = Some(format!("it is denied {method} {}", route.path()));
+        }
+        return Ok(reply);
+    }
+    // Clients decode a reply by its own content type. One that asks for a table or for metadata needs just that.
+    let accept = call.head.headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
+    if !accept.to_str().is_ok_and(|text| text.contains("as=")) {
+        *accept = HeaderValue::from_static("application/json");
+    }
+    let (body, reply) = read(next.oneshot(call).await?).await?;
+    let write = Write {
+        method,
+        route,
+        code: reply.status(),
+        reply: serde_json::from_slice(&body).unwrap_or_default(),
+    };
+    state.traffic.lock().unwrap().note(&write, state.upstream.kind_at(&write.route), state.view.namespace());
+    Ok(reply)
+}
+
+struct Write {
+    method: Method,
+    route: Route,
+    code: StatusCode,
+    reply: Value,
+}
+
+impl Traffic {
+    pub fn begin_step(&mut self) {
+        (self.writes, self.refusals, self.requests, self.execs) = Default::default();
+        self.has_begun = true;
+    }
+
+    /// A new process makes its predecessor's requests again, and is at work while it does.
+    pub(in crate::operator) fn begin_process(&mut self) {
+        (self.listed, self.requests) = Default::default();
+        self.cut_after.take_if(|id| self.writes.iter().any(|(write, _)| write == id));
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.writes.iter().any(|(write, _)| Some(write) == self.cut_after.as_ref())
+    }
+
+    /// Whether the operator has asked for an object of this name before the first step.
+    pub(super) fn is_from_the_start(&mut self, name: &str) -> bool {
+        self.early_names.extend((!self.has_begun).then(|| name.to_owned()));
+        self.early_names.contains(name)
+    }
+
+    fn note(&mut self, Write { method, route, code, reply }: &Write, kind: Option<&Kind>, namespace: &str) {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let name =
+            [&reply["metadata"]["name"], &reply["details"]["name"]].into_iter().find_map(Value::as_str);
+        let key = ObjectKey {
+            group: route.group().to_owned(),
+            kind: kind.map_or_else(|| text(&reply["kind"]), |kind| kind.resource.kind.clone()),
+            namespace: route.namespace.clone().unwrap_or_default(),
+            name: route.name().or(name).unwrap_or_default().to_owned(),
+        };
+        if !code.is_success() {
+            let message = text(&reply["message"]);
+            let is_refused =
+                matches!(code.as_u16(), 400 | 403 | 422) || message.contains("denied the request");
+            return self.refusals.extend(is_refused.then_some((key, message)));
+        }
+        self.refusals.remove(&key);
+        secrets::learn(reply);
+        let (is_created, mut change) = (*code == StatusCode::CREATED, Change::new(key, "deleted"));
+        if let Some(uid) = reply["metadata"]["uid"].as_str() {
+            let new = || Written { object: Value::Null, is_created, is_early: !self.has_begun };
+            let known = self.written.entry(uid.to_owned()).or_insert_with(new);
+            let mut object = reply.clone();
+            // The reply may be a Scale, or only the object's metadata.
+            (object["apiVersion"], object["kind"]) =
+                (route.api_version().into(), change.object.kind.clone().into());
+            let before = std::mem::replace(&mut known.object, object);
+            let Some(what) = Change::between(&before, &known.object) else { return };
+            change.what = if *method == Method::DELETE { change.what } else { what };
+        } else if reply["items"].as_array().is_some_and(Vec::is_empty) {
+            return;
+        }
+        let write = match reply["metadata"]["generateName"].as_str() {
+            _ if *method == Method::DELETE => {
+                format!("delete {} {}", route.resource(), route.name().unwrap_or("by label"))
+            }
+            Some(prefix) if is_created && change.object.name.len() == prefix.len() + 5 => {
+                format!("create {} {prefix}", change.object.kind)
+            }
+            _ => format!("{} {}", if is_created { "create" } else { "update" }, describe(reply)),
+        };
+        let write = write.replace(namespace, "<namespace>");
+        let occurrence = 1 + self.writes.iter().filter(|(earlier, _)| earlier.write == write).count();
+        self.writes.push((WriteId { write, occurrence }, change));
+    }
+}
+
+/// Counts a request as pending until it is dropped.
+struct Pending(Arc<Mutex<Traffic>>);
+
+impl Pending {
+    fn begin(shared: &Arc<Mutex<Traffic>>, method: &Method, route: &Route) -> Option<Self> {
+        let mut traffic = shared.lock().unwrap();
+        if method == Method::GET && route.name().is_none() {
+            traffic.listed.insert(route.resource().to_owned());
+        }
+        if route.resource() != "events" && traffic.requests.insert((method.clone(), route.path())) {
+            traffic.last_new_request = Some(Instant::now());
+        }
+        traffic.pending += usize::from(!route.is_watch());
+        (!route.is_watch()).then(|| Self(shared.clone()))
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        self.0.lock().unwrap().pending -= 1;
+    }
+}
+
+impl fmt::Display for WriteId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.occurrence {
+            1 => write!(f, "`{}`", self.write),
+            number => write!(f, "`{}` number {number}", self.write),
+        }
+    }
+}

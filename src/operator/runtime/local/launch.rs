@@ -1,0 +1,111 @@
+//! Gives the operator's local process what its pod would have: its identity, its volumes and its webhooks.
+
+use std::{
+    collections::BTreeMap,
+    net::{Ipv4Addr, TcpListener},
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+
+use super::{Deployed, Destination, Routes, identity, volumes};
+use crate::{
+    cluster::Account,
+    config::{LocalProcess, Package},
+    operator::{Manager, proxy::View},
+    tools::{Cmd, Env},
+};
+
+pub(crate) const VOLUMES: &str = "$(VOLUMES)";
+pub(crate) const WEBHOOK_PORT: &str = "$(WEBHOOK_PORT)";
+/// The variable by which operator-sdk's projects are limited to a namespace.
+const WATCH_NAMESPACE: &str = "WATCH_NAMESPACE";
+
+/// How to start a process of the operator.
+pub(super) struct Launch {
+    /// The command and its own variables, with `WEBHOOK_PORT` still to be filled in.
+    words: Vec<String>,
+    variables: BTreeMap<String, String>,
+    env: Env,
+    dir: PathBuf,
+    /// The port to which the webhooks lead.
+    port: u16,
+    /// The kubeconfig with the credentials of `account`.
+    pub kubeconfig: PathBuf,
+    pub account: Account,
+}
+
+impl Launch {
+    pub fn shared(&self) -> Cmd {
+        self.with_port(self.port)
+    }
+
+    /// A process behind a proxy. One that works on resources gets a port to which no webhook leads.
+    pub fn behind(&self, kubeconfig: &Path, view: &View) -> Result<Cmd> {
+        let mut env = Env::default().set("KUBECONFIG", kubeconfig);
+        let watched = self.variables.get(WATCH_NAMESPACE).cloned().or(self.env.get(WATCH_NAMESPACE));
+        match view {
+            View::WebhooksOnly => return Ok(self.shared().env(&env)),
+            View::Namespace(namespace) if watched.is_some_and(|watched| !watched.is_empty()) => {
+                env = env.set(WATCH_NAMESPACE, namespace);
+            }
+            _ => {}
+        }
+        Ok(self.with_port(free_port()?).env(&env))
+    }
+
+    fn with_port(&self, port: u16) -> Cmd {
+        let fill = |text: &String| text.replace(WEBHOOK_PORT, &port.to_string());
+        let env =
+            self.variables.iter().fold(self.env.clone(), |env, (name, value)| env.set(name, fill(value)));
+        Cmd::of_user(&self.words.iter().map(fill).collect::<Vec<_>>(), &self.dir).env(&env)
+    }
+}
+
+fn free_port() -> Result<u16> {
+    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
+}
+
+pub(super) async fn prepare(
+    local: &LocalProcess,
+    package: &Package,
+    deployed: &Deployed,
+    destination: Destination<'_>,
+) -> Result<(Launch, Routes)> {
+    let (cluster, manager) =
+        (destination.cluster, Manager::among(&deployed.held_back, package.images.first()));
+    let (root, mut env) = (cluster.state.dir.join("operator-volumes"), cluster.env());
+    if let Some(manager) = manager {
+        let namespace = manager.namespace(&package.namespace);
+        volumes::write(&cluster.server, manager, namespace, &root).await?;
+        if root.join("tmp").exists() {
+            // controller-runtime looks for its certificate in the temporary folder.
+            env = env.set("TMPDIR", root.join("tmp"));
+        }
+    }
+    let pod = manager.filter(|_| local.service_account != Some(false));
+    let pod = pod.map(|manager| (manager.namespace(&package.namespace), manager.service_account()));
+    let (kubeconfig, account) = identity::write_kubeconfig(cluster, pod).await?;
+    env = env.set("KUBECONFIG", &kubeconfig);
+
+    let takes_a_port =
+        local.command.0.iter().chain(local.env.values()).any(|text| text.contains(WEBHOOK_PORT));
+    let fill = |text: &String| text.replace(VOLUMES, &root.to_string_lossy());
+    let launch = Launch {
+        words: local.command.0.iter().map(fill).collect(),
+        variables: local.env.iter().map(|(name, value)| (name.clone(), fill(value))).collect(),
+        env: package.env.iter().fold(env, |env, (name, value)| env.set(name, value)),
+        dir: destination.project.to_owned(),
+        port: free_port()?,
+        kubeconfig,
+        account,
+    };
+    // kubebuilder's projects serve no webhook with this variable.
+    let enables_webhooks =
+        launch.variables.get("ENABLE_WEBHOOKS").cloned().or(launch.env.get("ENABLE_WEBHOOKS"));
+    let is_turned_off = enables_webhooks.is_some_and(|value| value == "false");
+    let serves = local.webhooks.or(is_turned_off.then_some(false)).or(takes_a_port.then_some(true));
+    let routes =
+        Routes::new(deployed, manager, &package.namespace, takes_a_port.then_some(launch.port), serves)?;
+    Ok((launch, routes))
+}

@@ -1,0 +1,263 @@
+//! The operator as a local process, beside a bare cluster. One process serves all namespaces, and is restarted as
+//! a kubelet would restart it. It is paused while cases start processes of their own.
+
+mod handshake;
+mod identity;
+mod launch;
+mod process;
+mod volumes;
+mod webhooks;
+
+use std::{
+    path::Path,
+    sync::{Arc, Mutex, OnceLock},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use tokio::sync::OnceCell;
+
+pub(in crate::operator) use self::webhooks::warn_of_conversions;
+use self::{launch::Launch, webhooks::Routes};
+pub(crate) use self::{
+    launch::{VOLUMES, WEBHOOK_PORT},
+    process::{Isolation, Process},
+};
+use super::{
+    Build, Deployed, Destination, Monitor, READY_WITHIN, Runtime,
+    leader::{AsksForElection, LocalElection},
+};
+use crate::{
+    api::{Server, Timeout, within},
+    cluster::{Account, Cluster},
+    config::{LocalProcess, Package},
+    deadline,
+    operator::proxy::{Upstream, View},
+    output::progress,
+    tools::Cmd,
+};
+
+const RESTART_AFTER: Duration = Duration::from_secs(1);
+
+pub(crate) struct Local {
+    settings: LocalProcess,
+    server: Server,
+    monitor: Arc<Monitor>,
+    election: LocalElection,
+    /// Some case uses the shared process.
+    is_shared: bool,
+    launch: OnceLock<Arc<Launch>>,
+    /// The webhooks that lead to the shared process.
+    routes: OnceLock<Routes>,
+    upstream: OnceCell<Arc<Upstream>>,
+    /// The shared process, which may have exited.
+    process: Mutex<Option<Arc<Process>>>,
+    /// It is locked while the shared process is started or stopped.
+    state: tokio::sync::Mutex<State>,
+    /// Whether the shared process is paused. It is locked until a pause or its end has taken effect.
+    is_paused: tokio::sync::Mutex<bool>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Stopped,
+    /// It runs, and has not been seen to win its leader election yet.
+    Starting,
+    Leading,
+    Died(Instant),
+}
+
+impl Local {
+    pub(in crate::operator) fn new(
+        settings: &LocalProcess,
+        package: &Package,
+        cluster: &Cluster,
+        monitor: Arc<Monitor>,
+        is_shared: bool,
+    ) -> Arc<Self> {
+        let variables =
+            package.env.iter().chain(&settings.env).map(|(name, value)| format!("{name}={value}"));
+        let words: Vec<_> = settings.command.0.iter().cloned().chain(variables).collect();
+        let local = Arc::new(Self {
+            settings: settings.clone(),
+            server: cluster.server.clone(),
+            monitor,
+            election: LocalElection::new(cluster, AsksForElection::by(words.iter().map(String::as_str))),
+            is_shared,
+            launch: OnceLock::new(),
+            routes: OnceLock::new(),
+            upstream: OnceCell::new(),
+            process: Mutex::default(),
+            state: State::Stopped.into(),
+            is_paused: false.into(),
+        });
+        let watched = Arc::downgrade(&local);
+        // It polls, because there is no portable way to watch a log or a process.
+        tokio::spawn(async move {
+            while let Some(local) = watched.upgrade() {
+                let _ = local.refresh().await;
+                drop(local);
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        });
+        local
+    }
+
+    pub(in crate::operator) async fn build(&self, project: &Path) -> Result<()> {
+        let Some(build) = &self.settings.build else { return Ok(()) };
+        let run = async { Cmd::of_user(&build.0, project).run().await.map(drop) };
+        self.settings.built.get_or_try_init(|| progress::step("Building the operator", run)).await.map(drop)
+    }
+
+    /// The user as which the operator's processes act.
+    pub fn account(&self) -> Option<&Account> {
+        self.launch.get().map(|launch| &launch.account)
+    }
+
+    /// A process beside the shared one, not yet started.
+    pub async fn process_for(&self, isolation: Isolation) -> Result<Process> {
+        let proxied = Some((self.upstream().await?, isolation));
+        Ok(Process::new(self.launch()?, Arc::new(Monitor::new()), proxied))
+    }
+
+    /// Keeps the shared process from acting on any resource, until the next case that needs it. It still serves webhooks.
+    pub async fn pause(&self) -> Result<()> {
+        let mut is_paused = self.is_paused.lock().await;
+        match self.routes.get().filter(|routes| routes.are_in_use()) {
+            _ if *is_paused => {}
+            None => self.replace(None).await?,
+            Some(routes) => {
+                let isolation = Isolation { view: View::WebhooksOnly, has_own_network: false };
+                let proxied = Some((self.upstream().await?, isolation));
+                self.replace(Some(Process::new(self.launch()?, self.monitor.clone(), proxied))).await?;
+                routes.wait_until_listening(READY_WITHIN, || self.ensure_running()).await?;
+            }
+        }
+        *is_paused = true;
+        Ok(())
+    }
+
+    pub async fn resume(&self) -> Result<()> {
+        let mut is_paused = self.is_paused.lock().await;
+        if *is_paused && self.is_shared {
+            self.start_shared().await?;
+            *is_paused = false;
+            self.ready().await?;
+        }
+        Ok(())
+    }
+
+    fn launch(&self) -> Result<Arc<Launch>> {
+        self.launch.get().cloned().context("the operator has not been deployed")
+    }
+
+    async fn upstream(&self) -> Result<Arc<Upstream>> {
+        let launch = self.launch()?;
+        self.upstream.get_or_try_init(|| Upstream::new(&launch.kubeconfig, &self.server)).await.cloned()
+    }
+
+    async fn start_shared(&self) -> Result<()> {
+        self.replace(Some(Process::new(self.launch()?, self.monitor.clone(), None))).await
+    }
+
+    /// Kills the shared process and frees its Lease. `next` then takes its place.
+    async fn replace(&self, next: Option<Process>) -> Result<()> {
+        let mut state = self.state.lock().await;
+        self.process().inspect(|process| process.kill());
+        if std::mem::replace(&mut *state, State::Stopped) != State::Stopped {
+            self.release().await;
+        } else if next.is_some() {
+            self.election.begin().await?;
+        }
+        if let Some(process) = next {
+            process.start()?;
+            (*self.process.lock().unwrap(), *state) = (Some(Arc::new(process)), State::Starting);
+        }
+        Ok(())
+    }
+
+    fn process(&self) -> Option<Arc<Process>> {
+        self.process.lock().unwrap().clone()
+    }
+
+    fn ensure_running(&self) -> Result<()> {
+        self.process().context("the operator has not been started")?.ensure_running()
+    }
+
+    async fn wait_until_leading(&self) -> Result<()> {
+        if !matches!(*self.state.lock().await, State::Leading | State::Stopped) {
+            self.election.wait(|| self.ensure_running().is_ok()).await?;
+            let mut state = self.state.lock().await;
+            *state = if *state == State::Starting { State::Leading } else { *state };
+        }
+        Ok(())
+    }
+
+    /// An error is ignored: the server may be gone, and otherwise the Lease only runs out later.
+    async fn release(&self) {
+        let _ = within(Duration::from_secs(5), self.election.release()).await;
+    }
+}
+
+#[async_trait]
+impl Runtime for Local {
+    async fn start(
+        &self,
+        _: Build,
+        package: &Package,
+        deployed: &Deployed,
+        destination: Destination<'_>,
+    ) -> Result<()> {
+        let (launch, routes) = launch::prepare(&self.settings, package, deployed, destination).await?;
+        let _ = self.launch.set(Arc::new(launch));
+        if !self.is_shared && !routes.are_in_use() {
+            return routes.open(destination.cluster, || Ok(())).await.map(drop);
+        }
+        self.start_shared().await?;
+        let _ = self.routes.set(routes.open(destination.cluster, || self.ensure_running()).await?);
+        self.wait_until_leading().await
+    }
+
+    async fn ready(&self) -> Result<()> {
+        // Another case's object may keep crashing the operator until that case has cleaned up.
+        let runs = || async { self.ensure_running() };
+        deadline::retry(Duration::from_secs(30), Duration::from_millis(50), |_| true, runs).await?;
+        self.wait_until_leading().await?;
+        // A process that crashes again is restarted, and may listen then.
+        let Some(routes) = self.routes.get() else { return Ok(()) };
+        routes.wait_until_listening(READY_WITHIN, || Ok(())).await
+    }
+
+    async fn refresh(&self) -> Result<()> {
+        let mut state = self.state.lock().await;
+        let Some(process) = self.process() else { return Ok(()) };
+        process.read_log();
+        match *state {
+            State::Starting | State::Leading if process.exit().is_some() => {
+                process.kill();
+                self.monitor.report(true, None, "its process exited".to_owned());
+                *state = State::Died(Instant::now());
+            }
+            State::Died(moment) if moment.elapsed() > RESTART_AFTER => {
+                self.release().await;
+                *state = process.start().map_or(State::Died(Instant::now()), |()| State::Starting);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    async fn kill(&self, _: &Timeout) -> Result<()> {
+        self.refresh().await?;
+        self.ensure_running()?;
+        self.monitor.report(false, None, "its process was killed".to_owned());
+        self.start_shared().await
+    }
+
+    async fn stop(&self, cluster: &Cluster) -> Result<()> {
+        self.replace(None).await?;
+        let Some(routes) = self.routes.get() else { return Ok(()) };
+        within(Duration::from_secs(30), routes.close(cluster)).await
+    }
+}

@@ -1,0 +1,174 @@
+//! One process of the operator on this machine, with all that it starts.
+
+use std::{
+    fs::File,
+    os::unix::fs::FileExt,
+    process::ExitStatus,
+    sync::{Arc, LazyLock, Mutex, MutexGuard},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+
+use super::{Launch, Monitor};
+use crate::{
+    operator::proxy::{Proxy, Traffic, Upstream, View},
+    output::{Line, Warning},
+    tools::{Cmd, Group, OwnNetwork, blocking, end_of, processor_time},
+};
+
+/// What keeps a process apart from others.
+pub(crate) struct Isolation {
+    pub view: View,
+    /// It gets a network namespace with loopback alone, if this machine allows that.
+    pub has_own_network: bool,
+}
+
+/// It and its descendants are killed when it is dropped, and also if the runner is killed.
+pub(crate) struct Process {
+    launch: Arc<Launch>,
+    monitor: Arc<Monitor>,
+    /// `None` if it speaks to the API server itself.
+    proxied: Option<(Arc<Upstream>, Isolation)>,
+    traffic: Arc<Mutex<Traffic>>,
+    running: Mutex<Option<Running>>,
+}
+
+struct Running {
+    group: Group,
+    handle: Arc<duct::Handle>,
+    output: File,
+    /// How much of `output` the monitor has got.
+    offset: u64,
+    unfinished_line: Vec<u8>,
+    has_own_network: bool,
+    _proxy: Option<Proxy>,
+}
+
+impl Process {
+    pub(super) fn new(
+        launch: Arc<Launch>,
+        monitor: Arc<Monitor>,
+        proxied: Option<(Arc<Upstream>, Isolation)>,
+    ) -> Self {
+        Self { launch, monitor, proxied, traffic: Arc::default(), running: Mutex::default() }
+    }
+
+    /// Starts it. If it runs, it is killed first.
+    pub fn start(&self) -> Result<()> {
+        self.kill();
+        self.traffic().begin_process();
+        let (mut command, mut proxy, mut network) = (self.launch.shared(), None, None);
+        if let Some((upstream, Isolation { view, has_own_network })) = &self.proxied {
+            network = (*has_own_network && allows_own_networks()).then(OwnNetwork::new).transpose()?;
+            let port = network.as_ref().map(|_| OwnNetwork::PORT);
+            let proxy = proxy.insert(Proxy::new(upstream, view, &self.traffic, port)?);
+            command = self.launch.behind(proxy.kubeconfig.path(), view)?;
+        }
+        let (output, has_own_network) = (tempfile::tempfile()?, network.is_some());
+        let (group, handle) = command.with_all_descendants().spawn_in(
+            network.as_ref(),
+            output.try_clone()?,
+            output.try_clone()?,
+        )?;
+        if let Some((proxy, network)) = proxy.as_mut().zip(network) {
+            proxy.serve(network.listener().context("cannot listen in the operator's network")?)?;
+        }
+        let running = Running {
+            group,
+            handle,
+            output,
+            offset: 0,
+            unfinished_line: Vec::new(),
+            has_own_network,
+            _proxy: proxy,
+        };
+        *self.running.lock().unwrap() = Some(running);
+        Ok(())
+    }
+
+    /// Kills it with no warning, as a crash would, and waits until its ports are free.
+    pub fn kill(&self) {
+        if let Some(running) = &*self.running.lock().unwrap() {
+            running.group.kill();
+            let _ = blocking(|| running.handle.wait_timeout(Duration::from_secs(20)));
+        }
+        self.read_log();
+    }
+
+    pub fn traffic(&self) -> MutexGuard<'_, Traffic> {
+        self.traffic.lock().unwrap()
+    }
+
+    /// How it has exited, if it has.
+    pub fn exit(&self) -> Option<ExitStatus> {
+        self.running.lock().unwrap().as_ref()?.handle.try_wait().ok()?.map(|output| output.status)
+    }
+
+    pub fn ensure_running(&self) -> Result<()> {
+        match (self.exit(), &*self.running.lock().unwrap()) {
+            (Some(_), Some(running)) => {
+                bail!("the operator has exited. Its last lines:\n{}", end_of(&running.output, 15))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn log_since(&self, start: Instant) -> Vec<Line> {
+        self.read_log();
+        self.monitor.log_since(start)
+    }
+
+    pub fn processor_time(&self) -> Duration {
+        let pid = self.running.lock().unwrap().as_ref().map(|running| running.handle.pids()[0]);
+        pid.map(|pid| blocking(|| processor_time(pid.cast_signed()))).unwrap_or_default()
+    }
+
+    /// How often it has dialled something other than the API server. Only a network of its own shows that.
+    pub fn failed_dials(&self) -> u64 {
+        let running = self.running.lock().unwrap();
+        running
+            .iter()
+            .filter(|running| running.has_own_network)
+            .map(|it| OwnNetwork::failed_dials(it.handle.pids()[0]))
+            .sum()
+    }
+
+    /// Passes what it has printed since the last call to the monitor.
+    pub(super) fn read_log(&self) {
+        let (has_exited, mut buffer) = (self.exit().is_some(), [0; 16 << 10]);
+        let Some(running) = &mut *self.running.lock().unwrap() else { return };
+        // The loop is bounded, so that an operator that floods its log cannot keep it from returning.
+        for _ in 0..256 {
+            let Ok(length @ 1..) = running.output.read_at(&mut buffer, running.offset) else { break };
+            self.monitor.add_output(&mut running.unfinished_line, &buffer[..length]);
+            running.offset += length as u64;
+        }
+        if has_exited {
+            self.monitor.end_line(&mut running.unfinished_line);
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+fn allows_own_networks() -> bool {
+    static ATTEMPT: LazyLock<Result<()>> = LazyLock::new(|| {
+        let network = OwnNetwork::new()?;
+        Cmd::new("true").spawn_in(Some(&network), tempfile::tempfile()?, tempfile::tempfile()?)?;
+        network.listener().map(drop)
+    });
+    let warn = |error: &&anyhow::Error| {
+        Warning::minor(format!(
+            "the operator's processes share this machine's network, because no network namespace can be made: {}. \
+             On Ubuntu, `sysctl kernel.apparmor_restrict_unprivileged_userns=0` allows it",
+            error.root_cause()
+        ))
+        .raise();
+    };
+    ATTEMPT.as_ref().inspect_err(warn).is_ok()
+}

@@ -1,0 +1,148 @@
+//! What a check is, and what it can say.
+
+use std::fmt;
+
+use anyhow::Result;
+use futures::future::BoxFuture;
+
+use super::{Difference, Trace, Trials};
+use crate::{case::Skip, manifest::ObjectKey};
+
+const SHOWN_DIFFERENCES: usize = 6;
+
+pub(crate) struct Check {
+    pub name: &'static str,
+    /// What it checks. It completes the words "checks that".
+    pub about: &'static str,
+    /// The cases whose verdict it is. One that it cannot judge is skipped.
+    pub decides: &'static [CaseKind],
+    /// The cases in which it runs afterwards, and may also judge the traces of the other checks.
+    pub also_in: &'static [CaseKind],
+    pub run: for<'a> fn(&'a mut Trials) -> BoxFuture<'a, Result<Outcome>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum CaseKind {
+    /// `lifecycle::SAMPLE::CHECK`, which one check decides.
+    Lifecycle,
+    /// `explore::field::spec`
+    Sample,
+    /// `explore::field::spec.PATH`
+    Field,
+    /// `explore::crash::create` and `explore::crash::change`
+    CrashPoint,
+    Upgrade,
+}
+
+pub(crate) enum Outcome {
+    Passed,
+    Found(Box<Found>),
+}
+
+/// The error with which a check says that there is nothing for it to judge, or that another check reports it.
+#[derive(Debug)]
+pub(crate) struct DoesNotApply;
+
+/// The error of a check that cannot tell. The summary counts cases by `reason`, so the particulars go in `detail`.
+pub(crate) fn not_judged<T>(reason: &str, detail: impl fmt::Display) -> Result<T> {
+    Err(Skip(format!("{reason}: {detail}")).into())
+}
+
+pub(crate) struct Found {
+    /// The trial, up to the step that shows it.
+    pub trace: Trace,
+    pub expected: Expectation,
+    /// What was seen instead.
+    pub seen: String,
+    /// Findings with the same text here probably have one cause.
+    pub cause: String,
+    /// Why a maintainer may well intend it. It then fails no case.
+    pub advice: Option<String>,
+    /// One sighting proves it, as for a panic.
+    pub is_certain: bool,
+}
+
+/// Each has one sentence, and one way in which a reproducer asserts it.
+pub(crate) enum Expectation {
+    ActedOn,
+    /// The resource or a workload.
+    Ready(ObjectKey),
+    AtRest(ObjectKey),
+    NoCrash,
+    /// No write is refused, nothing is denied, and no reconcile keeps failing.
+    Reconciled,
+    /// The objects are as in another trial, which the text names.
+    Like(&'static str, Vec<Difference>),
+    /// The objects are as before the last step.
+    Unchanged(Vec<Difference>),
+    Back(ObjectKey),
+    Gone(Vec<ObjectKey>),
+    /// The field of this name changes some object.
+    Effect(String),
+    /// No pod is replaced, and what was ready stays so.
+    Undisturbed,
+}
+
+impl Expectation {
+    pub fn but(self, trace: Trace, seen: impl fmt::Display, cause: impl fmt::Display) -> Found {
+        Found {
+            trace,
+            expected: self,
+            seen: seen.to_string(),
+            cause: cause.to_string(),
+            advice: None,
+            is_certain: false,
+        }
+    }
+
+    pub fn differences(&self) -> &[Difference] {
+        if let Self::Like(_, all) | Self::Unchanged(all) = self { all } else { &[] }
+    }
+}
+
+impl Found {
+    /// Lists the differences of the expectation after what else was seen.
+    pub(super) fn all_seen(&self) -> String {
+        let all = self.expected.differences();
+        let shown = all.iter().take(SHOWN_DIFFERENCES).map(ToString::to_string);
+        let more =
+            (all.len() > SHOWN_DIFFERENCES).then(|| format!("and {} more", all.len() - SHOWN_DIFFERENCES));
+        let lines = shown.chain(more).chain(Some(self.seen.clone()).filter(|text| !text.is_empty()));
+        lines
+            .chain(self.advice.iter().map(|why| format!("This is advice: {why}.")))
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
+}
+
+impl From<Found> for Result<Outcome> {
+    fn from(found: Found) -> Self {
+        Ok(Outcome::Found(Box::new(found)))
+    }
+}
+
+impl fmt::Display for Expectation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ActedOn => write!(f, "the operator should act on it"),
+            Self::Ready(key) => write!(f, "{key} should become ready"),
+            Self::AtRest(_) => write!(f, "the operator should come to rest"),
+            Self::NoCrash => write!(f, "the operator should keep running"),
+            Self::Reconciled => write!(f, "the operator's reconciles should succeed"),
+            Self::Like(what, _) => write!(f, "the objects should be {what}"),
+            Self::Unchanged(_) => write!(f, "nothing should change"),
+            Self::Back(key) => write!(f, "{key} should come back"),
+            Self::Gone(_) => write!(f, "nothing of it should stay"),
+            Self::Effect(_) => write!(f, "some object should differ"),
+            Self::Undisturbed => write!(f, "what runs should keep running"),
+        }
+    }
+}
+
+impl fmt::Display for DoesNotApply {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the check does not apply")
+    }
+}
+
+impl std::error::Error for DoesNotApply {}

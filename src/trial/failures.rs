@@ -1,0 +1,166 @@
+//! The ways in which the operator can fail during a step, and the evidence that a simulation is the cause.
+
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+
+use super::{End, Observation, Pods, run::Trial, status};
+use crate::{
+    deadline,
+    operator::{Panic, is_a_network_error, is_transient, reconcile_error},
+    output::{Line, last_lines, shorten},
+};
+
+/// A log line is read up to this long after it was written, so one that is dated later has come after a change.
+const LOG_LAG: Duration = Duration::from_millis(500);
+/// How long a second process of the operator is watched for a dial.
+const DIALS_WITHIN: Duration = Duration::from_secs(5);
+
+impl Trial {
+    pub(super) fn has_exited(&self) -> bool {
+        match &self.process {
+            Some(process) => process.exit().is_some(),
+            None => self.operator.monitor.crash_since(self.began).is_some(),
+        }
+    }
+
+    pub(super) async fn crash(&self) -> Option<End> {
+        let exit = match &self.process {
+            Some(process) => process.exit().map(|status| format!("its process ended with {status}")),
+            None => self
+                .operator
+                .refresh()
+                .await
+                .ok()
+                .and_then(|()| self.operator.monitor.crash_since(self.began)),
+        };
+        // The operator's last lines may still be on their way.
+        tokio::time::sleep(if exit.is_some() { LOG_LAG / 2 } else { Duration::ZERO }).await;
+        let log = &self.log_since(self.began);
+        let panic = Panic::first_in(log).map(|panic| End::Crash {
+            text: format!("it panicked: {panic}"),
+            cause: format!("a panic at {}", panic.place.unwrap_or(panic.message)),
+            is_a_panic: true,
+        });
+        panic.or(exit.map(|how| End::Crash {
+            text: format!("{how}, after:\n{}", last_lines(&self.cx.scope.log.dated(log), 5)),
+            cause: "the operator exits".to_owned(),
+            is_a_panic: false,
+        }))
+    }
+
+    /// The errors that the operator has logged about this resource since the step began.
+    pub(super) fn errors(&self) -> Vec<Line> {
+        let subject =
+            if self.setup.kind.is_namespaced { self.cx.namespace().to_owned() } else { self.name() };
+        let lines = self.log_since(self.began).into_iter();
+        let own = lines.filter(|line| line.text.contains(&subject) || line.text.contains("Reconciler error"));
+        own.filter_map(|line| Some(Line { text: reconcile_error(&line.text)?, ..line })).collect()
+    }
+
+    /// Errors are usual while things change. They are a failure if they go on once nothing does, or if the status says so.
+    pub(super) fn reconcile_error(&self) -> Option<String> {
+        let (errors, written) = (self.errors(), self.changes().last().map_or(self.began, |change| change.at));
+        let at_rest = self.tracker().pods_changed.unwrap_or(written).max(written) + LOG_LAG;
+        // After many failures an operator waits long before it tries again.
+        let goes_on = |last: &&Line| {
+            (errors.len() >= 3 && last.at > at_rest) || (errors.len() >= 10 && last.at > written)
+        };
+        let (logged, reported) = (errors.last().filter(goes_on), status::failure(self.tracker().resource()));
+        let logged =
+            logged.map(|last| format!("it has logged {} errors, the last: {}", errors.len(), last.text));
+        logged
+            .into_iter()
+            .chain(reported)
+            .reduce(|logged, reported| format!("{logged}\nIts status has {reported}"))
+    }
+
+    /// The writes that the server has refused, and what RBAC has denied. They come from the proxy, or else from the
+    /// server's audit log, or else from the operator's own log.
+    pub(super) fn refusals(&self) -> (Vec<String>, BTreeSet<String>) {
+        if let Some(process) = &self.process {
+            return (
+                process.traffic().refusals.values().filter(|text| !is_transient(text)).cloned().collect(),
+                BTreeSet::new(),
+            );
+        }
+        let (here, environment) = (self.cx.namespace(), &self.cx.scope.environment);
+        let account = self.operator.local.as_ref().and_then(|local| local.account());
+        let mut audited = account.map(|account| self.cx.cluster.refusals(account, here)).unwrap_or_default();
+        audited.retain(|it| {
+            (it.namespace == here || !environment.is_of_a_case(&it.namespace)) && !is_transient(&it.message)
+        });
+        let (denied, refused): (Vec<_>, Vec<_>) = audited.into_iter().partition(|it| it.is_by_rbac);
+        let mut refused: Vec<_> = refused.into_iter().map(|it| it.message).collect();
+        if account.is_none() {
+            refused.extend(self.reconcile_error().filter(|error| error.contains(" is invalid: ")));
+        }
+        let mut denials: BTreeSet<_> = denied.into_iter().map(|it| it.message).collect();
+        if denials.is_empty() {
+            denials
+                .extend(self.log_since(environment.started).iter().filter_map(|line| denial_in(&line.text)));
+        }
+        (refused, denials)
+    }
+
+    pub(super) async fn missing_application(&mut self, seen: &Observation) -> Result<Option<String>> {
+        let (pods, earlier) = (self.setup.facts.pods, self.trace.observations.last());
+        if let Some(known) =
+            earlier.and_then(|earlier| earlier.missing_application.clone()).filter(|_| pods != Pods::Real)
+        {
+            return Ok(Some(known));
+        }
+        let mut said = self.errors().into_iter().map(|line| line.text).chain(seen.complaints.iter().cloned());
+        let is_deleted = seen.resource["metadata"]["deletionTimestamp"].is_string();
+        let is_blocked = is_deleted
+            || seen.reconcile_error.is_some()
+            || matches!(&seen.end, End::NotReady(key, _) if !key.is_a_workload());
+        Ok(match (pods, said.find(|text| is_a_network_error(text)), &self.process) {
+            (Pods::Real, ..) => None,
+            (Pods::Absent, ..) if seen.snapshot.has_workloads() => {
+                Some("its pods need a kubelet, and `bare` has none; set simulate_pods = true".to_owned())
+            }
+            (_, Some(error), _) => Some(format!("it reports {}", shorten(&error, 300))),
+            (_, _, Some(process)) => {
+                dialled(process.failed_dials() > self.early_dials, process.traffic().execs)
+            }
+            _ if is_blocked => self.watch_a_second_process().await?,
+            _ => None,
+        })
+    }
+
+    /// The shared operator's dials cannot be seen. A second process, with a network of its own, shows whether it makes any.
+    async fn watch_a_second_process(&mut self) -> Result<Option<String>> {
+        let Some(local) = self.operator.local.clone() else { return Ok(None) };
+        self.cx.log("start a second process of the operator, to see whether it dials something");
+        let process = local.process_for(self.isolation()).await?;
+        process.start()?;
+        let (mut deadline, plural) =
+            (deadline::after(self.setup.waits.limit).into_std(), &self.setup.kind.resource.plural);
+        while Instant::now() < deadline
+            && process.exit().is_none()
+            && process.failed_dials() + process.traffic().execs == 0
+        {
+            if process.traffic().listed.contains(plural) {
+                deadline = deadline.min(Instant::now() + deadline::scaled(DIALS_WITHIN));
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok(dialled(process.failed_dials() > 0, process.traffic().execs))
+    }
+}
+
+fn dialled(has_dialled: bool, execs: u64) -> Option<String> {
+    let exec = (execs > 0).then_some("it has tried to reach into a container");
+    exec.or(has_dialled.then_some("it has dialled an address where nothing runs")).map(str::to_owned)
+}
+
+fn denial_in(line: &str) -> Option<String> {
+    let denial = line.split_once("system:serviceaccount:")?.1.split_once(' ')?.1;
+    let is_denial = line.contains("forbidden")
+        && (denial.starts_with("cannot ") || denial.contains("attempting to grant"));
+    is_denial.then(|| format!("it {}", shorten(&denial.replace('\\', ""), 200)))
+}

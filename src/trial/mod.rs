@@ -1,0 +1,37 @@
+//! The engine under `lifecycle`, `explore` and `upgrade`. A trial takes the steps of a scenario on one copy of a
+//! sample, and gives a trace. Checks say which scenarios to run, and judge their traces.
+
+mod accept;
+mod baseline;
+mod check;
+mod closing;
+mod diff;
+mod failures;
+mod observe;
+mod references;
+mod reproducer;
+mod run;
+mod sample;
+mod scenario;
+mod settle;
+mod setup;
+mod snapshot;
+mod status;
+mod trace;
+mod tracker;
+mod trials;
+mod verdict;
+
+pub(crate) use self::{
+    accept::{Accept, Accepts, Subject},
+    baseline::learn,
+    check::{CaseKind, Check, DoesNotApply, Expectation, Found, Outcome, not_judged},
+    diff::{Difference, Rules, leaves},
+    sample::{Readiness, Sample, read as read_sample},
+    scenario::{Goal, Step},
+    setup::{Pods, Setup},
+    status::conditions,
+    trace::{End, Observation, Trace},
+    trials::{Target, Trials},
+    verdict::Judge,
+};

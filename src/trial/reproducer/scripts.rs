@@ -1,0 +1,225 @@
+//! The shell lines of a reproducer. Values come from users and operators, so each is quoted.
+
+use serde_json::{Value, json};
+
+use crate::{
+    manifest::ObjectKey,
+    output::secrets::{HIDDEN, scrub},
+    schema::MARKERS,
+    trial::{
+        Difference, Readiness,
+        diff::VARIES,
+        snapshot::{GENERATED, NAMESPACE, Snapshot},
+    },
+};
+
+const KUBECTL: &str = r#"kubectl -n "$NAMESPACE""#;
+const NOTE: &str = r#""${TMPDIR:-/tmp}/$NAMESPACE.sum""#;
+const USUAL_KINDS: &str = "configmaps,secrets,services,serviceaccounts,persistentvolumeclaims,statefulsets,deployments,daemonsets,cronjobs,poddisruptionbudgets,ingresses,networkpolicies,roles,rolebindings";
+
+/// One word for the shell, with the case's namespace in place of the trial's.
+fn word(text: &str) -> String {
+    let quoted = |part: &str| shlex::try_quote(&part.replace('\0', "")).unwrap_or_default().into_owned();
+    text.split(NAMESPACE).map(quoted).collect::<Vec<_>>().join(r#""$NAMESPACE""#)
+}
+
+/// The kind of an object as kubectl takes it, after its namespace if that is not the case's own.
+fn kind(key: &ObjectKey) -> String {
+    let elsewhere = Some(&key.namespace).filter(|name| !name.is_empty() && *name != NAMESPACE);
+    let name = word(format!("{}.{}", key.kind.to_lowercase(), key.group).trim_end_matches('.'));
+    elsewhere.map_or(name.clone(), |namespace| format!("-n {} {name}", word(namespace)))
+}
+
+/// The resource, as kubectl takes it.
+fn target(resource: &Value) -> String {
+    let (key, version) =
+        (ObjectKey::of(resource), resource["apiVersion"].as_str().and_then(|it| it.rsplit('/').next()));
+    word(&format!("{}.{}.{}/{}", key.kind, version.unwrap_or_default(), key.group, key.name))
+}
+
+pub(super) fn create(resource: &Value) -> String {
+    format!("printf '%s' {} | {KUBECTL} create -f -", word(&resource.to_string()))
+}
+
+pub(super) fn change(resource: &Value, spec: &Value) -> String {
+    let patch = json!([{"op": "add", "path": "/spec", "value": spec}]);
+    format!("{KUBECTL} patch {} --type=json -p {}", target(resource), word(&patch.to_string()))
+}
+
+pub(super) fn delete(resource: &Value) -> String {
+    format!("{KUBECTL} delete {} --timeout=30s", target(resource))
+}
+
+pub(super) fn delete_owned(key: &ObjectKey) -> String {
+    format!("{} && set -- $value && {KUBECTL} delete {} \"$1\"", read(key, ".metadata.name"), kind(key))
+}
+
+pub(super) fn or_refused(write: &str) -> String {
+    format!("said=$({write} 2>&1) || echo \"$said\" | grep -E 'invalid|Invalid|denied the request|NotFound'")
+}
+
+/// Makes an assertion say what it expects, and what it has read, when it fails.
+pub(super) fn or_say(test: &str, expected: &str) -> String {
+    let seen = if test.contains(" secret ") { "" } else { " ${value:+\"; saw $value\"}" };
+    format!("{test} || {{ echo {}{seen}; exit 1; }}", word(expected))
+}
+
+/// Sets `value` to what is at a path of an object, or of each object with a generated name.
+fn read(object: &ObjectKey, path: &str) -> String {
+    let (key, name) = object
+        .name
+        .split_once(GENERATED)
+        .map_or(("name", &*object.name), |(prefix, _)| ("generateName", prefix));
+    let query =
+        format!(r#"jsonpath={{range .items[?(@.metadata.{key}=="{name}")]{path}}}{{@}}{{"\n"}}{{end}}"#);
+    format!("value=$({KUBECTL} get {} -o {})", kind(object), word(&query))
+}
+
+/// Compares the number of objects of this name with the one in its key, which is 1 unless the name is generated.
+fn count(key: &ObjectKey, comparison: &str) -> String {
+    let number = key.name.split_once(GENERATED).map_or("1", |(_, number)| number);
+    format!("{} && test $(echo $value | wc -w) {comparison} {}", read(key, ".metadata.name"), word(number))
+}
+
+pub(super) fn exists(key: &ObjectKey) -> String {
+    count(key, "-ge")
+}
+
+pub(super) fn is_gone(key: &ObjectKey) -> String {
+    count(key, "-lt")
+}
+
+/// Succeeds if the object has the expected value. `is_as_at_first` says whether that is the one that `note` has seen.
+pub(super) fn has_expected(difference: &Difference, is_as_at_first: bool) -> String {
+    let (object, lines) = (&difference.object, difference.lines());
+    let test = match lines.iter().max_by_key(|(_, [expected, _])| *expected > 0) {
+        _ if difference.is_of_existence() => {
+            return count(object, if difference.expected.is_some() { "-ge" } else { "-lt" });
+        }
+        _ if difference.expected.is_none() => "test -z \"$value\"".to_owned(),
+        _ if needs_a_note(difference) => {
+            return format!("{}{}", if is_as_at_first { "" } else { "! " }, is_as_noted(difference));
+        }
+        Some((line, [expected, _])) if !difference.is_secret() => {
+            let hidden = scrub(line).replace(HIDDEN, VARIES);
+            let piece = hidden.split(VARIES).max_by_key(|piece| piece.len()).unwrap_or_default();
+            let (whole, comparison) =
+                if piece == *line { ("x", "=") } else { ("", if *expected > 0 { "-ge" } else { "=" }) };
+            format!(
+                "test $(printf '%s\\n' \"$value\" | grep -cF{whole} -- {}) {comparison} {expected}",
+                word(piece)
+            )
+        }
+        _ => "test -n \"$value\"".to_owned(),
+    };
+    format!("{} && {test}", read(object, &difference.path))
+}
+
+/// A reproducer cannot hold a Secret's value, so it compares that with the first one.
+pub(super) fn needs_a_note(difference: &Difference) -> bool {
+    difference.is_secret() && difference.expected.is_some() && difference.seen.is_some()
+}
+
+pub(super) fn note(difference: &Difference) -> String {
+    let is_there = if difference.expected.is_some() { " && test -n \"$value\"" } else { "" };
+    format!("{}{is_there} && echo \"$value\" | cksum >{NOTE}", read(&difference.object, &difference.path))
+}
+
+pub(super) fn is_as_noted(difference: &Difference) -> String {
+    format!(
+        "{{ {} && test \"$(echo \"$value\" | cksum)\" = \"$(cat {NOTE})\"; }}",
+        read(&difference.object, &difference.path)
+    )
+}
+
+pub(super) fn is_ready(key: &ObjectKey, ready: Option<Readiness>) -> String {
+    let wait = |condition: String| {
+        format!("{KUBECTL} wait {} {} --timeout=1s --for={}", kind(key), word(&key.name), word(&condition))
+    };
+    let pods = format!("{KUBECTL} wait pods --all --for=condition=Ready --timeout=1s");
+    match ready.filter(|_| !key.is_a_workload()) {
+        Some(Readiness::Condition(kind)) => wait(format!("condition={kind}")),
+        Some(Readiness::Status(fields)) => {
+            let all = crate::trial::leaves(&json!({"of": fields}), &crate::trial::Rules::exact()).into_iter();
+            all.map(|(path, value)| wait(format!("jsonpath={{.status{}}}={value}", &path[3..])))
+                .collect::<Vec<_>>()
+                .join(" && ")
+        }
+        None if matches!(&*key.kind, "StatefulSet" | "Deployment") => {
+            format!(
+                "{pods} && {} && wanted=$value && {} && test \"$value\" = \"$wanted\"",
+                read(key, ".spec.replicas"),
+                read(key, ".status.readyReplicas")
+            )
+        }
+        None => pods,
+    }
+}
+
+/// Succeeds if an object is not written for ten seconds.
+pub(super) fn is_at_rest(key: &ObjectKey) -> String {
+    let version = read(key, ".metadata.resourceVersion");
+    format!("{version} && before=$value && sleep 10 && {version} && test \"$value\" = \"$before\"")
+}
+
+/// Succeeds if the resource has a status or a finalizer, or owns an object.
+pub(super) fn is_acted_on(resource: &Value) -> String {
+    let own = format!("{KUBECTL} get {} -o jsonpath='{{.status}}{{.metadata.finalizers}}'", target(resource));
+    format!(
+        "test -n \"$({own}; {KUBECTL} get {USUAL_KINDS} -o jsonpath='{{.items[*].metadata.ownerReferences}}')\""
+    )
+}
+
+/// Succeeds if the status no longer has what `said` begins with, such as `Synced=False` or `status.phase is Error`.
+pub(super) fn status_lacks(resource: &Value, said: &str) -> String {
+    let all = r#"jsonpath={range .status.conditions[*]}{.type}={.status}{"\n"}{end}status.phase is {.status.phase}{"\n"}status.state is {.status.state}"#;
+    let line = said.split(" (").next().unwrap_or(said);
+    format!(
+        "value=$({KUBECTL} get {} --ignore-not-found -o {}) && ! echo \"$value\" | grep -qFx {}",
+        target(resource),
+        word(all),
+        word(line)
+    )
+}
+
+/// Succeeds if some object changes within 20 seconds of `change`.
+///
+/// Some operators write a version into labels or annotations at each change, so those count only for a `field` about them.
+pub(super) fn has_effect(change: &str, snapshot: &Snapshot, field: &str) -> String {
+    let own =
+        snapshot.created().filter(|entry| entry.key.group.contains('.') && entry.key.namespace == NAMESPACE);
+    let own: std::collections::BTreeSet<_> =
+        own.map(|entry| format!(",{}.{}", entry.key.kind.to_lowercase(), entry.key.group)).collect();
+    let kinds = USUAL_KINDS.to_owned() + &String::from_iter(own);
+    let is_about_metadata = ["label", "annotation"].iter().any(|word| field.to_lowercase().contains(word));
+    let metadata = if is_about_metadata { "{.metadata.labels}{.metadata.annotations}" } else { "" };
+    let fields = format!("{{.metadata.name}}{metadata}{{.spec}}{{.data}}{{.rules}}{{.imagePullSecrets}}");
+    let digest = if is_about_metadata && change.contains(MARKERS[0]) {
+        format!("grep -o {} | wc -l", MARKERS[0])
+    } else {
+        "cksum".to_owned()
+    };
+    [
+        format!(
+            "objects() {{ {KUBECTL} get {} -o jsonpath='{{range .items[*]}}{fields}{{end}}' | {digest}; }}",
+            word(&kinds)
+        ),
+        "before=$(objects)".to_owned(),
+        format!("{change} || exit"),
+        "for _ in $(seq 20); do test \"$(objects)\" = \"$before\" || exit 0; sleep 1; done".to_owned(),
+        "echo 'nothing has changed'; exit 1".to_owned(),
+    ]
+    .join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_stays_one_word_and_gets_the_namespace() {
+        let script = format!("printf '[%s]' {}", word("it's $(a) `b` \"c\".<namespace>.svc"));
+        let said = duct::cmd!("sh", "-c", script).env("NAMESPACE", "here").read().unwrap();
+        assert_eq!(said, "[it's $(a) `b` \"c\".here.svc]");
+    }
+}

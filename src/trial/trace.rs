@@ -1,0 +1,147 @@
+//! What a trial has seen. A trace is plain data, so checks have unit tests that need no cluster.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Step, snapshot::Snapshot};
+use crate::{manifest::ObjectKey, operator::WriteId};
+
+/// One observation for each step, up to the first that is refused or crashes the operator.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Trace {
+    pub steps: Vec<Step>,
+    pub observations: Vec<Observation>,
+}
+
+/// All that has followed from one step. A new namespace's name is replaced by `<namespace>` throughout.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Observation {
+    pub end: End,
+    /// The resource as it is stored. It is null once it is gone.
+    pub resource: Value,
+    pub snapshot: Snapshot,
+    /// The pods that have existed during the step, by UID, apart from those of Jobs.
+    pub pods: BTreeMap<String, Pod>,
+    /// The objects that the operator has changed.
+    pub changed: BTreeSet<ObjectKey>,
+    /// The writes that have changed them. Only a proxy sees these.
+    pub writes: Vec<WriteId>,
+    pub looping: Option<Loop>,
+    /// The server's message for each object whose last write it has refused.
+    pub refused_writes: Vec<String>,
+    /// What RBAC has denied the operator since it started.
+    pub denials: BTreeSet<String>,
+    /// The error with which its reconciles keep ending.
+    pub reconcile_error: Option<String>,
+    /// What the resource's status and events say is wrong.
+    pub complaints: BTreeSet<String>,
+    /// The evidence that the operator needs something that a simulation lacks, such as its application.
+    pub missing_application: Option<String>,
+    /// Why the resource was not ready, at the first moment of the step at which it was not.
+    pub lapse: Option<String>,
+    /// The fewest ready pods that each workload has had.
+    pub fewest_ready: Vec<(ObjectKey, u64)>,
+    /// The longest silence that a write to an object has ended, and the longest that any write has.
+    #[serde(skip)]
+    pub pauses: (Duration, Duration),
+    #[serde(skip)]
+    pub took: Duration,
+    #[serde(skip)]
+    pub log: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum End {
+    #[default]
+    Settled,
+    /// Nothing changes any more, and this workload, pod or resource is not ready.
+    NotReady(ObjectKey, String),
+    /// The operator has done nothing with the resource.
+    Ignored,
+    /// The server has refused the step, with this message.
+    Refused(String),
+    /// `cause` is the place of a panic, or else the way in which the operator has exited.
+    Crash { text: String, cause: String, is_a_panic: bool },
+    /// The operator or its pods were still at work at the deadline.
+    Overdue,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Pod {
+    pub name: String,
+    pub restarts: u64,
+    pub is_ready: bool,
+    /// It is terminating or gone.
+    pub is_deleted: bool,
+}
+
+/// An object that the operator keeps changing.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Loop {
+    pub object: ObjectKey,
+    pub changes: usize,
+    pub seconds: u64,
+    pub last: String,
+}
+
+impl Trace {
+    pub fn last(&self) -> &Observation {
+        self.observations.last().expect("a scenario has a step")
+    }
+
+    /// Whether no further step can be taken.
+    pub fn has_ended(&self) -> bool {
+        self.observations.last().is_some_and(|last| matches!(last.end, End::Refused(_) | End::Crash { .. }))
+    }
+
+    /// The trace of the first `count` steps.
+    pub fn first(&self, count: usize) -> Self {
+        let count = count.min(self.steps.len());
+        Self { steps: self.steps[..count].to_vec(), observations: self.observations[..count].to_vec() }
+    }
+}
+
+impl Observation {
+    /// Whether the operator has come to rest, so that its objects can be compared.
+    pub fn is_at_rest(&self) -> bool {
+        matches!(self.end, End::Settled | End::NotReady(..))
+    }
+
+    /// What is not ready here and was in a `sound` observation, and why.
+    pub fn newly_unready(&self, sound: &Self) -> Option<(&ObjectKey, &str)> {
+        let End::NotReady(key, why) = &self.end else { return None };
+        let is_known =
+            matches!(&sound.end, End::NotReady(other, _) if other.is_a_workload() || !key.is_a_workload());
+        (!is_known).then_some((key, why))
+    }
+
+    /// Each pod that is new or deleted since an earlier observation, and what has become of it.
+    pub fn replaced_pods(&self, before: &Self) -> Vec<(String, &'static str)> {
+        let was_there = |uid: &String| before.pods.get(uid).map(|pod| !pod.is_deleted);
+        let fate = |(uid, pod): (&String, &Pod)| match was_there(uid) {
+            Some(true) if pod.is_deleted => Some((pod.name.clone(), "is deleted")),
+            None => Some((pod.name.clone(), "is new")),
+            _ => None,
+        };
+        let mut all: Vec<_> = self.pods.iter().filter_map(fate).collect();
+        all.sort_by_key(|(name, fate)| (*fate, name.clone()));
+        all
+    }
+}
+
+impl fmt::Display for Loop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} has changed {} times in {} s, last: {}",
+            self.object, self.changes, self.seconds, self.last
+        )
+    }
+}

@@ -1,0 +1,125 @@
+//! What a check works with: it asks for scenarios, and gets their traces.
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result};
+use serde::{Deserialize, Serialize};
+
+use super::{DoesNotApply, Setup, Step, Trace, baseline::Baseline, closing::close, run::Trial, setup::Facts};
+use crate::{case::Context, operator::WriteId, output::secrets::scrub, schema::Variant};
+
+/// The checks of one round share their trials. Without a cluster, it gives the traces that it was stored with.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Trials {
+    pub facts: Facts,
+    pub target: Target,
+    /// The traces that checks have asked for, for this target.
+    pub traces: Vec<Trace>,
+    #[serde(skip)]
+    live: Option<Live>,
+}
+
+struct Live {
+    cx: Context,
+    setup: Setup,
+    /// The latest trial stays open, so that a longer scenario can go on where it has stopped.
+    trial: Option<Trial>,
+}
+
+/// What a case asks its checks about.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Target {
+    Sample,
+    Field(Variant),
+    /// A write in the last step of this scenario.
+    CrashPoint(Vec<Step>, WriteId),
+}
+
+impl Trials {
+    pub fn new(cx: &Context, setup: Setup) -> Self {
+        Self {
+            facts: setup.facts.clone(),
+            target: Target::Sample,
+            traces: Vec::new(),
+            live: Some(Live { cx: cx.clone(), setup, trial: None }),
+        }
+    }
+
+    /// The trace of a scenario. It is shorter if a step is refused or crashes the operator.
+    pub async fn run(&mut self, steps: &[Step]) -> Result<Trace> {
+        let fits = |trace: &&Trace| {
+            trace.steps.starts_with(steps) || (trace.has_ended() && steps.starts_with(&trace.steps))
+        };
+        if let Some(trace) = self.traces.iter().find(fits) {
+            return Ok(trace.first(steps.len()));
+        }
+        let live = self.live.as_mut().with_context(|| format!("no stored trace has the steps {steps:?}"))?;
+        let trace = match live.setup.known.iter().find(fits) {
+            Some(known) => known.first(steps.len()),
+            None => live.run(steps).await?,
+        };
+        self.traces.retain(|shorter| !trace.steps.starts_with(&shorter.steps));
+        self.traces.push(trace.clone());
+        Ok(trace)
+    }
+
+    /// The trace of a scenario with one more step.
+    pub async fn then(&mut self, trace: &Trace, step: Step) -> Result<Trace> {
+        self.run(&[&trace.steps[..], &[step]].concat()).await
+    }
+
+    pub fn variant(&self) -> Result<Variant> {
+        if let Target::Field(variant) = &self.target { Ok(variant.clone()) } else { Err(DoesNotApply.into()) }
+    }
+
+    pub fn baseline(&self) -> Result<&Baseline> {
+        Ok(self.facts.baseline.as_ref().ok_or(DoesNotApply)?)
+    }
+
+    /// Turns to another target. Only the reference of a crash point is kept, since the next point needs it too.
+    pub fn aim_at(&mut self, target: Target) {
+        self.traces.retain(|trace| matches!(&target, Target::CrashPoint(steps, _) if trace.steps == *steps));
+        self.target = target;
+    }
+
+    pub fn log(&self, text: impl std::fmt::Display) {
+        self.live.iter().for_each(|live| live.cx.log(&text));
+    }
+
+    /// Closes the latest trial, unless it is in the case's own namespace.
+    pub async fn finish(&mut self) -> Result<()> {
+        let trial =
+            self.live.as_mut().and_then(|live| live.trial.take_if(|_| live.setup.facts.baseline.is_some()));
+        if let Some(trial) = trial { close(trial.opened).await } else { Ok(()) }
+    }
+
+    /// With E2E_TRACES set to a folder, stores what a check has judged there, for the check's unit test.
+    pub(super) fn store(&self, name: &str) -> Result<()> {
+        let Some(dir) = std::env::var_os("E2E_TRACES").map(PathBuf::from) else { return Ok(()) };
+        std::fs::create_dir_all(&dir)?;
+        Ok(std::fs::write(dir.join(format!("{name}.json")), scrub(&serde_json::to_string(self)?) + "\n")?)
+    }
+}
+
+impl Live {
+    async fn run(&mut self, steps: &[Step]) -> Result<Trace> {
+        if let Some(other) = self.trial.take_if(|trial| !steps.starts_with(&trial.trace.steps)) {
+            close(other.opened).await?;
+        }
+        let trial = match &mut self.trial {
+            Some(trial) => trial,
+            none => none.insert(
+                Trial::open(&self.cx, self.setup.clone(), self.setup.facts.baseline.is_none()).await?,
+            ),
+        };
+        while let Some((step, later)) =
+            steps[trial.trace.steps.len()..].split_first().filter(|_| !trial.trace.has_ended())
+        {
+            trial
+                .take(step, later)
+                .await
+                .with_context(|| format!("in the trial in {}", trial.cx.namespace()))?;
+        }
+        Ok(trial.trace.clone())
+    }
+}

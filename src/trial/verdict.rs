@@ -1,0 +1,209 @@
+//! Runs the checks of one case, confirms what they find, and gives the case its findings and its outcome.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::{
+    Accepts, CaseKind, Check, DoesNotApply, Expectation, Found, Outcome, Setup, Subject, Target, Trials,
+    reproducer, scenario::story,
+};
+use crate::{
+    case::{Context, Skip},
+    manifest::Mismatch,
+    output::{Checked, Finding},
+};
+
+pub(crate) struct Judge<'a> {
+    cx: &'a Context,
+    setup: Setup,
+    kind: CaseKind,
+    case: &'a Subject,
+    pub trials: Trials,
+    /// What each check has said of each target, by its place among the case's checks.
+    said: BTreeMap<usize, Vec<(Target, Result<Outcome, String>)>>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(cx: &'a Context, setup: Setup, kind: CaseKind, case: &'a Subject) -> Self {
+        // An exit of the operator is a finding, which `accept` can list.
+        cx.scope.watchdog.allow_exits();
+        Self { cx, trials: Trials::new(cx, setup.clone()), setup, kind, case, said: BTreeMap::new() }
+    }
+
+    /// Runs all checks on the present target of `trials`.
+    pub async fn check(&mut self) -> Result<()> {
+        for (index, check) in self.case.checks.iter().enumerate() {
+            let said = ask(check, &mut self.trials).await?.map(|said| (self.trials.target.clone(), said));
+            self.said.entry(index).or_default().extend(said);
+        }
+        Ok(())
+    }
+
+    pub fn has_passed(&self, name: &str) -> bool {
+        let own = self.said.iter().filter(|(index, _)| self.case.checks[**index].name == name);
+        own.flat_map(|(_, said)| said).any(|(_, said)| matches!(said, Ok(Outcome::Passed)))
+    }
+
+    /// Records one finding for each check that has any. The case fails on one that is neither advice nor accepted.
+    pub async fn conclude(mut self, accepts: &Accepts, field: &str) -> Result<()> {
+        self.trials.finish().await?;
+        let (findings, mut failures, mut skip) = (&self.cx.scope.findings, Vec::new(), None);
+        for (index, said) in std::mem::take(&mut self.said) {
+            let check = self.case.checks[index];
+            match self.strongest(check, said).await? {
+                None => {}
+                Some((_, Ok(Outcome::Passed))) => findings.note_check(check.name, Checked::Passed),
+                Some((_, Err(why))) => {
+                    self.cx.log(format_args!("{} cannot be judged: {why}", check.name));
+                    findings.note_not_judged(check.name, &why);
+                    skip = skip.or(check.decides.contains(&self.kind).then_some(why));
+                }
+                Some((target, Ok(Outcome::Found(found)))) => {
+                    let describe = |spec: &Value| match &target {
+                        Target::Field(variant) => variant.describe(spec),
+                        _ if *spec == self.setup.facts.spec => "the sample".to_owned(),
+                        _ => format!("a change of {field}"),
+                    };
+                    let finding = Finding {
+                        check: check.name.to_owned(),
+                        field: field.to_owned(),
+                        sample: Some(self.case.sample[0].clone())
+                            .filter(|_| self.kind == CaseKind::Lifecycle),
+                        advice: found.advice.is_some(),
+                        accepted: accepts.why(check.name, self.case, field),
+                        summary: format!(
+                            "{}: {}, but {}",
+                            story(&found.trace.steps, describe),
+                            found.expected,
+                            found.all_seen()
+                        ),
+                        cause: found.cause.clone(),
+                        reproducer: None,
+                    };
+                    let text = format!("{}: {}", check.name, finding.summary);
+                    if finding.result() == Checked::Failed {
+                        failures.push(text)
+                    } else {
+                        self.cx.log(text)
+                    }
+                    let log = found.trace.observations.iter().map(|it| it.log.as_str()).collect();
+                    let files = reproducer::files(&self.setup, &found, &finding.summary);
+                    findings.add(finding, files, vec![("operator.log".to_owned(), log)]);
+                }
+            }
+        }
+        self.cx.scope.watchdog.end_allowance();
+        if skip.is_none() {
+            accepts.note_judged(self.case);
+        }
+        Mismatch::unless(failures.is_empty(), failures.join("\n"))?;
+        let is_judged = findings.checks().values().any(|result| *result != Checked::Skipped);
+        skip.or((!is_judged).then(|| "no check applies".to_owned()))
+            .map_or(Ok(()), |why| Err(Skip(why).into()))
+    }
+
+    /// A confirmed finding, or else a pass, or else why the check could not judge.
+    async fn strongest(
+        &self,
+        check: &Check,
+        mut said: Vec<(Target, Result<Outcome, String>)>,
+    ) -> Result<Option<(Target, Result<Outcome, String>)>> {
+        let rank = |said: &Result<Outcome, String>| match said {
+            // One value with an effect is enough for a field.
+            Ok(Outcome::Found(found)) if matches!(found.expected, Expectation::Effect(_)) => {
+                (3, found.advice.is_some().into())
+            }
+            Ok(Outcome::Found(found)) => (found.advice.is_some().into(), found.trace.steps.len()),
+            Ok(Outcome::Passed) => (2, 0),
+            Err(_) => (4, 0),
+        };
+        said.sort_by_key(|(_, said)| rank(said));
+        let mut weaker = Vec::new();
+        for (target, said) in said {
+            match said {
+                Ok(Outcome::Found(found))
+                    if weaker.is_empty() || !matches!(found.expected, Expectation::Effect(_)) =>
+                {
+                    match self.confirm(check, &target, found).await? {
+                        Some(found @ Ok(Outcome::Found(_))) => return Ok(Some((target, found))),
+                        other => weaker.extend(other.map(|said| (target, said))),
+                    }
+                }
+                Ok(Outcome::Found(_)) => {}
+                other => weaker.push((target, other)),
+            }
+        }
+        Ok(weaker.into_iter().min_by_key(|(_, said)| rank(said)))
+    }
+
+    /// Short waits may take a slow operator for a faulty one. So the check runs again, with longer waits and all
+    /// trials anew, and only what two rounds in a row have seen is a finding.
+    async fn confirm(
+        &self,
+        check: &Check,
+        target: &Target,
+        mut last: Box<Found>,
+    ) -> Result<Option<Result<Outcome, String>>> {
+        let is_sure = self.setup.facts.baseline.is_none() || (last.is_certain && self.setup.facts.has_proxy);
+        if is_sure || (last.advice.is_some() && matches!(last.expected, Expectation::Effect(_))) {
+            return Ok(Some(Ok(Outcome::Found(last))));
+        }
+        for _ in 0..2 {
+            self.cx
+                .log(format_args!("{} has found something, and tries again with longer waits", check.name));
+            let mut setup = self.setup.for_confirming();
+            setup.runs_alone |=
+                last.trace.last().snapshot.created().any(|entry| entry.key.namespace.is_empty());
+            let mut trials = Trials::new(self.cx, setup);
+            trials.aim_at(target.clone());
+            if check.also_in.contains(&self.kind) {
+                trials.run(&last.trace.steps).await?;
+            }
+            let said = ask(check, &mut trials).await;
+            trials.finish().await?;
+            let mut found = match said? {
+                Some(Ok(Outcome::Found(found))) => found,
+                Some(Ok(Outcome::Passed)) if matches!(last.expected, Expectation::NoCrash) => {
+                    return Ok(Some(Err(format!("the operator has exited only once: {}", last.seen))));
+                }
+                other => return Ok(other),
+            };
+            let is_repeated = |one: &super::Difference| {
+                last.expected
+                    .differences()
+                    .iter()
+                    .any(|other| (&other.object, &other.path) == (&one.object, &one.path))
+            };
+            match &mut found.expected {
+                Expectation::Like(_, all) | Expectation::Unchanged(all) if all.iter().any(is_repeated) => {
+                    all.retain(is_repeated)
+                }
+                _ if found.cause == last.cause => {}
+                _ => {
+                    last = found;
+                    continue;
+                }
+            }
+            return Ok(Some(Ok(Outcome::Found(found))));
+        }
+        Ok(Some(Err(format!("each trial ends in another way: the last with {}", last.all_seen()))))
+    }
+}
+
+/// What a check says, with the reason if it cannot judge. It is `None` if the check does not apply.
+async fn ask(check: &Check, trials: &mut Trials) -> Result<Option<Result<Outcome, String>>> {
+    match (check.run)(trials).await {
+        Ok(outcome) => {
+            trials.store(&format!(
+                "{}.{}",
+                check.name,
+                if matches!(outcome, Outcome::Passed) { "passed" } else { "found" }
+            ))?;
+            Ok(Some(Ok(outcome)))
+        }
+        Err(error) if error.is::<DoesNotApply>() => Ok(None),
+        Err(error) => error.downcast().map(|Skip(why)| Some(Err(why))),
+    }
+}

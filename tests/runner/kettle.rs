@@ -1,0 +1,54 @@
+//! The operator in `projects/kettle`, which shows the faults that its resource's annotation lists.
+
+use serde_json::json;
+
+use crate::sandbox::Sandbox;
+
+/// `samples` are each a file's name and its faults. One whose name begins with `canteen` is cluster-wide.
+pub fn project(samples: &[(&str, &str)], tables: &str) -> Sandbox {
+    let sandbox = Sandbox::with_project("kettle");
+    for (name, faults) in samples {
+        write_sample(&sandbox, name, faults);
+    }
+    let files: Vec<_> = samples.iter().map(|(name, _)| format!("{name}.yaml")).collect();
+    // A version manager's shim may take seconds to start, and a trial starts the operator anew.
+    let python = duct::cmd!("python3", "-c", "import sys; print(sys.executable)").read().unwrap();
+    let settings = format!(
+        "provider = 'bare'\nsuites = ['lifecycle']\nsimulate_pods = true\nwait_timeout = '15s'\n\
+        [operator]\nnamespace = 'kitchen'\nmanifests = ['deploy']\nlocal.command = [{python:?}, '-u', 'kettle.py']\n\
+        [suite.lifecycle]\nsamples = {files:?}\nquiet = '2s'\n{tables}"
+    );
+    sandbox.write("e2e.toml", &settings);
+    sandbox
+}
+
+/// A project in which `explore` takes its sample from the table of `lifecycle`.
+pub fn explored(name: &str, faults: &str) -> Sandbox {
+    project(&[(name, faults)], "[suite.explore]\nvalues = { 'spec.tea' = ['sage'] }")
+}
+
+pub fn write_sample(sandbox: &Sandbox, name: &str, faults: &str) {
+    let (kind, metadata) = (
+        if name.starts_with("canteen") { "Canteen" } else { "Kettle" },
+        json!({"name": name, "annotations": {"faults": faults}}),
+    );
+    let resource = json!({"apiVersion": "kitchen.example.com/v1", "kind": kind, "metadata": metadata, "spec": {"tea": "mint"}});
+    sandbox.write(&format!("{name}.yaml"), &resource.to_string());
+}
+
+/// Checks that the reproducer of a check's finding fails, and passes once the operator is fixed.
+pub fn reproduces(sandbox: &Sandbox, check: &str) {
+    let report = sandbox.report("target/e2e");
+    let mut findings = report["runs"][0]["cases"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(|case| case["findings"].as_array())
+        .flatten();
+    let folder = findings.find(|finding| finding["check"] == check).unwrap()["reproducer"].as_str().unwrap();
+    sandbox.write("kuttl-test.yaml", "{apiVersion: kuttl.dev/v1beta1, kind: TestSuite, timeout: 20}");
+    let line = format!("run --keep --artifacts again --kuttl target/e2e/{folder} kuttl::");
+    sandbox.run_shipped(&line).exits(101).says("1 failed");
+    sandbox.write("fixed", "").run_shipped(&line).exits(0).says("1 passed");
+    std::fs::remove_file(sandbox.path.join("fixed")).unwrap();
+}
