@@ -6,7 +6,7 @@ e2e:
 	cargo test --locked --test e2e -- $(ARGS)
 
 test:
-	cargo test --locked
+	tests/tools.sh cargo test --locked
 
 lint:
 	cargo fmt --all --check

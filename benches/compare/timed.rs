@@ -14,6 +14,7 @@ use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
 };
+use procfs_core::{FromRead, process::Status};
 
 pub struct Timed {
     /// Standard output and standard error, each line with the seconds since the start.
@@ -67,10 +68,18 @@ impl Timed {
     }
 
     fn to_the_end(pid: i32, output: PipeReader, started: Instant) -> Result<Self> {
-        let mut lines = Vec::new();
+        let (mut lines, mut peak_bytes) = (Vec::new(), 0);
         for line in BufReader::new(output).split(b'\n') {
             let text = String::from_utf8_lossy(&line?).into_owned();
             lines.push((started.elapsed().as_secs_f64(), text));
+            // `wait4` would give the peak of the command's largest child, such as an API server.
+            if lines
+                .last()
+                .is_some_and(|(_, text)| !text.starts_with("test ") || text.starts_with("test result"))
+            {
+                let status = Status::from_file(format!("/proc/{pid}/status"));
+                peak_bytes = status.ok().and_then(|status| status.vmhwm).map_or(peak_bytes, |kb| kb * 1024);
+            }
         }
         let (status, usage) = reap(pid)?;
         let seconds_of = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
@@ -79,7 +88,7 @@ impl Timed {
             has_passed: status == 0,
             seconds: started.elapsed().as_secs_f64(),
             processor_seconds: seconds_of(usage.ru_utime) + seconds_of(usage.ru_stime),
-            peak_mb: usage.ru_maxrss as f64 * 1024.0 / 1e6,
+            peak_mb: peak_bytes as f64 / 1e6,
         })
     }
 }

@@ -95,7 +95,9 @@ impl Server {
         // It also refuses a field that is null, as `spec:` with only a comment below it is. kubectl drops those.
         let is_for_a_null =
             code == StatusCode::UNPROCESSABLE_ENTITY && String::from_utf8_lossy(&body).contains("null");
-        if !lacks_apply && !has_twins && !is_for_a_null {
+        // A CRD may give a field one type and keep values of any other, which only server-side apply minds.
+        let is_for_a_type = String::from_utf8_lossy(&body).contains("valueUnstructured");
+        if !lacks_apply && !has_twins && !is_for_a_null && !is_for_a_type {
             let plain = |_| Status::failure(&String::from_utf8_lossy(&body), "").with_code(code.as_u16());
             return Err(kube::Error::Api(serde_json::from_slice(&body).unwrap_or_else(plain).boxed()).into());
         }

@@ -29,15 +29,13 @@ async fn run(trials: &mut Trials) -> Result<Outcome> {
     let (last, facts) = (trace.last(), &trials.facts);
     let Some(ready) = facts.readiness_of(&last.resource) else {
         let seen = Some(conditions(&last.resource)).filter(|all| !all.is_empty());
-        let seen =
-            seen.map_or("no conditions".to_owned(), |all| format!("the conditions {}", all.join(", ")));
+        let seen = seen.map_or("it has no conditions".to_owned(), |all| {
+            format!("its conditions are {}", all.join(", "))
+        });
         return match &last.missing_application {
             _ if has_baseline => bail!(DoesNotApply),
             Some(why) if facts.pods == Pods::Absent => not_judged(WAITS, why),
-            _ => not_judged(
-                "`ready` is not set",
-                format_args!("it has no condition Ready or Available, but {seen}"),
-            ),
+            _ => not_judged("there is no condition Ready or Available; set `ready`", seen),
         };
     };
     let Err(why) = ready.check(&last.resource) else { return Ok(Outcome::Passed) };

@@ -29,7 +29,11 @@ async fn run(trials: &mut Trials) -> Result<Outcome> {
     }
     trace = trials.then(&trace, Step::Await(Goal::CleanUp)).await?;
     at_rest(trace.last())?;
-    let left = trace.last().snapshot.left_of(&resource).map(|entry| entry.key.clone());
+    let left = trace
+        .last()
+        .snapshot
+        .left_of(&resource, &trace.observations[0].snapshot)
+        .map(|entry| entry.key.clone());
     let left: Vec<_> = left.filter(|key| !trials.facts.ignores(key)).collect();
     let Some(cause) = left.first().map(|key| format!("{} left after a deletion", key.kind)) else {
         return Ok(Outcome::Passed);

@@ -24,14 +24,17 @@ async fn run(trials: &mut Trials) -> Result<Outcome> {
         (true, false) => bail!(DoesNotApply),
     };
     let trace = trials.then(&settled, Step::Restart).await?;
-    let (before, after, rules) = (settled.last(), trace.last().clone(), Rules::exact());
+    let (before, after, rules) = (
+        &trace.observations[trace.steps.len().saturating_sub(2)].clone(),
+        trace.last().clone(),
+        Rules::exact(),
+    );
     at_rest(&after)?;
     let mut differences = before.snapshot.diff(&after.snapshot, &rules);
     differences.extend(rules.compare(&ObjectKey::of(&before.resource), &before.resource, &after.resource));
     differences
         .retain(|it| before.looping.iter().chain(&after.looping).all(|looping| looping.object != it.object));
-    let pods: Vec<_> =
-        after.replaced_pods(before).iter().map(|(name, fate)| format!("Pod {name} {fate}")).collect();
+    let pods = after.replaced_pods(before, |pod| !pod.may_end);
     match (differences.first().map(|it| it.object.kind.clone()), &after.end) {
         (Some(kind), _) => Expectation::Unchanged(differences)
             .but(trace, pods.join(", "), format_args!("a restart changes a {kind}"))

@@ -42,8 +42,7 @@ async fn run(trials: &mut Trials) -> Result<Outcome> {
 
     let trace = trials.then(&trace, Step::Upgrade).await?;
     let after = trace.last().clone();
-    let mut pods: Vec<_> =
-        after.replaced_pods(&before).iter().map(|(name, fate)| format!("Pod {name} {fate}")).collect();
+    let mut pods: Vec<_> = after.replaced_pods(&before, |_| true);
     let restarted = after
         .pods
         .iter()

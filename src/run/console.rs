@@ -100,8 +100,9 @@ pub(super) fn findings(cases: &[CaseResult], artifacts: &Path) -> Vec<String> {
                     .map(|path| format!("Reproducer: {}", artifacts.join(path).display())),
             );
         }
-        let fields: Vec<_> =
+        let mut fields: Vec<_> =
             group.iter().map(|finding| format!("{} ({})", finding.subject(), finding.check)).collect();
+        fields.dedup();
         lines.push(format!("Seen with: {}", fields.join(", ")));
         lines.join("\n    ")
     };

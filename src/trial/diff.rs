@@ -27,6 +27,7 @@ static VARYING_TEXT: LazyLock<Regex> = LazyLock::new(|| {
     let time = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?";
     regex(&format!(r"{uid}|{time}|\b(239|10\.(244|96))(\.\d+){{2,3}}"))
 });
+static CLOCK: LazyLock<Regex> = LazyLock::new(|| regex(r"\b\d\d:\d\d:\d\d\b"));
 /// What Kubernetes changes by itself, or what shows only that an object was written.
 static NEVER_COMPARED: LazyLock<Regex> = LazyLock::new(|| {
     regex(
@@ -173,14 +174,17 @@ pub(crate) fn leaves(object: &Value, rules: &Rules) -> BTreeMap<String, String> 
             scalar => (path, text(scalar)),
         };
         if rules.is_exact {
-            leaves.insert(path, text);
+            // An object's own labels and annotations restart no pod.
+            let is_only_bookkeeping = path.starts_with(".metadata.") && is_bookkeeping(&path, &text);
+            leaves.extend((!is_only_bookkeeping).then_some((path, text)));
             continue;
         }
         let masked = VARYING_TEXT.replace_all(&text, VARIES);
         let mut lines: Vec<_> = masked.lines().collect();
         lines.sort_unstable();
         // An operator stamps a pod template with the time to restart its pods.
-        let is_a_stamp = is_metadata(&path) && lines == [VARIES];
+        let is_a_stamp =
+            is_metadata(&path) && (lines == [VARIES] || (text.len() < 60 && CLOCK.is_match(&text)));
         if !(lines.is_empty()
             || is_a_stamp
             || (is_bookkeeping(&path, &text) && !rules.steady_hashes.contains(&path)))
@@ -362,7 +366,10 @@ mod tests {
             !differs("a.io/spec-hash", ["7d9f8c6b5", "54c7b9d8f"])
                 && !differs("checksum/config", ["7d9f8c6b5", "54c7b9d8f"])
         );
-        assert!(!differs("a.io/generation", ["1", "2"]));
+        assert!(
+            !differs("a.io/generation", ["1", "2"])
+                && !differs("restarted", ["Friday, 05:04:17 UTC", "Friday, 05:04:52 UTC"])
+        );
         assert!(
             differs("vault.hashicorp.com/role", ["reader1", "writer1"])
                 && differs("a.io/revision", ["beta", "stable"])

@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::{End, Observation, Pods, run::Trial, status};
 use crate::{
     deadline,
-    operator::{Panic, is_a_network_error, is_transient, reconcile_error},
+    operator::{Isolation, Panic, View, is_a_network_error, is_transient, reconcile_error},
     output::{Line, last_lines, shorten},
 };
 
@@ -40,7 +40,8 @@ impl Trial {
         // The operator's last lines may still be on their way.
         tokio::time::sleep(if exit.is_some() { LOG_LAG / 2 } else { Duration::ZERO }).await;
         let log = &self.log_since(self.began);
-        let panic = Panic::first_in(log).map(|panic| End::Crash {
+        // A panic from which the previous build recovers may be just what the upgrade mends.
+        let panic = Panic::first_in(log).filter(|_| !self.operator.runs_previous()).map(|panic| End::Crash {
             text: format!("it panicked: {panic}"),
             cause: format!("a panic at {}", panic.place.unwrap_or(panic.message)),
             is_a_panic: true,
@@ -61,13 +62,37 @@ impl Trial {
         own.filter_map(|line| Some(Line { text: reconcile_error(&line.text)?, ..line })).collect()
     }
 
+    /// Whether an error is the last that was heard of the operator, and the resource does not say that it is ready.
+    pub(super) fn has_open_error(&self) -> bool {
+        let (last, written) =
+            (self.errors().pop(), self.changes().last().map_or(self.began, |change| change.at));
+        let resource = self.tracker().resource().clone();
+        let is_ready =
+            self.setup.facts.readiness_of(&resource).is_some_and(|ready| ready.check(&resource).is_ok());
+        !is_ready
+            && last.is_some_and(|last| last.at + LOG_LAG > written && !last.text.contains("already exists"))
+    }
+
     /// Errors are usual while things change. They are a failure if they go on once nothing does, or if the status says so.
     pub(super) fn reconcile_error(&self) -> Option<String> {
-        let (errors, written) = (self.errors(), self.changes().last().map_or(self.began, |change| change.at));
-        let at_rest = self.tracker().pods_changed.unwrap_or(written).max(written) + LOG_LAG;
-        // After many failures an operator waits long before it tries again.
-        let goes_on = |last: &&Line| {
-            (errors.len() >= 3 && last.at > at_rest) || (errors.len() >= 10 && last.at > written)
+        // Real pods that do not run yet, or cannot get their image, explain any error.
+        if self.setup.facts.pods == Pods::Real
+            && matches!(self.unready(), Some(End::NotReady(key, _)) if key.is_a_workload())
+        {
+            return None;
+        }
+        let (errors, changes, pods_changed) =
+            (self.errors(), self.changes(), self.tracker().pods_changed.unwrap_or(self.began));
+        let written = changes.last().map_or(self.began, |change| change.at);
+        let of_objects = changes.iter().rfind(|change| change.object.kind != self.setup.kind.resource.kind);
+        let objects_rest = of_objects.map_or(self.began, |change| change.at).max(pods_changed) + LOG_LAG;
+        let goes_on = |last: &&Line| match errors.len() {
+            // After many failures an operator waits long before it tries again.
+            10.. if last.at > written => true,
+            3.. if last.at > objects_rest.max(written + LOG_LAG) => true,
+            // An operator that retries slowly may note each failure in the resource.
+            2.. => last.at > objects_rest && self.has_open_error(),
+            _ => false,
         };
         let (logged, reported) = (errors.last().filter(goes_on), status::failure(self.tracker().resource()));
         let logged =
@@ -132,24 +157,38 @@ impl Trial {
         })
     }
 
-    /// The shared operator's dials cannot be seen. A second process, with a network of its own, shows whether it makes any.
-    async fn watch_a_second_process(&mut self) -> Result<Option<String>> {
-        let Some(local) = self.operator.local.clone() else { return Ok(None) };
-        self.cx.log("start a second process of the operator, to see whether it dials something");
-        let process = local.process_for(self.isolation()).await?;
+    /// The shared operator's dials cannot be seen. A second process, with a network of its own, shows whether it makes
+    /// any for the resource. Those that it also makes with no resource, as for telemetry, do not count.
+    async fn watch_a_second_process(&self) -> Result<Option<String>> {
+        self.cx.log("start a second process of the operator, whose writes are not stored, to see whether it dials something");
+        let (mut dials, execs) = self.count_dials(self.isolation(), 0).await?;
+        if dials > 0
+            && let (anyway @ 1.., _) =
+                self.count_dials(Isolation { view: View::WebhooksOnly, ..self.isolation() }, u64::MAX).await?
+        {
+            dials = self.count_dials(self.isolation(), anyway).await?.0.saturating_sub(anyway);
+        }
+        Ok(dialled(dials > 0, execs))
+    }
+
+    /// The failed dials and the execs of a new process. It is ended once it has made more than `enough`.
+    async fn count_dials(&self, isolation: Isolation, enough: u64) -> Result<(u64, u64)> {
+        let Some(local) = &self.operator.local else { return Ok((0, 0)) };
+        let process = local.process_for(isolation).await?;
+        process.traffic().is_dry_run = true;
         process.start()?;
         let (mut deadline, plural) =
             (deadline::after(self.setup.waits.limit).into_std(), &self.setup.kind.resource.plural);
         while Instant::now() < deadline
             && process.exit().is_none()
-            && process.failed_dials() + process.traffic().execs == 0
+            && process.failed_dials() + process.traffic().execs <= enough
         {
             if process.traffic().listed.contains(plural) {
                 deadline = deadline.min(Instant::now() + deadline::scaled(DIALS_WITHIN));
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        Ok(dialled(process.failed_dials() > 0, process.traffic().execs))
+        Ok((process.failed_dials(), process.traffic().execs))
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context as _, Result};
 use futures::{StreamExt, stream};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     End, Observation,
@@ -93,7 +93,14 @@ impl Trial {
             }
             _ => Some(Origin::Other),
         };
-        let objects = tracker.objects.values().filter_map(|object| Some((origin(object)?, object.clone())));
+        // The spec of a StatefulSet's pod only repeats its template.
+        let own_part = |object: &Value| match is_made_by_kubernetes(object) && object["kind"] == "Pod" {
+            true => {
+                json!({"apiVersion": "v1", "kind": "Pod", "metadata": object["metadata"], "spec": {"restartPolicy": object["spec"]["restartPolicy"]}})
+            }
+            false => object.clone(),
+        };
+        let objects = tracker.objects.values().filter_map(|object| Some((origin(object)?, own_part(object))));
         Snapshot::new(objects.collect(), |text| self.mask(text))
     }
 
@@ -115,7 +122,9 @@ impl Trial {
                     listed.with_context(|| format!("cannot list every {}", query.kind.resource.kind))?
                 }
             };
-            listed.retain(|object| query.name.is_some() || self.may_be_its_own(object));
+            listed.retain(|object| {
+                query.name.is_some() || self.created.is_null() || self.may_be_its_own(object)
+            });
             listed.iter().for_each(secrets::learn);
             let mut tracker = self.tracker();
             let gone = before.iter().filter(|object| listed.iter().all(|other| uid(other) != uid(object)));
@@ -177,7 +186,7 @@ impl Trial {
         let is_shared = self.setup.sample.namespace.is_some();
         let names_the_namespace =
             text.contains(&if is_shared { format!("\"namespace\":\"{here}\"") } else { here.to_owned() });
-        let has_its_uid = !self.created.is_null() && text.contains(uid(&self.created));
+        let has_its_uid = text.contains(uid(&self.created));
         has_its_uid || names_the_namespace || (is_named && (is_shared || self.setup.runs_alone))
     }
 

@@ -67,7 +67,6 @@ impl Trial {
             Box::new(turn.read_owned().await)
         };
         let mut trial = Self::beside(case, setup, is_in_own_namespace).await?;
-        *trial.opened.turn.lock().unwrap() = Some(turn);
         if trial.setup.facts.has_proxy {
             let local =
                 trial.operator.local.as_ref().context("the operator does not run as a local process")?;
@@ -77,6 +76,7 @@ impl Trial {
         } else {
             trial.operator.ready().await?;
         }
+        *trial.opened.turn.lock().unwrap() = Some(turn);
         Ok(trial)
     }
 
@@ -124,7 +124,7 @@ impl Trial {
         }
         if !matches!(step, Step::Await(_)) {
             self.began = Instant::now();
-            self.tracker().begin_step();
+            self.tracker().begin_step(&self.setup.facts);
             self.process.iter().for_each(|process| process.traffic().begin_step());
         }
         let observation = match self.act(step).await {
@@ -173,13 +173,14 @@ impl Trial {
         cx.scope.wait_until_pods_are_admitted().await?;
         if self.process.is_some() {
             self.start_process().await?;
-        } else if !sample.companions.is_empty()
-            || !cx.scope.owns(Some(cx.namespace()))
-            || !cx.cluster.can.is_ours
-            || self.setup.runs_alone
-        {
-            // What others make for the earlier objects or the namespace must not be taken for the resource's.
-            let _ = cx.scope.recording.quiet_for(Duration::from_secs(1), Duration::from_secs(10)).await;
+        } else {
+            if !sample.companions.is_empty()
+                || !cx.scope.owns(Some(cx.namespace()))
+                || !cx.cluster.can.is_ours
+            {
+                // What others make for the earlier objects or the namespace must not be taken for the resource's.
+                let _ = cx.scope.recording.quiet_for(Duration::from_secs(1), Duration::from_secs(10)).await;
+            }
             self.refresh().await?;
             let tracker = &mut *self.tracker();
             tracker.passed_over.extend(tracker.objects.drain().map(|(uid, _)| uid));
@@ -190,7 +191,6 @@ impl Trial {
             ..ObjectKey::of(&sample.resource)
         };
         self.tracker().resource.0.clone_from(&key);
-        self.tracker().ready.clone_from(&sample.ready);
 
         let (tracker, watches_all_pods) = (self.tracker.clone(), sample.selector.is_none());
         // The recording may have the resource in another version, whose status differs.

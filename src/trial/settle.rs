@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 
 use super::{End, Goal, Observation, Pods, Step, run::Trial, status, trace::Loop};
-use crate::{deadline, manifest::ObjectKey, observe::Change};
+use crate::{deadline, manifest::ObjectKey, observe::Change, operator::is_a_network_error};
 
 const TICK: Duration = Duration::from_millis(100);
 /// An operator that polls is never idle. Its processor time and repeated requests delay the end by no more than this.
@@ -125,7 +125,7 @@ impl Trial {
             Step::Await(Goal::CleanUp) => {
                 let (snapshot, resource) = (self.snapshot(), &self.trace.observations[0].resource);
                 let left: Vec<_> = snapshot
-                    .left_of(resource)
+                    .left_of(resource, &self.trace.observations[0].snapshot)
                     .filter(|entry| !self.setup.facts.ignores(&entry.key))
                     .collect();
                 let is_owned = left.iter().any(|entry| entry.is_owned_by(resource));
@@ -145,6 +145,20 @@ impl Trial {
                     if has_reacted || self.setup.facts.baseline.is_some() { waits.stall } else { limit },
                 );
             }
+        }
+        // With no confirming round to follow, an operator that fails gets the time to recover, or to fail again.
+        let is_first_failure = self.setup.facts.baseline.is_none()
+            && self.trace.observations.iter().all(|it| it.reconcile_error.is_none());
+        let is_failing = self.has_open_error() || status::failure(self.tracker().resource()).is_some();
+        let is_real = self.setup.facts.pods == Pods::Real;
+        if is_first_failure
+            && is_failing
+            && (is_real || !errors.iter().any(|error| is_a_network_error(&error.text)))
+        {
+            return (
+                self.unready().unwrap_or(End::Settled),
+                if is_real { limit } else { limit.min(LONGEST_TIMER) },
+            );
         }
         match self.unready() {
             Some(end) if *step == Step::Await(Goal::Ready) => (end, limit),

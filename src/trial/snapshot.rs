@@ -87,15 +87,20 @@ impl Snapshot {
         self.created().filter(is_another).count() > before.created().filter(is_another).count()
     }
 
-    /// What stays of a deleted resource. Kubernetes collects the objects that name it as their owner, and keeps claims.
-    pub fn left_of<'a>(&'a self, resource: &'a Value) -> impl Iterator<Item = &'a Entry> {
+    /// What stays of a deleted resource. Kubernetes collects the objects that it or one of its objects owns, and keeps claims.
+    pub fn left_of<'a>(&'a self, resource: &'a Value, before: &'a Self) -> impl Iterator<Item = &'a Entry> {
         let (key, metadata) = (ObjectKey::of(resource), &resource["metadata"]);
         self.created().filter(move |Entry { key: own, object, .. }| {
             let is_near = key.namespace.is_empty() || own.namespace == key.namespace;
             let is_sound = |owner: &Value| {
                 let named = ObjectKey::of(owner);
-                owner["uid"] != metadata["uid"]
-                    || (is_near && (named.group, named.kind) == (key.group.clone(), key.kind.clone()))
+                match owner["uid"] == metadata["uid"] {
+                    true => is_near && (&named.group, &named.kind) == (&key.group, &key.kind),
+                    false => self
+                        .created()
+                        .chain(before.created())
+                        .any(|entry| entry.object["metadata"]["uid"] == owner["uid"]),
+                }
             };
             let has_finalizers =
                 object["metadata"]["finalizers"].as_array().is_some_and(|all| !all.is_empty());

@@ -6,7 +6,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::{Rules, leaves};
-use crate::output::shorten;
+use crate::{api::conditions::condition, operator::is_transient, output::shorten};
 
 fn regex(text: &str) -> Regex {
     Regex::new(&format!("(?i-u){text}")).expect("it is fixed")
@@ -43,12 +43,8 @@ fn each_condition(resource: &Value) -> impl Iterator<Item = (&str, bool, String)
 /// The part of the status that says that the last reconcile has failed.
 pub(super) fn failure(resource: &Value) -> Option<String> {
     let mut conditions = each_condition(resource);
-    let failed = conditions.find(|(kind, is_true, text)| match is_true {
-        true => FAILURE.is_match(kind),
-        false => {
-            SUCCESS.is_match(kind)
-                || (HEALTH.is_match(kind) && text.to_lowercase().contains("(reconcileerror"))
-        }
+    let failed = conditions.find(|(kind, is_true, text)| {
+        if *is_true { &FAILURE } else { &SUCCESS }.is_match(kind) && !text.contains("=Unknown")
     });
     let phase = ["phase", "state"].into_iter().find_map(|key| {
         resource["status"][key]
@@ -81,10 +77,10 @@ pub(super) fn complaint_in(event: &Value) -> Option<String> {
     let [kind, reason, message] =
         ["type", "reason", "message"].map(|key| event[key].as_str().unwrap_or_default());
     Some(format!("{kind} event {reason}: {}", shorten(message, 300)))
-        .filter(|text| COMPLAINT.is_match(text) && !crate::operator::is_transient(text))
+        .filter(|text| COMPLAINT.is_match(text) && !is_transient(text))
 }
 
-/// Whether a workload has all its pods, or a pod has started. Any other object is.
+/// Whether a workload has all its pods, or a pod is ready or has ended. Any other object is.
 pub(super) fn is_rolled_out(object: &Value) -> bool {
     let (metadata, spec, status) = (&object["metadata"], &object["spec"], &object["status"]);
     let all_are = |wanted: &Value, counts: &[&str]| {
@@ -102,7 +98,11 @@ pub(super) fn is_rolled_out(object: &Value) -> bool {
             all_are(&spec["replicas"], &["replicas", "readyReplicas", "updatedReplicas"])
         }
         "DaemonSet" => all_are(&status["desiredNumberScheduled"], &["numberReady"]),
-        "Pod" => metadata["deletionTimestamp"].is_null() && status["phase"] != "Pending",
+        "Pod" => {
+            metadata["deletionTimestamp"].is_null()
+                && (matches!(status["phase"].as_str(), Some("Succeeded" | "Failed"))
+                    || condition("Ready", "True")(object).is_ok())
+        }
         _ => true,
     }
 }

@@ -78,6 +78,9 @@ pub(crate) struct Pod {
     pub name: String,
     pub restarts: u64,
     pub is_ready: bool,
+    /// It is not restarted when it ends.
+    #[serde(default)]
+    pub may_end: bool,
     /// It is terminating or gone.
     pub is_deleted: bool,
 }
@@ -123,16 +126,15 @@ impl Observation {
     }
 
     /// Each pod that is new or deleted since an earlier observation, and what has become of it.
-    pub fn replaced_pods(&self, before: &Self) -> Vec<(String, &'static str)> {
-        let was_there = |uid: &String| before.pods.get(uid).map(|pod| !pod.is_deleted);
-        let fate = |(uid, pod): (&String, &Pod)| match was_there(uid) {
-            Some(true) if pod.is_deleted => Some((pod.name.clone(), "is deleted")),
-            None => Some((pod.name.clone(), "is new")),
+    pub fn replaced_pods(&self, before: &Self, counts: fn(&Pod) -> bool) -> Vec<String> {
+        let fate = |(uid, pod): (&String, &Pod)| match before.pods.get(uid) {
+            Some(old) if pod.is_deleted && !old.is_deleted => Some(format!("Pod {} is deleted", pod.name)),
+            None => Some(format!("Pod {} is new", pod.name)),
             _ => None,
         };
-        let mut all: Vec<_> = self.pods.iter().filter_map(fate).collect();
-        all.sort_by_key(|(name, fate)| (*fate, name.clone()));
-        all
+        Vec::from_iter(
+            self.pods.iter().filter(|(_, pod)| counts(pod)).filter_map(fate).collect::<BTreeSet<_>>(),
+        )
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{Readiness, snapshot::owners, status, trace::Pod};
+use super::{Readiness, setup::Facts, snapshot::owners, status, trace::Pod};
 use crate::{
     manifest::{ObjectKey, is_built_in},
     observe::{Change, is_in_every_namespace},
@@ -30,7 +30,7 @@ const WRITTEN_BY_KUBERNETES: [&str; 9] = [
 pub(super) struct Tracker {
     /// The resource's key and UID.
     pub resource: (ObjectKey, String),
-    pub ready: Option<Readiness>,
+    ready: Option<Readiness>,
     /// The objects that exist, by UID.
     pub objects: HashMap<String, Value>,
     /// The UIDs of the objects that are gone or are not the resource's, as those from before it and their descendants.
@@ -52,8 +52,8 @@ pub(super) struct SinceStep {
 }
 
 impl Tracker {
-    pub fn begin_step(&mut self) {
-        self.step = SinceStep::default();
+    pub fn begin_step(&mut self, facts: &Facts) {
+        (self.step, self.ready) = (SinceStep::default(), facts.readiness_of(self.resource()));
         self.pods.retain(|_, pod| !pod.is_deleted);
     }
 
@@ -106,7 +106,7 @@ impl Tracker {
     /// Takes a version of a pod that must not be replaced.
     pub fn see_pod(&mut self, pod: &Value, is_deleted: bool) {
         let is_foreign = self.passed_over.contains(uid(pod));
-        if pod["kind"] != "Pod" || pod["spec"]["restartPolicy"] != "Always" || is_foreign {
+        if pod["kind"] != "Pod" || owners(pod).any(|owner| owner["kind"] == "Job") || is_foreign {
             return;
         }
         let containers = pod["status"]["containerStatuses"].as_array().into_iter().flatten();
@@ -115,6 +115,7 @@ impl Tracker {
             name: ObjectKey::of(pod).name,
             restarts: containers.filter_map(|container| container["restartCount"].as_u64()).sum(),
             is_ready: crate::api::conditions::condition("Ready", "True")(pod).is_ok(),
+            may_end: pod["spec"]["restartPolicy"] != "Always",
             is_deleted: is_deleted || was_deleted || pod["metadata"]["deletionTimestamp"].is_string(),
         };
         self.pods.insert(uid(pod).to_owned(), seen);

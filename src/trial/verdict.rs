@@ -6,8 +6,8 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::{
-    Accepts, CaseKind, Check, DoesNotApply, Expectation, Found, Outcome, Setup, Subject, Target, Trials,
-    reproducer, scenario::story,
+    Accepts, CaseKind, Check, Difference, DoesNotApply, Expectation, Found, Outcome, Setup, Subject, Target,
+    Trials, reproducer, scenario::story,
 };
 use crate::{
     case::{Context, Skip},
@@ -170,16 +170,25 @@ impl<'a> Judge<'a> {
                 }
                 other => return Ok(other),
             };
-            let is_repeated = |one: &super::Difference| {
+            let earlier = |one: &Difference| {
                 last.expected
                     .differences()
                     .iter()
-                    .any(|other| (&other.object, &other.path) == (&one.object, &one.path))
+                    .find(|it| (&it.object, &it.path) == (&one.object, &one.path))
             };
             match &mut found.expected {
-                Expectation::Like(_, all) | Expectation::Unchanged(all) if all.iter().any(is_repeated) => {
-                    all.retain(is_repeated)
+                Expectation::Like(_, all) if all.iter().any(|it| earlier(it).is_some()) => {
+                    // A value that is not the same in two references, such as a generated password, is noise.
+                    all.retain(|it| {
+                        earlier(it)
+                            .is_some_and(|earlier| earlier.expected == it.expected || it.seen.is_none())
+                    });
+                    if all.is_empty() {
+                        return Ok(Some(Ok(Outcome::Passed)));
+                    }
                 }
+                // An error may have a time or an id in it.
+                Expectation::Reconciled => {}
                 _ if found.cause == last.cause => {}
                 _ => {
                     last = found;

@@ -79,7 +79,7 @@ fn an_upgrade_that_changes_the_pod_template_is_caught() {
     sandbox.run_shipped("run --keep upgrade::").exits(101).case(
         "upgrade::keeps_the_resource_ready_and_its_pods",
         "failed",
-        &["demo-member-2: the upgrade is replacing this pod"],
+        &["Pod demo-member-2 is deleted"],
     );
     let images =
         sandbox.run("exec -- kubectl --namespace etcd-operator get pods --output jsonpath={..spec..image}");

@@ -66,7 +66,7 @@ fn a_crash_is_found_and_reproduced() {
         ["crash", field],
         "it panicked: planted: cannot handle hostNetwork",
     );
-    crate::sandbox::assert_has(&sandbox.read("target/e2e/report.html"), &["Fields by checks", "a panic at "]);
+    crate::sandbox::assert_has(&sandbox.read("target/e2e/report.html"), &["Cases by checks", "a panic at "]);
 }
 
 fn it_says_what_it_cannot_do() {

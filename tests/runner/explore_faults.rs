@@ -30,12 +30,7 @@ fn differs_from_fresh() {
 }
 
 fn not_undone() {
-    in_a_field(
-        "never-switches-off",
-        "not_undone",
-        "spec.members.hostNetwork",
-        "the first state should come back",
-    );
+    in_a_field("never-switches-off", "not_undone", "spec.members.hostNetwork", "should be as at first");
 }
 
 fn no_effect() {
@@ -47,7 +42,7 @@ fn stuck() {
 }
 
 fn endless_loop() {
-    in_a_field("reconcile-loop", "loop", "spec", "it changed EtcdCluster demo");
+    in_a_field("reconcile-loop", "loop", "spec", "EtcdCluster demo has changed");
 }
 
 fn crash_point() {

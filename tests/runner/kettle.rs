@@ -36,7 +36,7 @@ pub fn write_sample(sandbox: &Sandbox, name: &str, faults: &str) {
     sandbox.write(&format!("{name}.yaml"), &resource.to_string());
 }
 
-/// Checks that the reproducer of a check's finding fails, and passes once the operator is fixed.
+/// Checks that the reproducer of a check's finding fails, then fixes the operator, and checks that it passes.
 pub fn reproduces(sandbox: &Sandbox, check: &str) {
     let report = sandbox.report("target/e2e");
     let mut findings = report["runs"][0]["cases"]
@@ -50,5 +50,5 @@ pub fn reproduces(sandbox: &Sandbox, check: &str) {
     let line = format!("run --keep --artifacts again --kuttl target/e2e/{folder} kuttl::");
     sandbox.run_shipped(&line).exits(101).says("1 failed");
     sandbox.write("fixed", "").run_shipped(&line).exits(0).says("1 passed");
-    std::fs::remove_file(sandbox.path.join("fixed")).unwrap();
+    std::fs::remove_file(sandbox.path.join("kuttl-test.yaml")).unwrap();
 }

@@ -49,8 +49,8 @@ fn each_check_catches_its_fault() {
         ("ignores-resources", "it is unchanged, and nothing was made"),
         ("never-ready", "condition Ready"),
         ("reconcile-loop", "EtcdCluster demo has changed"),
-        ("services-not-watched", "Service demo-gateway to come back"),
-        ("stamps-its-process", "StatefulSet demo-member: "),
+        ("services-not-watched", "Service demo-gateway should come back"),
+        ("stamps-its-process", "StatefulSet demo-member at spec.template.metadata.annotations"),
         ("services-without-owner", "these are left: Service demo-gateway"),
         // The operator logs nothing of this.
         ("lists-secrets", "it cannot list secrets"),

@@ -13,6 +13,7 @@ mod engines;
 mod existing;
 mod explore;
 mod explore_faults;
+mod explore_on_kind;
 mod failures;
 mod faults_on_kind;
 mod fixtures;
@@ -55,7 +56,7 @@ mod unchecked;
 mod viewers;
 mod yaml_like_kubectl;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, sync::Mutex, time::Instant};
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -64,11 +65,23 @@ macro_rules! trials {
     ($($test:ident),* $(,)?) => {
         pub fn trials() -> Vec<libtest_mimic::Trial> {
             let module = module_path!().trim_start_matches("runner::");
-            vec![$(libtest_mimic::Trial::test(format!("{module}::{}", stringify!($test)), || { $test(); Ok(()) })),*]
+            vec![$(crate::timed(format!("{module}::{}", stringify!($test)), $test)),*]
         }
     };
 }
 use trials;
+
+/// The seconds that each test has taken.
+static TIMES: Mutex<Vec<(u64, String)>> = Mutex::new(Vec::new());
+
+fn timed(name: String, test: impl FnOnce() + Send + 'static) -> Trial {
+    Trial::test(name.clone(), move || {
+        let started = Instant::now();
+        test();
+        TIMES.lock().unwrap().push((started.elapsed().as_secs(), name));
+        Ok(())
+    })
+}
 
 fn main() -> ExitCode {
     if std::env::var_os("RUN_FIXTURES").is_some() {
@@ -90,6 +103,7 @@ fn main() -> ExitCode {
         getting_started::trials(),
         explore_faults::trials(),
         planted_faults::trials(),
+        explore_on_kind::trials(),
         soak::trials(),
         yaml_like_kubectl::trials(),
     ]
@@ -133,5 +147,9 @@ fn main() -> ExitCode {
         shipped::trials(),
     ];
     let trials: Vec<Trial> = quick.into_iter().flatten().chain(nightly).collect();
-    libtest_mimic::run(&arguments, trials).exit_code()
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    let mut times = TIMES.lock().unwrap();
+    times.sort_by(|a, b| b.cmp(a));
+    times.iter().for_each(|(seconds, name)| println!("{seconds:4} s  {name}"));
+    conclusion.exit_code()
 }

@@ -75,6 +75,6 @@ fn kubernetes_own_controllers_do_not_stand_in_for_the_operator() {
             "run --provider bare --simulate-pods lifecycle::alone::is_acted_on lifecycle::last::is_acted_on",
         )
         .exits(101)
-        .case("lifecycle::alone::is_acted_on", "failed", &["the operator to act on Deployment db"])
-        .case("lifecycle::last::is_acted_on", "failed", &["the operator to act on Bed rose"]);
+        .case("lifecycle::alone::is_acted_on", "failed", &["it is unchanged, and nothing was made"])
+        .case("lifecycle::last::is_acted_on", "failed", &["it is unchanged, and nothing was made"]);
 }

@@ -21,7 +21,7 @@ const FAULTS: [[&str; 4]; 16] = [
         "deletion_leaves_nothing",
         "cluster-role",
         "lifecycle::pot::deletion_leaves_nothing",
-        "ClusterRole kettle-pot",
+        "ClusterRole pot-in-<namespace>",
     ],
     ["rbac_is_enough", "reads-secrets", "lifecycle::pot::rbac_is_enough", "it cannot list secrets"],
     ["stuck", "finalizer", "explore::field::spec", "kitchen.example.com/descale"],
@@ -42,7 +42,7 @@ const FAULTS: [[&str; 4]; 16] = [
 
 pub fn trials() -> Vec<Trial> {
     let trial = |[check, fault, case, words]: [&'static str; 4]| {
-        Trial::test(format!("planted_faults::{check}"), move || {
+        crate::timed(format!("planted_faults::{check}"), move || {
             let sandbox = kettle::explored("pot", fault);
             sandbox.run_shipped(&format!("run --keep --exact {case}")).exits(101).case(
                 case,
@@ -50,7 +50,7 @@ pub fn trials() -> Vec<Trial> {
                 &[&format!("{check}: "), words],
             );
             kettle::reproduces(&sandbox, check);
-            Ok(())
+            sandbox.run_shipped(&format!("run --exact {case}")).exits(0).case(case, "passed", &[]);
         })
     };
     FAULTS.map(trial).into()

@@ -64,14 +64,13 @@ fn a_cluster_wide_resource_is_checked_like_any_other() {
         .case(
             "lifecycle::canteen::deletion_leaves_nothing",
             "failed",
-            &["these are left: ClusterRole kettle-canteen;"],
+            &["these are left: ClusterRole canteen-in-kitchen;"],
         )
         .case("explore::field::spec.tea", "passed", &[]);
     sandbox
         .run_shipped("exec -- kubectl get clusterroles,configmaps,canteens --namespace kitchen")
         .exits(0)
-        .does_not_say("/canteen")
-        .does_not_say("-canteen");
+        .does_not_say("/canteen");
 }
 
 fn failures_are_red_unless_the_simulation_is_their_cause() {

@@ -13,21 +13,28 @@ pub(in crate::checks) fn first_problem<T>(
     problem: impl Fn(&Observation) -> Option<T>,
 ) -> Result<Option<(Trace, T)>> {
     let first_in = |trace: &Trace| {
-        let mut all = trace.observations.iter().enumerate();
-        all.find_map(|(index, seen)| Some((trace.first(index + 1), problem(seen)?)))
-    };
-    // The sample, the field's section and the undisturbed change have cases of their own.
-    let is_a_control = |(trace, _): &(Trace, T)| match &trials.target {
-        Target::Sample => false,
-        Target::Field(variant) => {
-            variant.from != trials.facts.spec && trace.steps == [Step::Apply(variant.from.clone())]
-        }
-        Target::CrashPoint(undisturbed, _) => undisturbed.starts_with(&trace.steps),
+        // A wait gives the step before it more time, and what the previous build does is not on trial.
+        let start = trace.steps.iter().position(|step| *step == Step::Upgrade).unwrap_or(0);
+        let counts =
+            |index: &usize| *index >= start && !matches!(trace.steps.get(index + 1), Some(Step::Await(_)));
+        (0..trace.steps.len())
+            .filter(counts)
+            .find_map(|index| Some((trace.first(index + 1), problem(&trace.observations[index])?)))
     };
     let found: Vec<_> = trials.traces.iter().filter_map(first_in).collect();
+    let is_at_creation =
+        |spec: &Value| found.iter().any(|(trace, _)| trace.steps == [Step::Apply(spec.clone())]);
+    // The sample, the field's section and the undisturbed change have cases of their own.
+    let is_there_anyway = match &trials.target {
+        Target::Sample => false,
+        Target::Field(variant) => is_at_creation(&variant.from) && is_at_creation(&variant.to),
+        Target::CrashPoint(undisturbed, _) => {
+            found.iter().any(|(trace, _)| undisturbed.starts_with(&trace.steps))
+        }
+    };
     let baseline = trials.facts.baseline.as_ref().filter(|_| !matches!(trials.target, Target::Sample));
     if trials.traces.is_empty()
-        || found.iter().any(is_a_control)
+        || is_there_anyway
         || baseline.is_some_and(|it| problem(&it.created).is_some())
     {
         bail!(DoesNotApply);
@@ -48,9 +55,42 @@ pub(crate) fn is_no_trial(trials: &Trials, message: &str) -> bool {
         ["immutable", "may not change", "may not be changed", "updates to", "previous value"]
             .iter()
             .any(|it| message.contains(it));
+    // A map or a struct that the server prints may hold our value beside the operator's mistake.
+    let refused = || ["value: ", "found: "].into_iter().flat_map(|mark| message.split(mark).skip(1));
     let is_named = |value: &str| {
-        [format!("\"{value}\""), format!(": {value}:")].iter().any(|form| message.contains(form))
-            || (value.len() > 6 && message.contains(value))
+        let is_refused = |rest: &str| match rest.strip_prefix('"').and_then(|rest| rest.split('"').next()) {
+            Some(text) => text == value || (value.len() > 6 && text.contains(value)),
+            None => rest.starts_with(&format!("{value}:")),
+        };
+        refused().any(is_refused)
+            || (message.contains(" is forbidden: ") && value.len() > 6 && message.contains(value))
     };
     !is_about_a_change && ours.any(|(_, value)| !matches!(&*value, "true" | "false") && is_named(&value))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_refusal_of_our_own_value_is_no_trial() {
+        let variant = json!({"path": ["a"], "from": {}, "to": {"a": "explore-1", "port": 0}, "purpose": "Effect", "must_have_effect": false});
+        let facts = json!({"spec": {}, "ignore": [], "pods": "Simulated", "has_proxy": true, "operator_is_admin": false, "is_confirming": false});
+        let trials =
+            serde_json::from_value(json!({"facts": facts, "target": {"Field": variant}, "traces": []}))
+                .unwrap();
+        for (message, is_ours) in [
+            (r#"spec.type: Unsupported value: "explore-1": supported values: "A""#, true),
+            ("spec.ports[0].port: Invalid value: 0: must be between 1 and 65535", true),
+            (r#"volumeMounts[0].name: Not found: "explore-1""#, true),
+            (r#"spec.serviceName: Invalid value: "explore-1": field is immutable"#, false),
+            (
+                r#"labels: Invalid value: {"a":"explore-1"}: `selector` does not match template `labels`"#,
+                false,
+            ),
+            ("spec.containers[0].image: Required value", false),
+        ] {
+            assert_eq!(is_no_trial(&trials, message), is_ours, "{message}");
+        }
+    }
 }

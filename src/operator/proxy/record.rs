@@ -51,6 +51,8 @@ pub(crate) struct Traffic {
     pub last_new_request: Option<Instant>,
     /// After this write, the process gets no more answers.
     pub cut_after: Option<WriteId>,
+    /// No write is stored.
+    pub is_dry_run: bool,
     requests: HashSet<(Method, String)>,
     has_begun: bool,
     early_names: HashSet<String>,

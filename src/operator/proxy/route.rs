@@ -71,12 +71,10 @@ impl Route {
         self.pairs().any(|(key, value)| key == "watch" && matches!(&*value.to_lowercase(), "true" | "1"))
     }
 
-    /// Makes a list or a watch match no object.
-    pub fn select_nothing(&mut self) {
-        let (mut query, others) =
-            (Serializer::new(String::new()), self.pairs().filter(|(key, _)| key != "labelSelector"));
-        self.query =
-            query.extend_pairs(others).append_pair("labelSelector", "kind-e2e.local/nothing").finish();
+    /// Sets a parameter of the query.
+    pub fn set(&mut self, name: &str, value: &str) {
+        let others = self.pairs().filter(|(key, _)| key != name);
+        self.query = Serializer::new(String::new()).extend_pairs(others).append_pair(name, value).finish();
     }
 
     fn pairs(&self) -> Parse<'_> {

@@ -36,7 +36,9 @@ pub(super) async fn handle(state: Arc<State>, mut call: Call, next: Next) -> Res
         (view, Some(kind)) if kind.is_namespaced => {
             _ = call.route.namespace.get_or_insert(view.namespace().to_owned())
         }
-        (View::WebhooksOnly, _) if call.route.name().is_none() => call.route.select_nothing(),
+        (View::WebhooksOnly, _) if call.route.name().is_none() => {
+            call.route.set("labelSelector", "kind-e2e.local/nothing")
+        }
         _ => {}
     }
     next.oneshot(call).await

@@ -50,6 +50,10 @@ impl Panic {
                     .any(|it| said.contains(it))
             })?;
             let found = PYTHON_STACK.captures(&text)?;
+            // Kubernetes' client gives the reason in the lines after the exception.
+            if super::is_transient(&text[found.get(4)?.start()..].lines().take(4).collect::<String>()) {
+                return None;
+            }
             (found[4].to_owned(), format!("{} ({}:{})", &found[3], &found[1], &found[2]))
         } else {
             let text = UNCAUGHT_IN_JAVA.iter().any(|mark| lines[at].contains(mark)).then(text)?;
@@ -123,6 +127,7 @@ mod tests {
             File \"/lib/kopf.py\", line 9, in call\n    fn()\n  File \"/src/op.py\", line 3, in brew\n    spec['size']\n    ~~~~^^^\nKeyError: 'size'";
         assert_eq!(found(python).unwrap(), "KeyError: 'size', at brew (op.py:3)");
         assert_eq!(found(&python.replace("KeyError: 'size'", "OSError: Network is unreachable")), None);
+        assert_eq!(found(&python.replace("KeyError: 'size'", "ApiException: (409)\nReason: Conflict")), None);
         assert_eq!(found(&python.replace("ERROR", "WARNING")), None);
         let java = "ERROR Uncaught error during event processing\nio.sdk.OperatorException: wrapped\n\tat io.sdk.Controller.run(Controller.java:1)\n\
             Caused by: java.lang.NullPointerException: no size\n\tat com.tea.Brewer.reconcile(Brewer.java:7)";

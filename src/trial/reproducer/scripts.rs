@@ -121,8 +121,13 @@ pub(super) fn needs_a_note(difference: &Difference) -> bool {
 }
 
 pub(super) fn note(difference: &Difference) -> String {
-    let is_there = if difference.expected.is_some() { " && test -n \"$value\"" } else { "" };
-    format!("{}{is_there} && echo \"$value\" | cksum >{NOTE}", read(&difference.object, &difference.path))
+    let is_there =
+        Some(&difference.object).filter(|_| difference.expected.is_some()).map(|key| exists(key) + " && ");
+    format!(
+        "{}{} && echo \"$value\" | cksum >{NOTE}",
+        is_there.unwrap_or_default(),
+        read(&difference.object, &difference.path)
+    )
 }
 
 pub(super) fn is_as_noted(difference: &Difference) -> String {

@@ -122,7 +122,7 @@ def reconcile(it):
         for index in range(0 if it.stored.get("status") else 6):
             it.ensure("ConfigMap", f"{it.name}-{index}", {"data": {"text": "x" * 900_000}}, owned=index < 5)
     if has("cluster-role"):
-        it.ensure("ClusterRole", f"kettle-{it.name}", {"metadata": {"labels": {"tea": tea}}}, owned=False)
+        it.ensure("ClusterRole", f"{it.name}-in-{it.namespace}", {"metadata": {"labels": {"tea": tea}}}, owned=False)
     if has("stale-extras"):
         labels, notes = {"labels": {"tea": tea}}, {"annotations": {"vault.hashicorp.com/role": tea + "1234"}}
         it.ensure("Preview", it.name, {"spec": {"tea": tea}}, updates=False)
