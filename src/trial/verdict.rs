@@ -15,6 +15,9 @@ use crate::{
     output::{Checked, Finding},
 };
 
+/// What a check has concluded, or why it could not judge.
+type Verdict = Result<Outcome, String>;
+
 pub(crate) struct Judge<'a> {
     cx: &'a Context,
     setup: Setup,
@@ -22,7 +25,7 @@ pub(crate) struct Judge<'a> {
     case: &'a Subject,
     pub trials: Trials,
     /// What each check has said of each target, by its place among the case's checks.
-    said: BTreeMap<usize, Vec<(Target, Result<Outcome, String>)>>,
+    said: BTreeMap<usize, Vec<(Target, Verdict)>>,
 }
 
 impl<'a> Judge<'a> {
@@ -108,9 +111,9 @@ impl<'a> Judge<'a> {
     async fn strongest(
         &self,
         check: &Check,
-        mut said: Vec<(Target, Result<Outcome, String>)>,
-    ) -> Result<Option<(Target, Result<Outcome, String>)>> {
-        let rank = |said: &Result<Outcome, String>| match said {
+        mut said: Vec<(Target, Verdict)>,
+    ) -> Result<Option<(Target, Verdict)>> {
+        let rank = |said: &Verdict| match said {
             // One value with an effect is enough for a field.
             Ok(Outcome::Found(found)) if matches!(found.expected, Expectation::Effect(_)) => {
                 (3, found.advice.is_some().into())
@@ -140,12 +143,7 @@ impl<'a> Judge<'a> {
 
     /// Short waits may take a slow operator for a faulty one. So the check runs again, with longer waits and all
     /// trials anew, and only what two rounds in a row have seen is a finding.
-    async fn confirm(
-        &self,
-        check: &Check,
-        target: &Target,
-        mut last: Box<Found>,
-    ) -> Result<Option<Result<Outcome, String>>> {
+    async fn confirm(&self, check: &Check, target: &Target, mut last: Box<Found>) -> Result<Option<Verdict>> {
         let is_sure = self.setup.facts.baseline.is_none() || (last.is_certain && self.setup.facts.has_proxy);
         if is_sure || (last.advice.is_some() && matches!(last.expected, Expectation::Effect(_))) {
             return Ok(Some(Ok(Outcome::Found(last))));
@@ -156,6 +154,10 @@ impl<'a> Judge<'a> {
             let mut setup = self.setup.for_confirming();
             setup.runs_alone |=
                 last.trace.last().snapshot.created().any(|entry| entry.key.namespace.is_empty());
+            if let (Target::Sample, Some(baseline)) = (target, &mut setup.facts.baseline) {
+                // Trials do not wait for a loop of the baseline, but here that loop is on trial.
+                baseline.created.looping = None;
+            }
             let mut trials = Trials::new(self.cx, setup);
             trials.aim_at(target.clone());
             if check.also_in.contains(&self.kind) {
@@ -202,7 +204,7 @@ impl<'a> Judge<'a> {
 }
 
 /// What a check says, with the reason if it cannot judge. It is `None` if the check does not apply.
-async fn ask(check: &Check, trials: &mut Trials) -> Result<Option<Result<Outcome, String>>> {
+async fn ask(check: &Check, trials: &mut Trials) -> Result<Option<Verdict>> {
     match (check.run)(trials).await {
         Ok(outcome) => {
             trials.store(&format!(

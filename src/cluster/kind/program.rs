@@ -52,6 +52,17 @@ pub(super) fn command(kind: &Located, verb: &str, engine: &Engine, state: &State
     command.flag("name", &state.name).flag("kubeconfig", state.dir.join(KUBECONFIG))
 }
 
+/// The variables with which `kind create` waits for a slow node. `dir` gets a wrapper of the engine's program.
+pub(super) async fn waiting_for_boot(engine: &Engine, dir: &Path) -> Result<Env> {
+    let (name, env) = (engine.program(), engine.env());
+    let real =
+        which::which_in(name, env.get("PATH"), "/").with_context(|| format!("{name} is not on PATH"))?;
+    fs::copy(scripts::path("wait-for-boot.sh").await?, dir.join(name))?;
+    fs::set_permissions(dir.join(name), fs::Permissions::from_mode(0o700))?;
+    let seconds = deadline::seconds(Duration::from_mins(3)).to_string();
+    Ok(env.prepend_path(dir).set("KIND_E2E_ENGINE", real).set("KIND_E2E_BOOT_SECONDS", seconds))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -65,15 +76,4 @@ mod tests {
             [Some(32), Some(33), Some(33)]
         );
     }
-}
-
-/// The variables with which `kind create` waits for a slow node. `dir` gets a wrapper of the engine's program.
-pub(super) async fn waiting_for_boot(engine: &Engine, dir: &Path) -> Result<Env> {
-    let (name, env) = (engine.program(), engine.env());
-    let real =
-        which::which_in(name, env.get("PATH"), "/").with_context(|| format!("{name} is not on PATH"))?;
-    fs::copy(scripts::path("wait-for-boot.sh").await?, dir.join(name))?;
-    fs::set_permissions(dir.join(name), fs::Permissions::from_mode(0o700))?;
-    let seconds = deadline::seconds(Duration::from_mins(3)).to_string();
-    Ok(env.prepend_path(dir).set("KIND_E2E_ENGINE", real).set("KIND_E2E_BOOT_SECONDS", seconds))
 }

@@ -22,7 +22,12 @@ pub(in crate::operator) struct InCluster {
     monitor: Arc<Monitor>,
     /// The runner may delete the Lease of a dead leader.
     may_release: bool,
-    running: Mutex<Option<Arc<(Vec<Workload>, PodWatch)>>>,
+    running: Mutex<Option<Arc<Running>>>,
+}
+
+struct Running {
+    workloads: Vec<Workload>,
+    pods: PodWatch,
 }
 
 impl InCluster {
@@ -35,7 +40,7 @@ impl InCluster {
         }
     }
 
-    fn running(&self) -> Option<Arc<(Vec<Workload>, PodWatch)>> {
+    fn running(&self) -> Option<Arc<Running>> {
         self.running.lock().unwrap().clone()
     }
 }
@@ -52,10 +57,11 @@ impl Runtime for InCluster {
         let workloads = workloads_of(package, deployed);
         let images =
             |workloads: &[Workload]| Vec::from_iter(workloads.iter().flat_map(|it| it.images.clone()));
-        let is_the_same = self.running().is_some_and(|before| images(&before.0) == images(&workloads));
+        let is_the_same =
+            self.running().is_some_and(|before| images(&before.workloads) == images(&workloads));
         let queries = workloads.iter().map(Workload::pod_query).collect();
         let pods = PodWatch::start(&self.server, queries, self.monitor.clone()).await;
-        *self.running.lock().unwrap() = Some(Arc::new((workloads, pods)));
+        *self.running.lock().unwrap() = Some(Arc::new(Running { workloads, pods }));
         ensure!(
             build == Build::Current || !is_the_same,
             "it runs the same images as the current build, so an upgrade would test nothing; check [operator.previous]"
@@ -65,18 +71,18 @@ impl Runtime for InCluster {
 
     async fn ready(&self) -> Result<()> {
         let Some(running) = self.running() else { return Ok(()) };
-        wait_until_ready(&running.0, &self.server, false, self.may_release).await
+        wait_until_ready(&running.workloads, &self.server, false, self.may_release).await
     }
 
     async fn refresh(&self) -> Result<()> {
         let Some(running) = self.running() else { return Ok(()) };
-        within(Duration::from_secs(30), running.1.refresh()).await
+        within(Duration::from_secs(30), running.pods.refresh()).await
     }
 
     async fn kill(&self, timeout: &Timeout) -> Result<()> {
-        let running = self.running().filter(|running| !running.0.is_empty());
+        let running = self.running().filter(|running| !running.workloads.is_empty());
         let running = running.context("the operator has no Deployment, StatefulSet or DaemonSet to kill")?;
-        let kills = running.0.iter().map(|workload| workload.kill_pods(&self.server, timeout));
+        let kills = running.workloads.iter().map(|workload| workload.kill_pods(&self.server, timeout));
         futures::future::try_join_all(kills).await.map(drop).context("cannot kill the operator")
     }
 }

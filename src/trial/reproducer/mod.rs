@@ -162,6 +162,8 @@ fn precondition(expected: &Expectation, seen: &Observation, index: usize, count:
         _ => seen
             .snapshot
             .created()
+            // A fix may be that an object which was left behind is not made at all.
+            .filter(|entry| !matches!(expected, Expectation::Gone(keys) if keys.contains(&entry.key)))
             .filter(|entry| index == 0 && !entry.runs_to_completion())
             .take(2)
             .map(|entry| scripts::exists(&entry.key))
