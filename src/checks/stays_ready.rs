@@ -1,6 +1,7 @@
 //! A running application keeps serving while a field changes. Only real pods show that.
 
 use anyhow::{Result, bail};
+use itertools::Itertools;
 
 use super::common::{changed, fresh};
 use crate::trial::{CaseKind, Check, DoesNotApply, End, Expectation, Outcome, Pods, Trials};
@@ -20,6 +21,8 @@ async fn run(trials: &mut Trials) -> Result<Outcome> {
     let (trace, mut is_judged) = (changed(trials, 3).await?, false);
     for (index, pair) in trace.observations.windows(2).enumerate() {
         let [before, after] = pair else { continue };
+        // One workload may take another down with it, so the finding names all.
+        let mut down = Vec::new();
         for (key, fewest) in after.fewest_ready.iter().filter(|_| before.end == End::Settled) {
             let (Some(old), Some(new)) = (before.snapshot.get(key), after.snapshot.get(key)) else {
                 continue;
@@ -37,11 +40,13 @@ async fn run(trials: &mut Trials) -> Result<Outcome> {
             };
             is_judged = true;
             if *fewest < needed {
-                let seen = format!("{key} had only {fewest} of {replicas} pods ready, and needs {needed}");
-                return Expectation::Undisturbed
-                    .but(trace.first(index + 2), seen, format_args!("a change takes {key} down"))
-                    .into();
+                down.push((key, format!("{key} had only {fewest} of {replicas} pods ready, and needs {needed}")));
             }
+        }
+        if !down.is_empty() {
+            let seen = down.iter().map(|(_, text)| text).join("; ");
+            let cause = format!("a change takes {} down", down.iter().map(|(key, _)| key).join(" and "));
+            return Expectation::Undisturbed.but(trace.first(index + 2), seen, cause).into();
         }
     }
     if is_judged { Ok(Outcome::Passed) } else { bail!(DoesNotApply) }

@@ -3,7 +3,9 @@
 use std::fmt;
 
 use anyhow::Result;
+use derive_more::{Display, Error};
 use futures::future::BoxFuture;
+use itertools::Itertools;
 
 use super::{Difference, Trace, Trials};
 use crate::{case::Skip, manifest::ObjectKey};
@@ -40,7 +42,8 @@ pub(crate) enum Outcome {
 }
 
 /// The error with which a check says that there is nothing for it to judge, or that another check reports it.
-#[derive(Debug)]
+#[derive(Debug, Display, Error)]
+#[display("the check does not apply")]
 pub(crate) struct DoesNotApply;
 
 /// The error of a check that cannot tell. The summary counts cases by `reason`, so the particulars go in `detail`.
@@ -63,23 +66,35 @@ pub(crate) struct Found {
 }
 
 /// Each has one sentence, and one way in which a reproducer asserts it.
+#[derive(Display)]
 pub(crate) enum Expectation {
+    #[display("the operator should act on it")]
     ActedOn,
     /// The resource or a workload.
+    #[display("{_0} should become ready")]
     Ready(ObjectKey),
+    #[display("the operator should come to rest")]
     AtRest(ObjectKey),
+    #[display("the operator should keep running")]
     NoCrash,
     /// No write is refused, nothing is denied, and no reconcile keeps failing.
+    #[display("the operator's reconciles should succeed")]
     Reconciled,
     /// The objects are as in another trial, which the text names.
+    #[display("the objects should be {_0}")]
     Like(&'static str, Vec<Difference>),
     /// The objects are as before the last step.
+    #[display("nothing should change")]
     Unchanged(Vec<Difference>),
+    #[display("{_0} should come back")]
     Back(ObjectKey),
+    #[display("nothing of it should stay")]
     Gone(Vec<ObjectKey>),
     /// The field of this name changes some object.
+    #[display("some object should differ")]
     Effect(String),
     /// No pod is replaced, and what was ready stays so.
+    #[display("what runs should keep running")]
     Undisturbed,
 }
 
@@ -110,8 +125,7 @@ impl Found {
         let lines = shown.chain(more).chain(Some(self.seen.clone()).filter(|text| !text.is_empty()));
         lines
             .chain(self.advice.iter().map(|why| format!("This is advice: {why}.")))
-            .collect::<Vec<_>>()
-            .join("\n")
+.join("\n")
     }
 }
 
@@ -120,29 +134,3 @@ impl From<Found> for Result<Outcome> {
         Ok(Outcome::Found(Box::new(found)))
     }
 }
-
-impl fmt::Display for Expectation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::ActedOn => write!(f, "the operator should act on it"),
-            Self::Ready(key) => write!(f, "{key} should become ready"),
-            Self::AtRest(_) => write!(f, "the operator should come to rest"),
-            Self::NoCrash => write!(f, "the operator should keep running"),
-            Self::Reconciled => write!(f, "the operator's reconciles should succeed"),
-            Self::Like(what, _) => write!(f, "the objects should be {what}"),
-            Self::Unchanged(_) => write!(f, "nothing should change"),
-            Self::Back(key) => write!(f, "{key} should come back"),
-            Self::Gone(_) => write!(f, "nothing of it should stay"),
-            Self::Effect(_) => write!(f, "some object should differ"),
-            Self::Undisturbed => write!(f, "what runs should keep running"),
-        }
-    }
-}
-
-impl fmt::Display for DoesNotApply {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the check does not apply")
-    }
-}
-
-impl std::error::Error for DoesNotApply {}

@@ -2,10 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     time::Duration,
 };
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -86,7 +86,8 @@ pub(crate) struct Pod {
 }
 
 /// An object that the operator keeps changing.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Display, Serialize, Deserialize)]
+#[display("{object} has changed {changes} times in {seconds} s, last: {last}")]
 pub(crate) struct Loop {
     pub object: ObjectKey,
     pub changes: usize,
@@ -134,16 +135,6 @@ impl Observation {
         };
         Vec::from_iter(
             self.pods.iter().filter(|(_, pod)| counts(pod)).filter_map(fate).collect::<BTreeSet<_>>(),
-        )
-    }
-}
-
-impl fmt::Display for Loop {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} has changed {} times in {} s, last: {}",
-            self.object, self.changes, self.seconds, self.last
         )
     }
 }
