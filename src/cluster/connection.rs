@@ -7,7 +7,7 @@ use kube::config::Kubeconfig;
 use tempfile::{NamedTempFile, TempDir};
 use tokio::sync::OnceCell;
 
-use super::{Capabilities, Nodes, StateDir, bare, kind, simulator::Simulator};
+use super::{Capabilities, Nodes, StateDir, kind, simulator::Simulator};
 use crate::{
     api::{Connections, Moment, Server},
     engine::Tunnel,
@@ -80,16 +80,6 @@ impl Cluster {
         }
     }
 
-    /// The token of an admin whose writes the audit log of a bare cluster has, and that account.
-    pub fn audited_admin(&self) -> Result<(String, bare::Account)> {
-        bare::admin(&self.state.dir)
-    }
-
-    /// What the server has refused an account. It is empty if the server keeps no audit log.
-    pub fn refusals(&self, account: &bare::Account, namespace: &str) -> Vec<bare::Refusal> {
-        bare::refusals(&self.state.dir, account, namespace)
-    }
-
     pub fn kubeconfig(&self) -> &Path {
         self.kubeconfig.path()
     }
@@ -107,7 +97,7 @@ impl Cluster {
             // Links are used because the programs' own folders may hold others that would shadow the user's.
             let folder = tempfile::tempdir_in(&self.state.dir)?;
             if let Some(nodes) = &self.nodes {
-                symlink(kind::find_program(nodes.engine(), None).await?.path, folder.path().join("kind"))?;
+                symlink(kind::find_program(&nodes.engine, None).await?.path, folder.path().join("kind"))?;
             }
             match Program::kubectl_for(self.server.version.number()).locate().await {
                 Ok(kubectl) => symlink(kubectl, folder.path().join("kubectl"))?,

@@ -1,8 +1,9 @@
 //! Reading from a cluster and waiting for it, with a default namespace and a default deadline.
 
-use std::{ops::Deref, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
+use derive_more::Deref;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::{Api, ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
@@ -15,19 +16,12 @@ use crate::{
 };
 
 /// A cluster with a default namespace and timeout. It is cheap to clone, and independent of any case.
-#[derive(Clone)]
+#[derive(Clone, Deref)]
 pub(crate) struct ClusterHandle {
+    #[deref(forward)]
     cluster: Arc<Cluster>,
     pub namespace: Arc<str>,
     pub timeout: Timeout,
-}
-
-impl Deref for ClusterHandle {
-    type Target = Cluster;
-
-    fn deref(&self) -> &Cluster {
-        &self.cluster
-    }
 }
 
 impl ClusterHandle {

@@ -33,16 +33,8 @@ pub(crate) struct Finding {
 
 /// Everything that `kind-e2e doctor` reports.
 pub(crate) async fn examine(engine: EngineChoice) -> Vec<Finding> {
-    let (mut findings, shares_our_kernel) = of_engine(engine).await.unwrap_or_else(|why| {
-        (
-            vec![Finding {
-                topic: "engine",
-                state: "none is usable".to_owned(),
-                fix: Some(format!("{why:#}")),
-            }],
-            true,
-        )
-    });
+    let unusable = |why| (vec![problem("engine", "none is usable", format!("{why:#}"))], true);
+    let (mut findings, shares_our_kernel) = of_engine(engine).await.unwrap_or_else(unusable);
     for program in
         [Program::kind(), Program::etcd(), Program::kubectl_for(&PINS.default_release()), Program::helm()]
     {
@@ -58,25 +50,19 @@ async fn of_engine(choice: EngineChoice) -> Result<(Vec<Finding>, bool)> {
     let kind = EngineKind::choose(choice).await?;
     if kind == EngineKind::Private {
         // Querying the private engine would start it. It runs as root here, so the host's cgroups apply.
-        let info = Info {
-            has_cgroup_v2: Path::new("/sys/fs/cgroup/cgroup.controllers").exists(),
-            ..Info::default()
-        };
+        let has_cgroup_v2 = Path::new("/sys/fs/cgroup/cgroup.controllers").exists();
+        let info = Info { has_cgroup_v2, ..Info::default() };
         return Ok((vec![fine("engine", "a private engine will be used"), cgroups(kind, &info)], true));
     }
     let engine = kind.open().await?;
     let (info, shares_our_kernel) = (engine.info().await?, engine.shares_our_kernel().await);
     let mode = if info.is_rootless { "rootless" } else { "rootful" };
-    let mut findings = vec![
-        fine("engine", &format!("{} {} answers, {mode}", kind.title(), info.version)),
-        cgroups(kind, info),
-    ];
-    findings.extend(engine.remote_host().await.map(|host| {
-        fine(
-            "remote",
-            &format!("it is on {host}, so the API server is reached by a tunnel through the engine"),
-        )
-    }));
+    let state = format!("{kind} {} answers, {mode}", info.version);
+    let mut findings = vec![fine("engine", &state), cgroups(kind, info)];
+    if let Some(host) = engine.remote_host().await {
+        let state = format!("it is on {host}, so the API server is reached by a tunnel through the engine");
+        findings.push(fine("remote", &state));
+    }
     if !shares_our_kernel {
         findings
             .push(fine("inotify", "not checked: the limits that count are those of the engine's machine"));
@@ -87,32 +73,25 @@ async fn of_engine(choice: EngineChoice) -> Result<(Vec<Finding>, bool)> {
 /// Refuses an engine on which no node could boot.
 pub(super) fn ensure_cgroups(kind: EngineKind, info: &Info) -> Result<()> {
     match cgroups(kind, info) {
-        Finding { state, fix: Some(fix), .. } => {
-            bail!("{} cannot run a kind node: {state}; {fix}", kind.title())
-        }
+        Finding { state, fix: Some(fix), .. } => bail!("{kind} cannot run a kind node: {state}; {fix}"),
         _ => Ok(()),
     }
 }
 
 fn cgroups(kind: EngineKind, info: &Info) -> Finding {
-    let problem = |state: String, fix: String| Finding { topic: "cgroups", state, fix: Some(fix) };
+    let missing = info.missing_controllers.join(", ");
     match (info.has_cgroup_v2, info.is_rootless) {
-        (false, true) => problem(
-            "it is rootless on cgroup v1".to_owned(),
-            format!("boot with systemd.unified_cgroup_hierarchy=1, or run {} as root", kind.title()),
-        ),
+        (false, true) => {
+            let fix = format!("boot with systemd.unified_cgroup_hierarchy=1, or run {kind} as root");
+            problem("cgroups", "it is rootless on cgroup v1", fix)
+        }
         (false, false) => fine("cgroups", "v1; the runner lets kubelets from 1.35 on accept it"),
         (true, false) => fine("cgroups", "v2"),
-        (true, true) if info.missing_controllers.is_empty() => {
-            fine("cgroups", "v2, with cpu, memory and pids delegated")
+        (true, true) if missing.is_empty() => fine("cgroups", "v2, with cpu, memory and pids delegated"),
+        (true, true) => {
+            let state = format!("these cgroup controllers are not delegated to it: {missing}");
+            problem("cgroups", &state, DELEGATE.to_owned())
         }
-        (true, true) => problem(
-            format!(
-                "these cgroup controllers are not delegated to it: {}",
-                info.missing_controllers.join(", ")
-            ),
-            DELEGATE.to_owned(),
-        ),
     }
 }
 
@@ -164,6 +143,10 @@ fn fine(topic: &'static str, state: &str) -> Finding {
     Finding { topic, state: state.to_owned(), fix: None }
 }
 
+fn problem(topic: &'static str, state: &str, fix: String) -> Finding {
+    Finding { topic, state: state.to_owned(), fix: Some(fix) }
+}
+
 fn inotify(name: &str, limit: u64, advised: u64) -> Finding {
     let fix = (limit < advised.min(FEW_WATCHES))
         .then(|| format!("kubelets may fail to start; run `sudo sysctl fs.inotify.{name}={advised}`"));
@@ -190,28 +173,21 @@ fn proxy(variables: &[(&str, String)]) -> Finding {
             || address.starts_with("[::1]")
             || address.split(':').next() == Some("localhost")
     };
-    match variables.iter().find(|(_, url)| is_loopback(url)) {
-        Some((name, _)) => Finding {
-            topic: "proxy",
-            state: format!("{name} points at loopback"),
-            fix: Some(format!(
-                "inside a kind node, loopback is the node itself, so pulls fail; unset {name}, or use an address that containers reach"
-            )),
-        },
-        None => fine("proxy", "none points at loopback"),
-    }
+    let Some((name, _)) = variables.iter().find(|(_, url)| is_loopback(url)) else {
+        return fine("proxy", "none points at loopback");
+    };
+    let fix = format!(
+        "inside a kind node, loopback is the node itself, so pulls fail; unset {name}, or use an address that containers reach"
+    );
+    problem("proxy", &format!("{name} points at loopback"), fix)
 }
 
 fn leftovers() -> Finding {
     let states = StateDir::read_all().unwrap_or_default();
     let abandoned = states.iter().filter(|state| !state.record().kept && !state.is_in_use()).count();
     let kept = states.iter().filter(|state| state.record().kept).count();
-    let fix = (abandoned > 0).then(|| "run `kind-e2e down`".to_owned());
-    Finding {
-        topic: "leftovers",
-        state: format!("clusters from killed runs: {abandoned}; kept: {kept}"),
-        fix,
-    }
+    let state = format!("clusters from killed runs: {abandoned}; kept: {kept}");
+    Finding { topic: "leftovers", state, fix: (abandoned > 0).then(|| "run `kind-e2e down`".to_owned()) }
 }
 
 #[cfg(test)]

@@ -8,7 +8,6 @@ use kube::{
     ResourceExt,
     api::{DynamicObject, ListParams, ObjectMeta},
 };
-
 use serde_json::json;
 
 use super::Cluster;
@@ -125,12 +124,9 @@ async fn containers_in_use(leftovers: &Inventory, server: &Server) -> Result<Has
             && !is_of_kubernetes(object)
     };
     let containers = |object: &DynamicObject| {
-        let kind = kinds.iter().map(|kind| &kind.resource).find(|kind| {
-            object
-                .types
-                .as_ref()
-                .is_some_and(|types| (&types.api_version, &types.kind) == (&kind.api_version, &kind.kind))
-        });
+        let types = object.types.clone().unwrap_or_default();
+        let mut kinds = kinds.iter().map(|kind| &kind.resource);
+        let kind = kinds.find(|kind| kind.api_version == types.api_version && kind.kind == types.kind);
         let crd = kind.map(|kind| format!("CustomResourceDefinition {}.{}", kind.plural, kind.group));
         object.namespace().map(|name| format!("Namespace {name}")).into_iter().chain(crd)
     };
@@ -172,9 +168,7 @@ fn kind_of(object: &DynamicObject) -> &str {
 
 /// Each upgrade of a release adds a Secret to its history, which must stay whole.
 fn helm_release_of(object: &DynamicObject) -> Option<String> {
-    let name = object
-        .labels()
-        .get("name")
-        .filter(|_| object.labels().get("owner").is_some_and(|owner| owner == "helm"))?;
+    let labels = object.labels();
+    let name = labels.get("name").filter(|_| labels.get("owner").is_some_and(|owner| owner == "helm"))?;
     Some(format!("{}/{name}", object.namespace()?))
 }

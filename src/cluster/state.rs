@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::{Arc, Mutex},
 };
 
@@ -29,7 +29,8 @@ impl StateDir {
         let _registry = cache::lock("clusters").await?;
         let seed = format!("{} {:?}", std::process::id(), std::time::SystemTime::now());
         let dir = cache::folder(&format!("clusters/e2e-{}", &cache::fingerprint([seed])[..8]))?;
-        let state = Self { lock: cache::try_lock(&dir.join(LOCK))?.map(Arc::new), ..Self::new(dir, record) };
+        let lock = cache::try_lock(&dir.join(LOCK))?;
+        let state = Self::new(dir, record, lock);
         state.update(|_| ())?;
         Ok(state)
     }
@@ -49,9 +50,7 @@ impl StateDir {
                 let Some(lock) = cache::try_lock(&state.dir.join(LOCK))? else { continue };
                 // The last owner may have changed the record between our reading and our locking.
                 let record = Record::read(&state.dir).filter(&wanted);
-                claimed.extend(
-                    record.map(|record| Self { lock: Some(lock.into()), ..Self::new(state.dir, record) }),
-                );
+                claimed.extend(record.map(|record| Self::new(state.dir, record, Some(lock))));
             }
             Ok(claimed)
         })
@@ -59,13 +58,13 @@ impl StateDir {
 
     /// Reads every cluster's state folder without locking it, so callers must not change them.
     pub(super) fn read_all() -> Result<Vec<Self>> {
-        let read = |dir: PathBuf| Record::read(&dir).map(|record| Self::new(dir, record));
+        let read = |dir: PathBuf| Record::read(&dir).map(|record| Self::new(dir, record, None));
         blocking(|| Ok(folders()?.into_iter().filter_map(read).collect()))
     }
 
-    fn new(dir: PathBuf, record: Record) -> Self {
+    fn new(dir: PathBuf, record: Record, lock: Option<File>) -> Self {
         let name = dir.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        Self { name, dir, record: Arc::new(Mutex::new(record)), lock: None }
+        Self { name, dir, record: Arc::new(Mutex::new(record)), lock: lock.map(Arc::new) }
     }
 
     pub fn record(&self) -> Record {
@@ -92,15 +91,13 @@ impl StateDir {
     /// Forgets a cluster that has been removed, and leaves the folder ready for a new one.
     pub(super) fn clear(&self) -> Result<()> {
         self.update(|record| *record = Record::new(&record.project, record.provider, record.engine))?;
-        let remove =
-            |path: &Path| if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
         blocking(|| {
             let paths = self.dir.read_dir()?.flatten().map(|entry| entry.path());
-            paths
-                .filter(|path| !path.ends_with(LOCK) && !path.ends_with(record::FILE))
-                .try_for_each(|path| remove(&path))
-        })?;
-        Ok(())
+            for path in paths.filter(|path| !path.ends_with(LOCK) && !path.ends_with(record::FILE)) {
+                if path.is_dir() { fs::remove_dir_all(path)? } else { fs::remove_file(path)? }
+            }
+            Ok(())
+        })
     }
 
     /// Removes the folder of a cluster that has been removed, with its credentials.

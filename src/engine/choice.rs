@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::{EngineKind, private};
 use crate::config::EngineChoice;
@@ -25,7 +25,7 @@ impl EngineKind {
                 Ok(()) => return Ok(*candidate),
                 Err(why) => {
                     let advice = crate::deadline::advice(&why);
-                    reasons += &format!("\nCannot use {}: {why:#}{advice}", candidate.title());
+                    reasons += &format!("\nCannot use {candidate}: {why:#}{advice}");
                 }
             }
         }
@@ -37,9 +37,7 @@ impl EngineKind {
             return private::check_host();
         }
         let engine = self.open().await?;
-        which::which(engine.program())
-            .ok()
-            .with_context(|| format!("there is no `{}` on PATH", engine.program()))?;
+        ensure!(which::which(engine.program()).is_ok(), "there is no `{}` on PATH", engine.program());
         let versions = engine.command().arg("version").timeout(Duration::from_secs(20)).run().await?;
         // `docker` may be Podman in disguise, and kind's Docker provider misreads Podman's output.
         ensure!(

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use super::Engine;
 use crate::tools::Cmd;
@@ -12,9 +13,7 @@ impl Engine {
     pub async fn containers(&self, label: &str, value: &str) -> Result<Vec<String>> {
         let list = self.command().args(["ps", "--all", "--format={{.Names}}"]);
         let listed = list.flag("filter", format!("label={label}={value}")).run().await?;
-        let mut names: Vec<_> = listed.lines().map(str::to_owned).collect();
-        names.sort();
-        Ok(names)
+        Ok(listed.lines().map(str::to_owned).sorted().collect())
     }
 
     /// Removes a network, if there is one of this name.

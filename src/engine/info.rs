@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::{Engine, EngineKind};
+use crate::tools::{is_loopback, items, text};
 
 /// A node cannot limit its pods without these cgroup controllers.
 const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
@@ -30,11 +31,8 @@ impl Engine {
             let reply = command.timeout(Duration::from_secs(30)).run().await?;
             let reply = serde_json::from_str(&reply)
                 .with_context(|| format!("cannot read what `{} info` printed", self.program()))?;
-            Ok(if self.kind == EngineKind::Podman {
-                Info::of_podman(&reply)
-            } else {
-                Info::of_docker(&reply)
-            })
+            let read = if self.kind == EngineKind::Podman { Info::of_podman } else { Info::of_docker };
+            Ok(read(&reply))
         };
         self.info.get_or_try_init(ask).await
     }
@@ -67,46 +65,38 @@ impl Info {
         let is_missing = |key: &str| info[key] != true || info["CgroupDriver"] == "none";
         let missing = CONTROLLERS.into_iter().zip(keys).filter(|(_, key)| is_missing(key));
         Self {
-            id: text(&info["ID"]),
-            version: text(&info["ServerVersion"]),
+            id: text(&info["ID"]).to_owned(),
+            version: text(&info["ServerVersion"]).to_owned(),
             has_cgroup_v2: info["CgroupVersion"] == "2",
-            is_rootless: lists(&info["SecurityOptions"], "name=rootless"),
+            is_rootless: items(&info["SecurityOptions"]).any(|option| option == "name=rootless"),
             missing_controllers: missing.map(|(controller, _)| controller).collect(),
-            kernel: text(&info["KernelVersion"]),
+            kernel: text(&info["KernelVersion"]).to_owned(),
         }
     }
 
     fn of_podman(info: &Value) -> Self {
         let host = &info["host"];
         // A laptop's hostname changes with its network, so only a remote Podman has it in its id.
-        let machine = if host["serviceIsRemote"] == true { text(&host["hostname"]) } else { String::new() };
+        let machine = if host["serviceIsRemote"] == true { text(&host["hostname"]) } else { "" };
         // Before 4.0, Podman does not list the controllers.
-        let is_missing =
-            |name: &&str| host["cgroupControllers"].is_array() && !lists(&host["cgroupControllers"], name);
+        let listed = host["cgroupControllers"].as_array();
+        let is_missing = |name: &&str| listed.is_some_and(|listed| !listed.contains(&(*name).into()));
         Self {
             id: format!("{machine}:{}", text(&info["store"]["graphRoot"])),
-            version: text(&info["version"]["Version"]),
+            version: text(&info["version"]["Version"]).to_owned(),
             has_cgroup_v2: host["cgroupVersion"] == "v2",
             is_rootless: host["security"]["rootless"] == true,
             missing_controllers: CONTROLLERS.into_iter().filter(is_missing).collect(),
-            kernel: text(&host["kernel"]),
+            kernel: text(&host["kernel"]).to_owned(),
         }
     }
-}
-
-fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().to_owned()
-}
-
-fn lists(list: &Value, item: &str) -> bool {
-    list.as_array().is_some_and(|items| items.contains(&item.into()))
 }
 
 /// The host of a remote endpoint. `None` for a Unix socket or a loopback address.
 fn host_of(endpoint: &str) -> Option<String> {
     let uri: http::Uri = endpoint.parse().ok()?;
     let is_networked = matches!(uri.scheme_str(), Some("tcp" | "ssh"));
-    uri.host().filter(|host| is_networked && !crate::tools::is_loopback(host)).map(str::to_owned)
+    uri.host().filter(|host| is_networked && !is_loopback(host)).map(str::to_owned)
 }
 
 #[cfg(test)]

@@ -16,6 +16,7 @@ mod tunnel;
 use std::sync::Arc;
 
 use anyhow::Result;
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
@@ -25,37 +26,28 @@ pub(crate) use self::{
     reference::full_name,
     tunnel::{Route, Tunnel},
 };
-use crate::tools::{Cmd, Env};
+use crate::tools::{Cmd, Env, PROXY_VARIABLES};
 
 /// Which engine a cluster is on. A cluster's record.json stores it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum EngineKind {
     Docker,
     Podman,
+    #[display("the private engine")]
     Private,
 }
 
 impl EngineKind {
     /// Returns a handle on the engine. It starts the private one if needed, but never Docker or Podman.
     pub async fn open(self) -> Result<Engine> {
-        Ok(Engine::new(
-            self,
-            match self {
-                Self::Docker => Env::default(),
-                // kubebuilder's Makefiles build with the program that this variable names.
-                Self::Podman => Env::default().set("CONTAINER_TOOL", "podman"),
-                Self::Private => private::start().await?,
-            },
-        ))
-    }
-
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::Docker => "Docker",
-            Self::Podman => "Podman",
-            Self::Private => "the private engine",
-        }
+        let env = match self {
+            Self::Docker => Env::default(),
+            // kubebuilder's Makefiles build with the program that this variable names.
+            Self::Podman => Env::default().set("CONTAINER_TOOL", "podman"),
+            Self::Private => private::start().await?,
+        };
+        Ok(Engine { kind: self, env, info: Arc::default() })
     }
 }
 
@@ -68,10 +60,6 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    fn new(kind: EngineKind, env: Env) -> Self {
-        Self { kind, env, info: Arc::default() }
-    }
-
     /// The name of its command-line program.
     pub fn program(&self) -> &'static str {
         if self.kind == EngineKind::Podman { "podman" } else { "docker" }
@@ -84,7 +72,7 @@ impl Engine {
 
     /// Like `env`, for a program that hands its proxy variables on to containers.
     pub fn env_for_containers(&self) -> Env {
-        if self.is_isolated() { private::without_proxies(&self.env) } else { self.env() }
+        if self.is_isolated() { self.env().remove(&PROXY_VARIABLES) } else { self.env() }
     }
 
     /// Whether the engine and its containers have no route out, and so reach no registry or proxy.

@@ -46,16 +46,13 @@ pub(super) async fn start() -> Result<Env> {
             let _ = fs::remove_file(state.join("dockerd.log"));
             let isolated = Cmd::new("unshare").args(["--net", "--mount", "--propagation=slave", "bash"]);
             let command = isolated.arg(scripts::path("engine/start.sh").await?).arg(&state).dir(&state);
-            daemon.start(&command.env(&without_proxies(&env)))?;
+            daemon.start(&command.env(&env.clone().remove(&PROXY_VARIABLES)))?;
             daemon
                 .wait_until(|| async { Cmd::new("docker").arg("version").env(&env).run().await.map(drop) })
                 .await
         };
-        progress::step(
-            "Starting the private engine (installs iptables and iproute2 if they are missing)",
-            launch,
-        )
-        .await?;
+        let label = "Starting the private engine (installs iptables and iproute2 if they are missing)";
+        progress::step(label, launch).await?;
     }
     Ok(env)
 }
@@ -72,17 +69,12 @@ pub(crate) async fn stop_unless(is_used: impl FnOnce() -> Result<bool>) -> Resul
 
 /// Forwards a loopback port on the host to `port` in the engine's network namespace, until this process ends.
 pub(super) fn relay(port: u16) -> Result<SocketAddr> {
-    let pid = Daemon::named("dockerd", &cache::folder("engine")?)
-        .pid()
-        .context("the private engine is not running")?;
+    let daemon = Daemon::named("dockerd", &cache::folder("engine")?);
+    let pid = daemon.pid().context("the private engine is not running")?;
     #[cfg(target_os = "linux")]
     return crate::tools::blocking(|| super::relay::start(pid, port));
     #[cfg(not(target_os = "linux"))]
     anyhow::bail!("port {port} of process {pid} can be relayed only on Linux")
-}
-
-pub(super) fn without_proxies(env: &Env) -> Env {
-    env.clone().remove(&PROXY_VARIABLES)
 }
 
 async fn install() -> Result<std::path::PathBuf> {

@@ -39,9 +39,7 @@ pub(crate) enum Route {
 }
 
 /// A local listener that forwards connections into a container until it is dropped.
-pub(crate) struct Tunnel {
-    _listener: AbortOnDropHandle<()>,
-}
+pub(crate) type Tunnel = AbortOnDropHandle<()>;
 
 impl Engine {
     /// How to reach a port that the engine has published on `host`.
@@ -84,7 +82,7 @@ impl Engine {
                 });
             }
         };
-        Ok((address, Tunnel { _listener: AbortOnDropHandle::new(tokio::spawn(serve)) }))
+        Ok((address, AbortOnDropHandle::new(tokio::spawn(serve))))
     }
 }
 

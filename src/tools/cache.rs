@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File, TryLockError},
+    io::{self, Read},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     time::Duration,
@@ -90,9 +91,9 @@ pub(crate) fn fingerprint(inputs: impl IntoIterator<Item = impl AsRef<[u8]>>) ->
     hex(&hash.finalize()[..6])
 }
 
-pub(crate) fn fingerprint_of_file(path: &Path) -> Result<String> {
-    let (mut file, mut hash, mut buffer) = (File::open(path)?, Sha256::new(), vec![0; 1 << 20]);
-    while let length @ 1.. = std::io::Read::read(&mut file, &mut buffer)? {
+pub(crate) fn sha256(mut file: &File) -> io::Result<String> {
+    let (mut hash, mut buffer) = (Sha256::new(), vec![0; 1 << 20]);
+    while let length @ 1.. = file.read(&mut buffer)? {
         hash.update(&buffer[..length]);
     }
     Ok(hex(&hash.finalize()))

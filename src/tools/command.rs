@@ -14,6 +14,8 @@ use std::{
 };
 
 use anyhow::{Context, Error, Result};
+use derive_more::Display;
+use itertools::Itertools;
 
 use super::{blocking, descendants::Mark, group::Group, proxy};
 use crate::{
@@ -67,8 +69,11 @@ enum Input {
 }
 
 /// How a command failed.
+#[derive(Display)]
 pub(crate) enum Ending {
+    #[display("failed ({_0})")]
     Failed(ExitStatus),
+    #[display("did not end within {}", deadline::shown(*_0))]
     Overdue(Duration),
 }
 
@@ -82,20 +87,10 @@ impl Ending {
     }
 }
 
-impl fmt::Display for Ending {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Failed(status) => write!(f, "failed ({status})"),
-            Self::Overdue(limit) => write!(f, "did not end within {}", deadline::shown(*limit)),
-        }
-    }
-}
-
 impl Cmd {
     pub fn new(program: impl AsRef<OsStr>) -> Self {
-        let words = vec![program.as_ref().to_owned()];
         Self {
-            words,
+            words: vec![program.as_ref().to_owned()],
             env: Env::default(),
             dir: None,
             input: None,
@@ -133,6 +128,11 @@ impl Cmd {
 
     pub fn env(mut self, env: &Env) -> Self {
         self.env.0.extend(env.0.clone());
+        self
+    }
+
+    pub fn var(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.env = self.env.set(name, value);
         self
     }
 
@@ -203,8 +203,7 @@ impl Cmd {
         stderr: File,
     ) -> Result<(Group, Arc<duct::Handle>)> {
         let mark = self.follows_descendants.then(Mark::new);
-        let marked =
-            self.clone().env(&mark.iter().fold(Env::default(), |env, mark| env.set(mark.variable(), "1")));
+        let marked = mark.iter().fold(self.clone(), |command, mark| command.var(mark.variable(), "1"));
         let mut group = blocking(|| Group::new(mark))?;
         let (id, isolate) = (group.id(), network.map(super::OwnNetwork::prepare));
         let join = move |command: &mut std::process::Command| {
@@ -280,7 +279,7 @@ impl fmt::Display for Cmd {
                 write!(f, "{name}={} ", quote(value))?;
             }
         }
-        f.write_str(&self.words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" "))
+        f.write_str(&self.words.iter().map(|word| quote(word)).join(" "))
     }
 }
 
@@ -295,7 +294,7 @@ pub(crate) fn end_of(file: &File, lines: usize) -> String {
         bytes.splitn(if start > 0 { 2 } else { 1 }, |byte| *byte == b'\n').nth((start > 0).into());
     let end = last_lines(&String::from_utf8_lossy(whole_lines.unwrap_or_default()), lines);
     let mark = (start > 0).then(|| format!("[{start} earlier bytes cut]"));
-    mark.into_iter().chain(end.lines().map(|line| shorten(line, 4096))).collect::<Vec<_>>().join("\n")
+    mark.into_iter().chain(end.lines().map(|line| shorten(line, 4096))).join("\n")
 }
 
 /// The text of a file from its start, cut at `max_bytes`.

@@ -22,7 +22,6 @@ use crate::deadline::{self, Expired};
 /// A process that may outlive this one. Its files are `NAME.pid` and `NAME.log`. Linux only.
 ///
 /// It is identified by its PID and start time, so a process that reuses the PID is never signalled.
-#[derive(Clone)]
 pub(crate) struct Daemon {
     name: String,
     dir: PathBuf,
@@ -36,8 +35,7 @@ impl Daemon {
     pub fn start(&self, command: &Cmd) -> Result<()> {
         let log = File::options().create(true).append(true).open(self.file("log"))?;
         fs::write(self.file("pid"), boot())?;
-        let record = File::options().append(true).open(self.file("pid"))?;
-        let record = Arc::new(record);
+        let record = Arc::new(File::options().append(true).open(self.file("pid"))?);
         let prepare = move |command: &mut std::process::Command| {
             let record = record.clone();
             // The child writes the PID file itself, so it is recorded even if the runner is killed now.
@@ -57,9 +55,15 @@ impl Daemon {
 
     /// The daemon's PID, if it is still running.
     pub fn pid(&self) -> Option<u32> {
+        self.process().filter(|stat| stat.state != 'Z').map(|stat| stat.pid.cast_unsigned())
+    }
+
+    /// The process that the PID file names, which may be a zombie.
+    fn process(&self) -> Option<Stat> {
         let record = fs::read_to_string(self.file("pid")).ok()?;
-        let (pid, born) = identity(record.strip_prefix(&boot())?)?;
-        (identity(&fs::read_to_string(format!("/proc/{pid}/stat")).ok()?)? == (pid, born)).then_some(pid)
+        let recorded = Stat::from_read(record.strip_prefix(&boot())?.as_bytes()).ok()?;
+        let now = Stat::from_file(format!("/proc/{}/stat", recorded.pid)).ok()?;
+        (now.starttime == recorded.starttime).then_some(now)
     }
 
     pub fn ensure_running(&self) -> Result<()> {
@@ -82,7 +86,7 @@ impl Daemon {
         deadline::retry(limit, Duration::from_millis(100), Error::is::<Expired>, attempt).await
     }
 
-    pub fn log_tail(&self) -> String {
+    fn log_tail(&self) -> String {
         self.open_log().map(|log| end_of(&log, 15)).unwrap_or_default()
     }
 
@@ -93,12 +97,8 @@ impl Daemon {
     /// Sends TERM, then KILL after `grace`. With no grace it sends only KILL.
     pub async fn stop(&self, grace: Duration) -> Result<()> {
         let has_ended = || async {
-            ensure!(
-                self.pid().is_none(),
-                "{} survived SIGKILL; see {}",
-                self.name,
-                self.file("pid").display()
-            );
+            let file = self.file("pid");
+            ensure!(self.pid().is_none(), "{} survived SIGKILL; see {}", self.name, file.display());
             Ok(())
         };
         for (signal, limit) in [(Signal::SIGTERM, grace), (Signal::SIGKILL, Duration::from_secs(20))] {
@@ -106,19 +106,13 @@ impl Daemon {
             let _ = killpg(Pid::from_raw(pid.cast_signed()), signal);
             let _ = deadline::retry(limit, Duration::from_millis(20), |_| true, has_ended).await;
         }
-        let is_reaped =
-            || async { self.is_our_child().then(|| Error::msg("it is a zombie")).map_or(Ok(()), Err) };
+        let is_reaped = || async {
+            let is_our_child = |stat: Stat| stat.ppid.cast_unsigned() == std::process::id();
+            ensure!(!self.process().is_some_and(is_our_child), "it is a zombie");
+            Ok(())
+        };
         let _ = deadline::retry(Duration::from_secs(20), Duration::from_millis(5), |_| true, is_reaped).await;
         has_ended().await
-    }
-
-    /// Whether this process has started the daemon, and has not reaped it yet.
-    fn is_our_child(&self) -> bool {
-        let record = fs::read_to_string(self.file("pid")).unwrap_or_default();
-        record.strip_prefix(&boot()).and_then(identity).is_some_and(|(pid, born)| {
-            let now = Stat::from_file(format!("/proc/{pid}/stat"));
-            now.is_ok_and(|stat| stat.starttime == born && stat.ppid.cast_unsigned() == std::process::id())
-        })
     }
 
     fn file(&self, extension: &str) -> PathBuf {
@@ -128,12 +122,6 @@ impl Daemon {
 
 fn boot() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
-}
-
-/// The PID and start time of a process, from the text of its `/proc/PID/stat`. `None` for a zombie.
-fn identity(stat: &str) -> Option<(u32, u64)> {
-    let stat = Stat::from_read(stat.as_bytes()).ok()?;
-    (stat.state != 'Z').then_some((stat.pid.cast_unsigned(), stat.starttime))
 }
 
 #[cfg(all(test, target_os = "linux"))]

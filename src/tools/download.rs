@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read, Seek, Write},
+    io::{self, Read, Seek},
     os::unix::fs::PermissionsExt,
     path::Path,
     sync::Arc,
@@ -10,10 +10,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use sha2::{Digest, Sha256};
 use ureq::tls::{RootCerts, TlsConfig};
 
-use super::cache::hex;
+use super::cache::{hex, sha256};
 use crate::deadline;
 
 #[derive(Clone)]
@@ -36,8 +35,9 @@ impl Release {
             .with_context(|| format!("{} has no SHA-256 checksum for {file_name}", self.checksums))?;
 
         let mut file = tempfile::tempfile_in(dir)?;
-        let actual = copy_and_hash(get(&self.url)?, &mut file)
-            .with_context(|| format!("cannot download {}", self.url))?;
+        io::copy(&mut get(&self.url)?, &mut file).with_context(|| format!("cannot download {}", self.url))?;
+        file.rewind()?;
+        let actual = sha256(&file)?;
         ensure!(
             actual.eq_ignore_ascii_case(expected),
             "{} has the checksum {actual}, but its makers published {expected}; it was not installed. \
@@ -93,19 +93,6 @@ fn checksum_in<'a>(listing: &'a str, file_name: &str) -> Option<&'a str> {
     })
 }
 
-fn copy_and_hash(mut from: impl Read, to: &mut File) -> io::Result<String> {
-    let (mut hash, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
-    loop {
-        match from.read(&mut buffer)? {
-            0 => return Ok(hex(&hash.finalize())),
-            count => {
-                hash.update(&buffer[..count]);
-                to.write_all(&buffer[..count])?;
-            }
-        }
-    }
-}
-
 fn extract(archive: File, program: &str, to: &Path) -> Result<()> {
     for entry in tar::Archive::new(flate2::read::GzDecoder::new(archive)).entries()? {
         let mut entry = entry?;
@@ -120,9 +107,11 @@ fn extract(archive: File, program: &str, to: &Path) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use std::{
-        io::{BufRead, BufReader},
+        io::{BufRead, BufReader, Write},
         net::TcpListener,
     };
+
+    use sha2::{Digest, Sha256};
 
     use super::*;
 

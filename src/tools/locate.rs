@@ -12,7 +12,6 @@ use which::which;
 use super::{Cmd, Env, Program, cache};
 use crate::{output::progress, version::VersionRange};
 
-#[derive(Clone)]
 pub(crate) struct Located {
     pub path: PathBuf,
     pub version: Version,
@@ -76,10 +75,11 @@ impl Program {
     /// A source that lacks the program is not mentioned, unless all do.
     async fn fetch(&self, conda: Option<&Path>) -> Result<Located> {
         let located = progress::step(format!("Fetching {}", self.name), self.try_each_source(conda)).await?;
-        if located.version != self.versions[0] {
+        let best = &self.versions[0];
+        if located.version != *best {
             progress::note(format_args!(
-                "No source has {} {}, so {} is used.",
-                self.name, self.versions[0], located.version
+                "No source has {} {best}, so {} is used.",
+                self.name, located.version
             ));
         }
         Ok(located)

@@ -1,4 +1,4 @@
-//! Child processes, the cache, and finding or fetching pinned programs.
+//! Child processes, the cache, finding or fetching pinned programs, and reading JSON.
 
 mod blocking;
 pub(crate) mod cache;
@@ -7,6 +7,7 @@ mod daemon;
 mod descendants;
 mod download;
 mod group;
+mod json;
 mod locate;
 mod network;
 mod pins;
@@ -20,6 +21,7 @@ pub(crate) use daemon::Daemon;
 pub(crate) use descendants::processor_time;
 pub(crate) use download::{crypto_provider, random_token};
 pub(crate) use group::Group;
+pub(crate) use json::{items, namespace_of, text};
 pub(crate) use locate::Located;
 pub(crate) use network::OwnNetwork;
 pub(crate) use pins::PINS;

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use semver::Version;
 use serde::Deserialize;
 
@@ -37,7 +38,7 @@ impl Pins {
     }
 
     pub fn no_release(&self, wanted: WantedVersion, oldest: &Version) -> String {
-        let known = listed(self.kubernetes.iter().filter(|release| *release >= oldest));
+        let known = self.kubernetes.iter().filter(|release| *release >= oldest).join(", ");
         format!("Kubernetes {wanted} cannot be had for this provider; these can: {known}")
     }
 
@@ -48,9 +49,8 @@ impl Pins {
     /// The pinned releases within one minor version: those of the same minor first, then the newest.
     pub fn releases_near(&self, version: &Version) -> Vec<Version> {
         let distance = |release: &Version| release.minor.abs_diff(version.minor);
-        let mut near: Vec<_> = self.kubernetes.iter().rev().filter(|near| distance(near) <= 1).collect();
-        near.sort_by_key(|release| distance(release));
-        near.into_iter().cloned().collect()
+        let near = self.kubernetes.iter().rev().filter(|near| distance(near) <= 1);
+        near.cloned().sorted_by_key(distance).collect()
     }
 
     /// The kindest/node image for a version. A minor prefers its newest patch that this `kind` can load into.
@@ -62,15 +62,11 @@ impl Pins {
             format!(
                 "no published node image is pinned for Kubernetes {wanted}; these are: {}. For another, \
                  name its image in a kind configuration, or use --provider bare",
-                listed(all.keys().copied())
+                all.keys().join(", ")
             )
         })?;
         Ok(format!("kindest/node:v{version}@{}", all[version]))
     }
-}
-
-fn listed<'a>(versions: impl Iterator<Item = &'a Version>) -> String {
-    versions.map(Version::to_string).collect::<Vec<_>>().join(", ")
 }
 
 #[cfg(test)]

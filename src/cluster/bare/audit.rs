@@ -11,7 +11,7 @@ use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::tools::blocking;
+use crate::{cluster::Cluster, tools::blocking};
 
 pub(super) const FLAGS: [&str; 4] = [
     "--audit-policy-file=audit-policy.json",
@@ -57,22 +57,33 @@ pub(super) fn write_policy(dir: &Path) -> Result<()> {
     Ok(fs::write(dir.join("audit-policy.json"), policy.to_string())?)
 }
 
-/// The token and the account of the last user in the server's file of tokens.
-pub(in crate::cluster) fn admin(dir: &Path) -> Result<(String, Account)> {
-    let users = fs::read_to_string(dir.join("users.csv"))?;
-    let mut fields = users.lines().last().unwrap_or_default().split(',').map(str::to_owned);
-    Ok((fields.next().unwrap_or_default(), Account::new(fields.next().unwrap_or_default())))
+impl Cluster {
+    /// The token and the account of the admin whose writes are logged, who is the last user in the file of tokens.
+    pub fn audited_admin(&self) -> Result<(String, Account)> {
+        let users = fs::read_to_string(self.state.dir.join("users.csv"))?;
+        let mut fields = users.lines().last().unwrap_or_default().split(',').map(str::to_owned);
+        Ok((fields.next().unwrap_or_default(), Account::new(fields.next().unwrap_or_default())))
+    }
+
+    /// An account's denials in any namespace, and its refused writes in `namespace`. It is empty if the server
+    /// keeps no audit log.
+    pub fn refusals(&self, account: &Account, namespace: &str) -> Vec<Refusal> {
+        let Ok(log) = File::open(self.state.dir.join("audit.log")) else { return Vec::new() };
+        let lines = BufReader::new(log).lines().map_while(Result::ok);
+        let lines = lines.filter(|line| line.contains(r#""code":403"#) || line.contains(namespace));
+        let events = lines.filter_map(|line| serde_json::from_str(&line).ok());
+        blocking(|| refusals_in(events, account, namespace))
+    }
 }
 
-/// The denials in any namespace, and the refused writes in `namespace`.
-pub(in crate::cluster) fn refusals(dir: &Path, account: &Account, namespace: &str) -> Vec<Refusal> {
+fn refusals_in(events: impl Iterator<Item = Value>, account: &Account, namespace: &str) -> Vec<Refusal> {
     let mut refusals = BTreeMap::new();
-    let mut read = |event: Value| {
+    for event in events {
         let text = |path: &str| event.pointer(path).and_then(Value::as_str).unwrap_or_default().to_owned();
         let is_recent =
             text("/requestReceivedTimestamp").parse().is_ok_and(|at: Timestamp| at >= account.since);
         if !is_recent || text("/user/username") != account.user {
-            return;
+            continue;
         }
         let [verb, said] = ["/verb", "/responseStatus/message"].map(text);
         let [place, group, resource, part, name] =
@@ -89,10 +100,8 @@ pub(in crate::cluster) fn refusals(dir: &Path, account: &Account, namespace: &st
                 }
                 resource => format!("it cannot {verb} {resource} in the API group {group:?}"),
             };
-            refusals.insert(
-                format!("{place} {message}"),
-                Refusal { namespace: place, is_by_rbac: true, message },
-            );
+            let key = format!("{place} {message}");
+            refusals.insert(key, Refusal { namespace: place, is_by_rbac: true, message });
         } else if place == namespace
             && resource != "events"
             && matches!(&*verb, "create" | "update" | "patch" | "delete")
@@ -105,13 +114,6 @@ pub(in crate::cluster) fn refusals(dir: &Path, account: &Account, namespace: &st
                 _ => {}
             }
         }
-    };
-    blocking(|| {
-        let lines = File::open(dir.join("audit.log")).into_iter().flat_map(|log| BufReader::new(log).lines());
-        let lines = lines
-            .map_while(Result::ok)
-            .filter(|line| line.contains(r#""code":403"#) || line.contains(namespace));
-        lines.filter_map(|line| serde_json::from_str(&line).ok()).for_each(&mut read);
-    });
+    }
     refusals.into_values().collect()
 }

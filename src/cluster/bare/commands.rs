@@ -131,7 +131,7 @@ impl Programs {
 
 /// GOGC=200 makes Go collect garbage half as often, which trades memory for CPU.
 fn server(program: &Path) -> Cmd {
-    Cmd::new(program).env(&Env::default().set("GOGC", std::env::var_os("GOGC").unwrap_or("200".into())))
+    Cmd::new(program).var("GOGC", std::env::var_os("GOGC").unwrap_or("200".into()))
 }
 
 fn url(port: u16) -> String {

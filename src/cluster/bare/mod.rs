@@ -16,9 +16,9 @@ use backon::Retryable;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::{Api, config::Kubeconfig};
 use semver::Version;
+use tokio::net::TcpStream;
 
-pub(crate) use self::audit::{Account, Refusal};
-pub(super) use self::audit::{admin, refusals};
+pub(crate) use self::audit::Account;
 use self::commands::{Ports, Programs};
 use super::{
     Booting, Capabilities, Cluster, StateDir,
@@ -50,7 +50,7 @@ impl Provider for Bare {
         let (is_pinned, programs) = (PINS.is_pinned(&release), Programs::locate(release).await);
         let programs =
             if is_pinned { programs } else { programs.with_context(|| PINS.no_release(wanted, &OLDEST)) };
-        Ok(Box::new(ControlPlane(programs?)))
+        Ok(Box::new(programs?))
     }
 
     async fn reopen(&self, state: &StateDir) -> Result<Cluster> {
@@ -75,12 +75,10 @@ impl Provider for Bare {
     }
 }
 
-struct ControlPlane(Programs);
-
 #[async_trait(?Send)]
-impl Prepared for ControlPlane {
+impl Prepared for Programs {
     fn fingerprint(&self) -> String {
-        self.0.version.to_string()
+        self.version.to_string()
     }
 
     async fn create(&self, state: &StateDir, _: Booting) -> Result<Cluster> {
@@ -92,11 +90,11 @@ impl Prepared for ControlPlane {
         // Another process can take a free port before the server binds it.
         let lost_a_port = |error: &anyhow::Error| format!("{error:#}").contains("address already in use");
         let start = start.retry([Duration::ZERO; 3].into_iter()).when(lost_a_port);
-        progress::step(format!("Starting a bare Kubernetes {} control plane", self.0.version), start).await
+        progress::step(format!("Starting a bare Kubernetes {} control plane", self.version), start).await
     }
 }
 
-impl ControlPlane {
+impl Programs {
     async fn start(&self, dir: &Path) -> Result<()> {
         let [etcd, api_server, controllers, scheduler] = COMPONENTS.map(|name| Daemon::named(name, dir));
         let ports = free_ports()?;
@@ -104,20 +102,18 @@ impl ControlPlane {
         let client =
             client_for(&Kubeconfig::read_from(dir.join(pki::KUBECONFIG))?, Connections::OneEach).await?;
 
-        etcd.start(&self.0.etcd(dir, &ports))?;
-        etcd.wait_until(|| async {
-            Ok(tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, ports.etcd)).await.map(drop)?)
-        })
-        .await?;
+        etcd.start(&self.etcd(dir, &ports))?;
+        let listens = || async { Ok(TcpStream::connect((Ipv4Addr::LOCALHOST, ports.etcd)).await.map(drop)?) };
+        etcd.wait_until(listens).await?;
 
-        api_server.start(&self.0.api_server(dir, &ports))?;
+        api_server.start(&self.api_server(dir, &ports))?;
         let healthy = || async {
             Ok(client.request_text(http::Request::get("/healthz").body(Vec::new())?).await.map(drop)?)
         };
         api_server.wait_until(healthy).await?;
 
-        controllers.start(&self.0.controller_manager(dir))?;
-        scheduler.start(&self.0.scheduler(dir))?;
+        controllers.start(&self.controller_manager(dir))?;
+        scheduler.start(&self.scheduler(dir))?;
         let accounts = Api::<ServiceAccount>::namespaced(client.clone(), "default");
         controllers.wait_until(|| async { Ok(accounts.get("default").await.map(drop)?) }).await
     }
@@ -126,9 +122,6 @@ impl ControlPlane {
 fn free_ports() -> Result<Ports> {
     let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
     let (etcd, peer, api) = (bind()?, bind()?, bind()?);
-    Ok(Ports {
-        etcd: etcd.local_addr()?.port(),
-        etcd_peer: peer.local_addr()?.port(),
-        api: api.local_addr()?.port(),
-    })
+    let port = |listener: TcpListener| listener.local_addr().map(|address| address.port());
+    Ok(Ports { etcd: port(etcd)?, etcd_peer: port(peer)?, api: port(api)? })
 }

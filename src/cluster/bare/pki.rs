@@ -50,19 +50,13 @@ pub(super) fn generate(dir: &Path, api_port: u16) -> Result<()> {
     let cluster = json!({"server": format!("https://127.0.0.1:{api_port}"), "certificate-authority": dir.join("ca.crt")});
     // The admin has a token, because fabric8's Java client takes any PKCS #8 key for RSA.
     let token = random_token()?;
-    write(
-        "users.csv",
-        format!(
-            "{token},admin,admin,system:masters\n{},{OPERATOR},{OPERATOR},system:masters\n",
-            random_token()?
-        ),
-    )?;
-    let user = json!({"token": token});
+    let operator = format!("{},{OPERATOR},{OPERATOR},system:masters", random_token()?);
+    write("users.csv", format!("{token},admin,admin,system:masters\n{operator}\n"))?;
     let kubeconfig = json!({
         "apiVersion": "v1",
         "kind": "Config",
         "clusters": [{"name": "bare", "cluster": cluster}],
-        "users": [{"name": "admin", "user": user}],
+        "users": [{"name": "admin", "user": {"token": token}}],
         "contexts": [{"name": "bare", "context": {"cluster": "bare", "user": "admin"}}],
         "current-context": "bare",
     });

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Error, Result};
+use itertools::Itertools;
 
 use super::Nodes;
 use crate::{deadline, output::shorten};
@@ -108,14 +109,14 @@ impl Nodes {
             Some(cause) => [Some(cause), fix, Some(said)],
             None => [Some(said), fix, None],
         };
-        let lines: Vec<_> = lines.into_iter().flatten().collect();
-        BootFailure { error: anyhow::anyhow!("the cluster did not start: {}", lines.join("\n")), is_certain }
+        let error = anyhow::anyhow!("the cluster did not start: {}", lines.iter().flatten().join("\n"));
+        BootFailure { error, is_certain }
     }
 
     async fn cause(&self) -> Result<Option<String>> {
         for node in self.names().await? {
-            if !self.engine().is_running(&node).await? {
-                let console = self.engine().console(&node).await?;
+            if !self.engine.is_running(&node).await? {
+                let console = self.engine.console(&node).await?;
                 let Some(last) = last_words(&console) else { continue };
                 return Ok(Some(format!("the node {node} has stopped: {last}")));
             }
@@ -193,10 +194,9 @@ fn without_klog_header(message: &str) -> &str {
 /// The last two lines of a node's console, without the line with which systemd ends every failure.
 fn last_words(console: &str) -> Option<String> {
     let console = console::strip_ansi_codes(console);
-    let lines =
-        console.lines().map(str::trim).filter(|line| !line.is_empty() && !line.contains("Exiting PID 1"));
-    let lines: Vec<_> = lines.collect();
-    (!lines.is_empty()).then(|| shorten(&lines[lines.len().saturating_sub(2)..].join(" "), 600))
+    let lines = console.lines().map(str::trim);
+    let last = lines.filter(|line| !line.is_empty() && !line.contains("Exiting PID 1")).tail(2).join(" ");
+    (!last.is_empty()).then(|| shorten(&last, 600))
 }
 
 fn fix_for(cause: &str) -> Option<&'static str> {
@@ -213,7 +213,7 @@ fn without_stack_trace(output: &str) -> String {
         ["error", "docker: ", "failed"].iter().any(|start| line.to_lowercase().starts_with(start))
     };
     let kept = first.into_iter().chain(lines.rfind(is_error));
-    kept.map(|line| shorten(line, 600)).collect::<Vec<_>>().join("\n").replacen("ERROR: ", "kind says: ", 1)
+    kept.map(|line| shorten(line, 600)).join("\n").replacen("ERROR: ", "kind says: ", 1)
 }
 
 #[cfg(test)]

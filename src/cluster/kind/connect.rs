@@ -4,15 +4,12 @@ use anyhow::{Context, Result};
 use kube::config::Kubeconfig;
 
 use super::{CAN, Nodes, node_image, program::KUBECONFIG};
-use crate::{
-    cluster::{Cluster, StateDir},
-    engine::{Engine, Route},
-};
+use crate::{cluster::Cluster, engine::Route};
 
 const API_PORT_ON_NODE: u16 = 6443;
 
-pub(super) async fn connect(engine: Engine, state: &StateDir) -> Result<Cluster> {
-    let nodes = Nodes::new(state, engine.clone());
+pub(super) async fn connect(nodes: &Nodes) -> Result<Cluster> {
+    let Nodes { state, engine } = nodes;
     let mut kubeconfig = Kubeconfig::read_from(state.dir.join(KUBECONFIG))?;
     let server = kubeconfig.clusters.first_mut().and_then(|named| named.cluster.as_mut());
     let server = server.context("kind's kubeconfig names no cluster")?;
@@ -37,6 +34,6 @@ pub(super) async fn connect(engine: Engine, state: &StateDir) -> Result<Cluster>
     if engine.is_isolated() {
         node_image::PROBE_IMAGE.clone_into(&mut cluster.probe_image);
     }
-    cluster.nodes = Some(nodes);
+    cluster.nodes = Some(nodes.clone());
     Ok(cluster)
 }

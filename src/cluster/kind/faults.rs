@@ -45,9 +45,9 @@ impl Nodes {
         match fault {
             Fault::KubeletStopped => self.shell(node, "systemctl stop kubelet").await,
             Fault::RuntimeStopped => self.shell(node, "systemctl stop containerd").await,
-            Fault::Frozen => self.engine().pause(node).await,
+            Fault::Frozen => self.engine.pause(node).await,
             Fault::CutOff => self.shell(node, &for_each_rule("$tables -w -t mangle -I $rule")).await,
-            Fault::Restarted => self.engine().restart(node).await,
+            Fault::Restarted => self.engine.restart(node).await,
             Fault::KubeletSettings { after, .. } => self.restart_kubelet_with(node, after).await,
         }
     }
@@ -56,12 +56,12 @@ impl Nodes {
         match fault {
             Fault::KubeletStopped => self.shell(node, "systemctl start kubelet").await,
             Fault::RuntimeStopped => self.shell(node, "systemctl start containerd").await,
-            Fault::Frozen => self.engine().unpause(node).await,
+            Fault::Frozen => self.engine.unpause(node).await,
             Fault::CutOff => {
                 let remove = "if $tables -w -t mangle -C $rule; then $tables -w -t mangle -D $rule; fi";
                 self.shell(node, &for_each_rule(remove)).await
             }
-            Fault::Restarted => self.engine().start(node).await,
+            Fault::Restarted => self.engine.start(node).await,
             Fault::KubeletSettings { before, .. } => self.restart_kubelet_with(node, before).await,
         }
     }

@@ -1,6 +1,6 @@
 //! Getting images into the nodes.
 
-use std::path::Path;
+use std::{fs::File, path::Path};
 
 use anyhow::{Context, Result};
 
@@ -15,7 +15,7 @@ use crate::{
 impl Nodes {
     /// Copies an image from the engine to every node, unless they have this build. Returns its id.
     pub async fn load_image(&self, image: &str, may_pull: bool) -> Result<String> {
-        let engine = self.engine();
+        let engine = &self.engine;
         if may_pull && engine.image_id(image).await.is_err() {
             progress::step(format!("Pulling {image}"), engine.pull(image)).await.with_context(|| {
                 format!("the engine has no image {image}, and cannot pull it; say how to build it")
@@ -25,18 +25,17 @@ impl Nodes {
         let id =
             id.with_context(|| format!("the engine has no image {image}; its `build` must use that tag"))?;
         // The import sets the name: Podman saves it as `localhost/…`, and an image pulled by digest has none.
-        self.load_once(image, &id, self.import(engine.save(image), image, true)).await
+        self.load_once(image, id, engine.save(image), true).await
     }
 
     /// Like `load_image`, from a file that `docker save` or the like has written.
     pub async fn load_archive(&self, image: &str, archive: &Path) -> Result<String> {
         let path = archive.to_owned();
-        let id = tokio::task::spawn_blocking(move || cache::fingerprint_of_file(&path))
+        let id = tokio::task::spawn_blocking(move || cache::sha256(&File::open(path)?))
             .await?
             .with_context(|| format!("cannot read {}", archive.display()))?;
         // The archive may hold several images, so they keep their names. Only a digest name must be added.
-        self.load_once(image, &id, self.import(Cmd::new("cat").arg(archive), image, image.contains('@')))
-            .await
+        self.load_once(image, id, Cmd::new("cat").arg(archive), image.contains('@')).await
     }
 
     /// Loads the probe image through the engine, which has the user's login, mirror and cache.
@@ -74,30 +73,25 @@ impl Nodes {
         })
     }
 
-    async fn load_once(
-        &self,
-        image: &str,
-        id: &str,
-        load: impl Future<Output = Result<()>>,
-    ) -> Result<String> {
+    /// `archive` prints an archive with the build `id`. With `needs_name`, the image in it is given the name `image`.
+    async fn load_once(&self, image: &str, id: String, archive: Cmd, needs_name: bool) -> Result<String> {
         if self.state.record().images.get(&key(image)).is_none_or(|loaded| loaded.id != id) {
             // If loading stops half way, the nodes have different builds, and neither may be trusted.
             self.state.update(|record| _ = record.images.remove(&key(image)))?;
+            let load = self.import(archive, image, needs_name);
             progress::step(format!("Loading {image} into the nodes"), load).await?;
-            let loaded = LoadedImage { id: id.to_owned(), sources: None };
+            let loaded = LoadedImage { id: id.clone(), sources: None };
             self.state.update(|record| _ = record.images.insert(key(image), loaded))?;
         }
-        Ok(id.to_owned())
+        Ok(id)
     }
 
     /// Imports an archive into every node. `kind load` is not used because it imports all platforms, and an
     /// archive from Docker's containerd store lists them all but holds only one.
-    ///
-    /// `archive` prints the archive. With `needs_name`, the image in it is given the name `image`.
     async fn import(&self, archive: Cmd, image: &str, needs_name: bool) -> Result<()> {
         let name = if needs_name { full_name(image) } else { String::new() };
         let import = async |node: String| {
-            let command = self.engine().exec(&node, &["sh", "-ec", IMPORT, "sh", &name]);
+            let command = self.engine.exec(&node, &["sh", "-ec", IMPORT, "sh", &name]);
             let imported = command.input_from(archive.clone()).run().await;
             imported.with_context(|| format!("cannot load {image} into {node}"))
         };

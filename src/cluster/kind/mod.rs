@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     config::{EngineChoice, Target},
-    engine::{self, Engine, EngineKind},
+    engine::{self, EngineKind},
     output::progress,
 };
 
@@ -52,33 +52,20 @@ impl Provider for Kind {
     }
 
     async fn prepare(&self, target: &Target, state: &StateDir) -> Result<Box<dyn Prepared>> {
-        Ok(Box::new(NewCluster::prepare(open_engine(state).await?, target).await?))
+        Ok(Box::new(NewCluster::prepare(Nodes::open(state).await?, target).await?))
     }
 
     async fn reopen(&self, state: &StateDir) -> Result<Cluster> {
-        connect(open_engine(state).await?, state).await
+        connect(&Nodes::open(state).await?).await
     }
 
     async fn logs(&self, state: &StateDir) -> Result<Vec<(String, String)>> {
-        if was_begun(&state.dir) {
-            logs::read(open_engine(state).await?, state).await
-        } else {
-            Ok(Vec::new())
-        }
+        if was_begun(&state.dir) { logs::read(&Nodes::open(state).await?).await } else { Ok(Vec::new()) }
     }
 
     async fn remove(&self, state: &StateDir) -> Result<()> {
-        if was_begun(&state.dir) { delete(open_engine(state).await?, state).await } else { Ok(()) }
+        if was_begun(&state.dir) { delete(&Nodes::open(state).await?).await } else { Ok(()) }
     }
-}
-
-async fn open_engine(state: &StateDir) -> Result<Engine> {
-    // Only a damaged record names no engine.
-    let kind = match state.record().engine {
-        Some(kind) => kind,
-        None => EngineKind::choose(EngineChoice::Auto).await?,
-    };
-    kind.open().await
 }
 
 /// Whether `kind create` may have run. Its configuration file is written just before it starts.

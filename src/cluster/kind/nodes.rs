@@ -5,21 +5,28 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::program;
-use crate::{cluster::state::StateDir, engine::Engine, tools::Env};
+use crate::{
+    cluster::state::StateDir,
+    config::EngineChoice,
+    engine::{Engine, EngineKind},
+    tools::Env,
+};
 
 #[derive(Clone)]
 pub(crate) struct Nodes {
     pub(super) state: StateDir,
-    engine: Engine,
+    pub engine: Engine,
 }
 
 impl Nodes {
-    pub(in crate::cluster) fn new(state: &StateDir, engine: Engine) -> Self {
-        Self { state: state.clone(), engine }
-    }
-
-    pub fn engine(&self) -> &Engine {
-        &self.engine
+    /// Opens the engine that the cluster's record names. The containers need not exist.
+    pub(super) async fn open(state: &StateDir) -> Result<Self> {
+        // Only a damaged record names no engine.
+        let kind = match state.record().engine {
+            Some(kind) => kind,
+            None => EngineKind::choose(EngineChoice::Auto).await?,
+        };
+        Ok(Self { state: state.clone(), engine: kind.open().await? })
     }
 
     /// The environment in which the engine's program and `kind` reach these nodes.

@@ -5,8 +5,8 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path, time::Duration};
 use anyhow::{Context, Result};
 use semver::Version;
 
+use super::Nodes;
 use crate::{
-    cluster::state::StateDir,
     deadline,
     engine::{Engine, EngineKind},
     tools::{Cmd, Env, Located, Program, scripts},
@@ -16,12 +16,8 @@ pub(super) const KUBECONFIG: &str = "kind.kubeconfig";
 
 /// Finds a `kind` that supports this engine and, if given, this minor version of Kubernetes.
 pub(in crate::cluster) async fn find(engine: &Engine, minor: Option<u64>) -> Result<Located> {
-    let podman = match engine.kind {
-        EngineKind::Podman => {
-            engine.info().await?.version.split('.').next().and_then(|major| major.parse().ok())
-        }
-        _ => None,
-    };
+    let podman = if engine.kind == EngineKind::Podman { Some(engine.info().await?) } else { None };
+    let podman = podman.and_then(|info| info.version.split('.').next()?.parse().ok());
     oldest_for(minor, podman).map_or_else(Program::kind, |oldest| Program::kind_from(&oldest)).find().await
 }
 
@@ -38,18 +34,18 @@ pub(super) fn on_engine(env: Env, engine: &Engine) -> Env {
 
 /// The network that the cluster has to itself, if any. Nodes that are built from packages answer ARP requests
 /// for their pods, so on one network, two clusters would get each other's packets.
-pub(super) fn own_network<'a>(engine: &Engine, state: &'a StateDir) -> Option<&'a str> {
-    engine.is_isolated().then_some(&state.name)
+pub(super) fn own_network(nodes: &Nodes) -> Option<&str> {
+    nodes.engine.is_isolated().then_some(&nodes.state.name)
 }
 
-/// The command `kind VERB cluster` for the cluster in this state folder.
-pub(super) fn command(kind: &Located, verb: &str, engine: &Engine, state: &StateDir) -> Cmd {
-    let mut env = on_engine(engine.env_for_containers(), engine);
-    if let Some(network) = own_network(engine, state) {
+/// The command `kind VERB cluster` for the cluster of these nodes.
+pub(super) fn command(kind: &Located, verb: &str, nodes: &Nodes) -> Cmd {
+    let mut env = on_engine(nodes.engine.env_for_containers(), &nodes.engine);
+    if let Some(network) = own_network(nodes) {
         env = env.set("KIND_EXPERIMENTAL_DOCKER_NETWORK", network);
     }
     let command = Cmd::new(&kind.path).args([verb, "cluster"]).env(&env);
-    command.flag("name", &state.name).flag("kubeconfig", state.dir.join(KUBECONFIG))
+    command.flag("name", &nodes.state.name).flag("kubeconfig", nodes.state.dir.join(KUBECONFIG))
 }
 
 /// The variables with which `kind create` waits for a slow node. `dir` gets a wrapper of the engine's program.

@@ -51,10 +51,8 @@ pub(crate) async fn ensure_intact(cluster: &Cluster) -> Result<()> {
     let api = api_for::<Node>(&cluster.server.client, "");
     let nodes = within(Duration::from_secs(20), async { Ok(api.list(&Default::default()).await?) }).await?;
     for name in containers.names().await? {
-        let node = nodes
-            .iter()
-            .find(|node| node.name_any() == name)
-            .with_context(|| format!("{name} is not registered"))?;
+        let node = nodes.iter().find(|node| node.name_any() == name);
+        let node = node.with_context(|| format!("{name} is not registered"))?;
         is_healthy(node)
             .and(has(json!({"spec": {"unschedulable": null}}))(node))
             .map_err(|wrong| wrong.of(&name))?;

@@ -20,6 +20,7 @@ use tokio::{sync::mpsc, task::JoinSet};
 use crate::{
     api::{Informer, Query, REQUESTS_AT_ONCE, Server, within},
     output::Warning,
+    tools::text,
 };
 
 const RETRY_AFTER: Duration = Duration::from_millis(300);
@@ -102,10 +103,7 @@ async fn attempt(server: &Server, uid: String, object: Value) -> Option<(String,
     within(Duration::from_secs(10), act).await.is_err().then_some((uid, object))
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
+async fn apply(server: &Server, object: &Value) -> Result<()> {
+    let api = server.api_of_object(object, "", Duration::ZERO).await?;
+    server.apply(&api, object, Duration::ZERO).await.map(drop)
 }

@@ -10,6 +10,7 @@ use kube::{
 };
 use serde_json::json;
 
+use super::apply;
 use crate::{api::Server, deadline};
 
 /// There are three, each in a zone of its own, so that the usual anti-affinity can be met.
@@ -21,7 +22,6 @@ pub(super) fn address_of(node: &str) -> Option<String> {
 }
 
 pub(super) async fn register(server: &Server) -> Result<()> {
-    let api = server.api_of("v1", "Node", "", Duration::ZERO).await?;
     for name in NAMES {
         let labels = json!({
             "kubernetes.io/hostname": name,
@@ -30,7 +30,7 @@ pub(super) async fn register(server: &Server) -> Result<()> {
             "topology.kubernetes.io/zone": name,
         });
         let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}});
-        server.apply(&api, &node, Duration::ZERO).await?;
+        apply(server, &node).await?;
         report(server, name).await?;
     }
     Ok(())

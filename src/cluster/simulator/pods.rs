@@ -6,11 +6,13 @@ use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use serde_json::{Value, json};
 
 use super::{
-    items, nodes,
+    nodes,
     requirements::{self, Waiting},
-    text,
 };
-use crate::api::{Kind, Server};
+use crate::{
+    api::{Kind, Server},
+    tools::{items, text},
+};
 
 /// Makes a pod ready, completes it if it is a Job's, or removes it if it is terminating.
 pub(super) async fn run(server: &Server, pod: &Value) -> Result<()> {
@@ -20,10 +22,8 @@ pub(super) async fn run(server: &Server, pod: &Value) -> Result<()> {
     let api = Kind::pod().api(server, Some(namespace));
     if metadata["deletionTimestamp"].is_string() {
         let same = Preconditions { uid: Some(text(&metadata["uid"]).to_owned()), resource_version: None };
-        return Ok(api
-            .delete(name, &DeleteParams::default().grace_period(0).preconditions(same))
-            .await
-            .map(drop)?);
+        api.delete(name, &DeleteParams::default().grace_period(0).preconditions(same)).await?;
+        return Ok(());
     }
     if matches!(text(&status["phase"]), "Succeeded" | "Failed") || is_running_as_specified(pod) {
         return Ok(());

@@ -6,8 +6,10 @@ use anyhow::Result;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{items, text};
-use crate::api::Server;
+use crate::{
+    api::Server,
+    tools::{items, text},
+};
 
 /// Why a pod's containers wait, in a kubelet's words.
 #[derive(Debug, PartialEq)]
@@ -32,12 +34,8 @@ pub(super) async fn first_unmet(server: &Server, pod: &Value) -> Result<Option<W
             None => format!("{kind} {name} is not found"),
             Some(found) => {
                 // A variable cannot come from a ConfigMap's `binaryData`.
-                let has = |key: &&&str| {
-                    found.data["data"]
-                        .get(key)
-                        .or(found.data["binaryData"].get(key).filter(|_| is_volume))
-                        .is_some()
-                };
+                let is_in = |field: &str, key: &str| found.data[field].get(key).is_some();
+                let has = |key: &str| is_in("data", key) || (is_volume && is_in("binaryData", key));
                 let Some(key) = keys.iter().find(|key| !has(key)) else { continue };
                 format!("{kind} {name} has no key {key}")
             }
@@ -85,10 +83,8 @@ fn references(pod: &Value) -> Vec<Reference<'_>> {
 
 fn mistake_in(container: &Value, pod: &Value) -> Option<Waiting> {
     static IMAGE: LazyLock<Regex> = LazyLock::new(|| {
-        let (host, part) = (
-            r"(?:[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9a-fA-F:]+\])(?::\d+)?",
-            r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*",
-        );
+        let host = r"(?:[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9a-fA-F:]+\])(?::\d+)?";
+        let part = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*";
         Regex::new(&format!(
             r"(?-u)^(?:{host}/)?{part}(?:/{part})*(?::\w[\w.-]{{0,127}})?(?:@[a-z0-9]+:[0-9a-f]{{32,}})?$"
         ))
@@ -96,10 +92,8 @@ fn mistake_in(container: &Value, pod: &Value) -> Option<Waiting> {
     });
     let (name, image) = (text(&container["name"]), text(&container["image"]));
     if !IMAGE.is_match(image) {
-        return Some(Waiting {
-            reason: "InvalidImageName",
-            message: format!("{image:?} is not the name of an image"),
-        });
+        let message = format!("{image:?} is not the name of an image");
+        return Some(Waiting { reason: "InvalidImageName", message });
     }
     let setting =
         |key: &str| container["securityContext"].get(key).unwrap_or(&pod["spec"]["securityContext"][key]);

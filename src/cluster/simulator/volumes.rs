@@ -6,8 +6,8 @@ use anyhow::Result;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
-use super::text;
-use crate::api::Server;
+use super::apply;
+use crate::{api::Server, tools::text};
 
 const PROVISIONER: &str = "kind-e2e.local/simulated";
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
@@ -76,10 +76,8 @@ pub(super) async fn provide(server: &Server, claim: &Value) -> Result<()> {
         },
     });
     // Once the volume exists, its reclaim policy is the operator's to change.
-    match server
-        .create(&server.api_of_object(&volume, "", Duration::ZERO).await?, &volume, Duration::ZERO)
-        .await
-    {
+    let api = server.api_of_object(&volume, "", Duration::ZERO).await?;
+    match server.create(&api, &volume, Duration::ZERO).await {
         Err(error) if matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.is_already_exists()) => {
             Ok(())
         }
@@ -88,16 +86,13 @@ pub(super) async fn provide(server: &Server, claim: &Value) -> Result<()> {
 }
 
 async fn expand(server: &Server, claim: &Value, volume: &str) -> Result<()> {
-    let (params, size) = (
-        PatchParams::default(),
-        json!({"capacity": {"storage": claim["spec"]["resources"]["requests"]["storage"]}}),
-    );
+    let size = json!({"capacity": {"storage": claim["spec"]["resources"]["requests"]["storage"]}});
+    let params = PatchParams::default();
     let volumes = server.api_of("v1", "PersistentVolume", "", Duration::ZERO).await?;
     volumes.patch(volume, &params, &Patch::Merge(json!({"spec": size}))).await?;
     let claims = server.api_of_object(claim, "", Duration::ZERO).await?;
-    claims
-        .patch_status(text(&claim["metadata"]["name"]), &params, &Patch::Merge(json!({"status": size})))
-        .await?;
+    let name = text(&claim["metadata"]["name"]);
+    claims.patch_status(name, &params, &Patch::Merge(json!({"status": size}))).await?;
     Ok(())
 }
 
@@ -111,9 +106,4 @@ pub(super) async fn reclaim(server: &Server, volume: &Value) -> Result<()> {
         api.delete(text(&metadata["name"]), &Default::default()).await?;
     }
     Ok(())
-}
-
-async fn apply(server: &Server, object: &Value) -> Result<()> {
-    let api = server.api_of_object(object, "", Duration::ZERO).await?;
-    server.apply(&api, object, Duration::ZERO).await.map(drop)
 }

@@ -47,15 +47,13 @@ impl Builder {
         let ahead = async move {
             let mut built = Built::new();
             let Ok(nodes) = nodes.await else { return Ok(built) };
-            let engine = nodes.engine();
+            let engine = &nodes.engine;
             for image in images.iter().filter(|image| image.is_built()) {
                 let _building = lock(&project).await?;
                 let stamp = sources::stamp(image, &project, &own, engine).await;
                 build(image, &project, &nodes).await?;
-                built.insert(
-                    image.name.0.clone(),
-                    Build { stamp, id: engine.image_id(&image.name.0).await.ok() },
-                );
+                let id = engine.image_id(&image.name.0).await.ok();
+                built.insert(image.name.0.clone(), Build { stamp, id });
             }
             Ok(built)
         };
@@ -86,7 +84,7 @@ impl Builder {
                 ahead.await?.or_else(|error| if was_early { Ok(Built::new()) } else { Err(error) })?;
         }
         for image in &package.images {
-            let (name, project, engine) = (&image.name.0, destination.project, nodes.engine());
+            let (name, project, engine) = (&image.name.0, destination.project, &nodes.engine);
             let _building = lock(project).await?;
             let stamp = match self.built.remove(name) {
                 Some(Build { stamp, id }) if id == engine.image_id(name).await.ok() => stamp,
@@ -122,7 +120,7 @@ async fn build(image: &Image, project: &Path, nodes: &Nodes) -> Result<()> {
     if !image.is_built() {
         return Ok(());
     }
-    let (name, engine) = (&image.name.0, nodes.engine());
+    let (name, engine) = (&image.name.0, &nodes.engine);
     let own = image.build.iter().map(|build| Cmd::of_user(&build.0, project).env(&engine.build_env()));
     let dockerfile = image.dockerfile.iter().map(|file| {
         let context = project.join(image.context.clone().unwrap_or_default());

@@ -7,11 +7,11 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair};
 use serde_json::{Value, json};
 
-use super::{
-    declared::{Declared, namespace_of},
-    manifests::client_configs,
+use super::{declared::Declared, manifests::client_configs};
+use crate::{
+    manifest::describe,
+    tools::{cache, items, namespace_of, text},
 };
-use crate::{manifest::describe, tools::cache};
 
 pub(super) const API_VERSION: &str = "cert-manager.io/v1";
 
@@ -72,10 +72,8 @@ impl StandIn<'_> {
         if let Some((namespace, name)) = target("cert-manager.io/inject-ca-from").transpose()? {
             let certificate =
                 self.declared.find("Certificate", Some(namespace), name).with_context(|| {
-                    format!(
-                        "inject-ca-from names the Certificate {namespace}/{name}, and {}",
-                        self.declared.hint("Certificate")
-                    )
+                    let hint = self.declared.hint("Certificate");
+                    format!("inject-ca-from names the Certificate {namespace}/{name}, and {hint}")
                 })?;
             return Ok(Some(BASE64_STANDARD.encode(self.sign(certificate, 0)?.root)));
         }
@@ -113,11 +111,11 @@ impl StandIn<'_> {
         let [chain, key, root] =
             [issued.certificate, issued.key, issued.root].map(|pem| BASE64_STANDARD.encode(pem));
         let mut metadata = spec["secretTemplate"].as_object().cloned().unwrap_or_default();
-        metadata
-            .insert("name".to_owned(), json!(spec["secretName"].as_str().context("it has no `secretName`")?));
-        metadata.extend(
-            certificate["metadata"].get("namespace").map(|name| ("namespace".to_owned(), name.clone())),
-        );
+        let name = spec["secretName"].as_str().context("it has no `secretName`")?;
+        metadata.insert("name".to_owned(), json!(name));
+        if let Some(namespace) = certificate["metadata"].get("namespace") {
+            metadata.insert("namespace".to_owned(), namespace.clone());
+        }
         Ok(json!({
             "apiVersion": "v1", "kind": "Secret", "metadata": metadata,
             "type": "kubernetes.io/tls",
@@ -130,18 +128,12 @@ impl StandIn<'_> {
         ensure!(depth < 10, "its issuers sign each other in a circle");
         let (spec, namespace) = (&certificate["spec"], namespace_of(certificate, self.namespace));
         let (params, signer) = (params_of(spec)?, self.signer(&spec["issuerRef"], namespace, depth)?);
-        let identity = [
-            spec.to_string(),
-            namespace.to_owned(),
-            signer.iter().map(|it| it.certificate.as_str()).collect(),
-        ];
-        let [own, key] = kept(self.dir, &cache::fingerprint(identity), |key| {
-            Ok(match &signer {
-                Some(signer) => params
-                    .signed_by(key, &Issuer::from_params(&signer.params, KeyPair::from_pem(&signer.key)?))?
-                    .pem(),
-                None => params.self_signed(key)?.pem(),
-            })
+        let signers = signer.as_ref().map_or("", |signer| &signer.certificate);
+        let identity = cache::fingerprint([&spec.to_string(), namespace, signers]);
+        let [own, key] = kept(self.dir, &identity, |key| {
+            let Some(signer) = &signer else { return Ok(params.self_signed(key)?.pem()) };
+            let issuer = Issuer::from_params(&signer.params, KeyPair::from_pem(&signer.key)?);
+            Ok(params.signed_by(key, &issuer)?.pem())
         })?;
         let between = signer.iter().filter(|signer| signer.certificate != signer.root);
         let chain = own.clone() + &between.map(|signer| signer.certificate.as_str()).collect::<String>();
@@ -150,8 +142,7 @@ impl StandIn<'_> {
 
     /// The CA behind an `issuerRef`. `None` if the issuer lets each certificate sign itself.
     fn signer(&self, reference: &Value, namespace: &str, depth: usize) -> Result<Option<Issued>> {
-        let (kind, name) =
-            (reference["kind"].as_str().unwrap_or("Issuer"), reference["name"].as_str().unwrap_or_default());
+        let (kind, name) = (reference["kind"].as_str().unwrap_or("Issuer"), text(&reference["name"]));
         let place = Some(namespace).filter(|_| kind != "ClusterIssuer");
         if reference["group"].as_str().is_none_or(|group| matches!(group, "" | "cert-manager.io")) {
             let issuer = self.declared.find(kind, place, name).with_context(|| {
@@ -185,14 +176,12 @@ impl StandIn<'_> {
 }
 
 fn params_of(spec: &Value) -> Result<CertificateParams> {
-    let lists = [&spec["dnsNames"], &spec["ipAddresses"]].into_iter().filter_map(Value::as_array);
-    let hosts: Vec<_> = lists.flatten().filter_map(Value::as_str).map(str::to_owned).collect();
+    let hosts = items(&spec["dnsNames"]).chain(items(&spec["ipAddresses"]));
+    let hosts: Vec<_> = hosts.filter_map(Value::as_str).map(str::to_owned).collect();
     let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(
-        DnType::CommonName,
-        spec["commonName"].as_str().or(spec["secretName"].as_str()).unwrap_or("operator"),
-    );
+    let name = spec["commonName"].as_str().or(spec["secretName"].as_str()).unwrap_or("operator");
+    params.distinguished_name.push(DnType::CommonName, name);
     params.use_authority_key_identifier_extension = true;
     if spec["isCA"] == true {
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);

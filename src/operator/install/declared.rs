@@ -1,6 +1,9 @@
 //! The objects that the packages declare, as they were written, for following references between them.
 
+use itertools::Itertools;
 use serde_json::{Value, json};
+
+use crate::tools::{items, namespace_of, text};
 
 #[derive(Clone, Default)]
 pub(in crate::operator) struct Declared(Vec<Value>);
@@ -35,33 +38,26 @@ impl Declared {
 
     /// Whether a role of the manifests allows one of these verbs on a resource.
     pub fn grants(&self, verbs: &[&str], resource: &str) -> bool {
-        let has = |list: &Value, wanted: &str| {
-            list.as_array().is_some_and(|list| list.iter().any(|item| item == "*" || item == wanted))
-        };
-        self.0.iter().filter_map(|role| role["rules"].as_array()).flatten().any(|rule| {
+        let has = |list: &Value, wanted: &str| items(list).any(|item| item == "*" || item == wanted);
+        let mut rules = self.all().flat_map(|role| items(&role["rules"]));
+        rules.any(|rule| {
             has(&rule["resources"], resource) && verbs.iter().any(|verb| has(&rule["verbs"], verb))
-        }) || self.0.iter().any(|binding| binding["roleRef"]["name"] == "cluster-admin")
+        }) || self.all().any(|binding| binding["roleRef"]["name"] == "cluster-admin")
     }
 
     /// Says which objects of a kind there are, for an error about one that is missing.
     pub fn hint(&self, kind: &str) -> String {
         let path = |object: &Value| {
-            let name = object["metadata"]["name"].as_str().unwrap_or_default();
+            let name = text(&object["metadata"]["name"]);
             if kind.starts_with("Cluster") {
                 name.to_owned()
             } else {
                 format!("{}/{name}", namespace_of(object, ""))
             }
         };
-        let paths = Vec::from_iter(self.of_kind(kind).map(path).collect::<std::collections::BTreeSet<_>>());
-        if paths.is_empty() {
-            format!("the manifests have no {kind}")
-        } else {
-            format!("the manifests have {}", paths.join(", "))
+        if self.of_kind(kind).next().is_none() {
+            return format!("the manifests have no {kind}");
         }
+        format!("the manifests have {}", self.of_kind(kind).map(path).sorted().dedup().join(", "))
     }
-}
-
-pub(super) fn namespace_of<'a>(object: &'a Value, default: &'a str) -> &'a str {
-    object["metadata"]["namespace"].as_str().unwrap_or(default)
 }

@@ -12,7 +12,7 @@ use crate::{
     api::{Inventory, Server},
     config::{Helm, Package},
     deadline, manifest,
-    tools::{Cmd, Env, Located, Program, scripts},
+    tools::{Cmd, Located, Program, scripts, text},
 };
 
 pub(super) struct Chart<'a> {
@@ -44,12 +44,7 @@ impl<'a> Chart<'a> {
         let Ok((mut all, templated)) =
             tokio::try_join!(self.render(version, &apis, true), self.render(version, &apis, false))
         else {
-            let Helm { chart, repo, version, .. } = self.helm;
-            let source =
-                [("repo", repo), ("version", version)].into_iter().filter(|(_, value)| !value.0.is_empty());
-            let show = source.fold(self.command(&["show", "crds", &chart.0]), |show, (name, value)| {
-                show.flag(name, &value.0)
-            });
+            let show = self.command(&["show", "crds", &self.helm.chart.0]).args(self.source_flags());
             return Ok((crds_in(&show.run().await?)?, None));
         };
         let is_templated =
@@ -171,8 +166,7 @@ impl<'a> Chart<'a> {
         for object in manifest::loose_objects(&printed)?.0 {
             if object["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
                 && let Ok(api) = server.api_of_object(&object, namespace, Duration::ZERO).await
-                && let Some(found) =
-                    api.get_opt(object["metadata"]["name"].as_str().unwrap_or_default()).await?
+                && let Some(found) = api.get_opt(text(&object["metadata"]["name"])).await?
                 && found.annotations().get("meta.helm.sh/release-namespace") == Some(namespace)
             {
                 self.leftovers(destination).add(&found)?;
@@ -208,32 +202,31 @@ impl<'a> Chart<'a> {
         }
         // Server-side apply needs Kubernetes 1.22, and would refuse a rerun after a case has edited a field.
         let command = command.args(["--post-renderer=kind-e2e", "--server-side=false"]);
-        Ok(command.env(&Env::default().set("HELM_PLUGINS", plugins)))
+        Ok(command.var("HELM_PLUGINS", plugins))
     }
 
     fn with_chart(&self, verb: &[&str]) -> Cmd {
-        let Helm { chart, repo, version, values, set, .. } = self.helm;
-        let source =
-            [("repo", repo), ("version", version)].into_iter().filter(|(_, value)| !value.0.is_empty());
-        let flags = source
-            .chain(values.iter().map(|file| ("values", file)))
-            .chain(set.iter().map(|setting| ("set", setting)));
-        let command = self.command(verb).args([self.release(), &chart.0]);
-        flags.fold(command, |command, (name, value)| command.flag(name, &value.0))
+        let Helm { chart, values, set, .. } = self.helm;
+        let command = self.command(verb).args([self.release(), &chart.0]).args(self.source_flags());
+        let command = command.args(values.iter().map(|file| format!("--values={}", file.0)));
+        command.args(set.iter().map(|setting| format!("--set={}", setting.0)))
+    }
+
+    fn source_flags(&self) -> impl Iterator<Item = String> {
+        let flags = [("repo", &self.helm.repo.0), ("version", &self.helm.version.0)].into_iter();
+        flags.filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("--{name}={value}"))
     }
 }
 
 /// Reads what `helm show crds` prints. Some releases of Helm put no `---` between two files.
 fn crds_in(printed: &str) -> Result<Vec<Value>> {
+    if let Ok((crds, None)) = manifest::loose_objects(printed) {
+        return Ok(crds);
+    }
     let lines = printed.lines().filter(|line| !line.starts_with("Pulled: ") && !line.starts_with("Digest: "));
-    let text: String = lines
-        .flat_map(|line| [if line.starts_with("apiVersion:") { "---\n" } else { "" }, line, "\n"])
-        .collect();
-    Ok(manifest::loose_objects(printed)
-        .ok()
-        .filter(|(_, duplicate)| duplicate.is_none())
-        .map_or_else(|| manifest::loose_objects(&text), Ok)?
-        .0)
+    let parted =
+        lines.flat_map(|line| [if line.starts_with("apiVersion:") { "---\n" } else { "" }, line, "\n"]);
+    Ok(manifest::loose_objects(&parted.collect::<String>())?.0)
 }
 
 /// Helm's default timeout for a hook or a wait, multiplied by --timeout-scale.

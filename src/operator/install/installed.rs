@@ -2,87 +2,60 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::{READY_WITHIN, manifests};
+use super::{Destination, READY_WITHIN, manifests};
 use crate::{
-    api::{Inventory, Server},
-    cluster::Cluster,
+    api::Inventory,
     config::Package,
     manifest::{describe, matches},
+    tools::namespace_of,
 };
 
-pub(super) struct Installed {
-    server: Server,
-    namespace: String,
-    /// The objects that the runner created. The list is on disk, so the next run on a kept cluster has it.
-    inventory: Inventory,
+/// Applies these objects, and prunes those that the runner created earlier and that are not among them.
+pub(super) async fn apply(package: &Package, objects: &[Value], destination: Destination<'_>) -> Result<()> {
+    let (server, namespace) = (&destination.cluster.server, &package.namespace);
+    let home = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
+    let implied = objects.iter().all(|object| matches(&home, object).is_err()).then_some(&home);
+    let objects: Vec<_> = implied.into_iter().chain(objects).collect();
+    // The inventory is on disk, so the next run on a kept cluster has it.
+    let inventory = Inventory::of_package(&destination.cluster.state.dir, &package.key);
+    let is_wanted = |created: &Value| objects.iter().any(|object| is_same(object, namespace, created));
+    inventory.remove_unless(server, is_wanted).await?;
+
+    for &object in &objects {
+        let api = match server.api_of_object(object, namespace, Duration::from_secs(30)).await {
+            Err(error) if !error.is::<kube::Error>() => {
+                bail!("{error:#}. To deploy without it, add leave_out = [{}] to its table", object["kind"])
+            }
+            api => api?,
+        };
+        if !destination.may_replace
+            && let Some(name) = object["metadata"]["name"].as_str()
+            && api.get_opt(name).await?.is_some()
+        {
+            ensure!(
+                object["kind"] == "Namespace",
+                "the cluster has {} already; remove it, or pass --allow-disruption to overwrite it",
+                describe(object)
+            );
+            continue;
+        }
+        if let (stored, Some(_)) = server.apply(&api, object, READY_WITHIN).await? {
+            inventory.add(&stored)?;
+        }
+    }
+    for (api_version, kind) in objects.into_iter().filter_map(manifests::defined_kind) {
+        server.api_of(&api_version, kind, namespace, READY_WITHIN).await?;
+    }
+    Ok(())
 }
 
-impl Installed {
-    pub fn new(cluster: &Cluster, package: &Package) -> Self {
-        Self {
-            server: cluster.server.clone(),
-            namespace: package.namespace.clone(),
-            inventory: Inventory::of_package(&cluster.state.dir, &package.key),
-        }
-    }
-
-    /// Applies these objects, and prunes those that the runner created earlier and that are not among them.
-    pub async fn apply(&self, objects: &[Value], may_replace: bool) -> Result<()> {
-        let namespace =
-            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}});
-        let implied = objects.iter().all(|object| matches(&namespace, object).is_err()).then_some(&namespace);
-        let objects: Vec<_> = implied.into_iter().chain(objects).collect();
-        self.inventory
-            .remove_unless(&self.server, |created| objects.iter().any(|object| self.is_same(object, created)))
-            .await?;
-
-        for &object in &objects {
-            let api =
-                self.server.api_of_object(object, &self.namespace, Duration::from_secs(30)).await.map_err(
-                    |error| {
-                        if error.is::<kube::Error>() {
-                            error
-                        } else {
-                            anyhow!(
-                                "{error:#}. To deploy without it, add leave_out = [{}] to its table",
-                                object["kind"]
-                            )
-                        }
-                    },
-                )?;
-            if !may_replace
-                && let Some(name) = object["metadata"]["name"].as_str()
-                && api.get_opt(name).await?.is_some()
-            {
-                ensure!(
-                    object["kind"] == "Namespace",
-                    "the cluster has {} already; remove it, or pass --allow-disruption to overwrite it",
-                    describe(object)
-                );
-                continue;
-            }
-            if let (stored, Some(_)) = self.server.apply(&api, object, READY_WITHIN).await? {
-                self.inventory.add(&stored)?;
-            }
-        }
-        for (api_version, kind) in objects.into_iter().filter_map(manifests::defined_kind) {
-            self.server.api_of(&api_version, kind, &self.namespace, READY_WITHIN).await?;
-        }
-        Ok(())
-    }
-
-    pub async fn remove_all(&self) -> Result<()> {
-        self.inventory.remove_unless(&self.server, |_| false).await
-    }
-
-    /// Whether a manifest describes an object that was created earlier. The API version may differ.
-    fn is_same(&self, object: &Value, created: &Value) -> bool {
-        let group = |object: &Value| Some(object["apiVersion"].as_str()?.split_once('/')?.0.to_owned());
-        let namespace = object["metadata"]["namespace"].as_str().unwrap_or(&self.namespace);
-        (group(object), describe(object)) == (group(created), describe(created))
-            && created["metadata"]["namespace"].as_str().is_none_or(|stored| stored == namespace)
-    }
+/// Whether a manifest for `namespace` describes an object that was created earlier. The API version may differ.
+fn is_same(object: &Value, namespace: &str, created: &Value) -> bool {
+    let group = |object: &Value| Some(object["apiVersion"].as_str()?.split_once('/')?.0.to_owned());
+    let namespace = namespace_of(object, namespace);
+    (group(object), describe(object)) == (group(created), describe(created))
+        && namespace_of(created, namespace) == namespace
 }

@@ -1,10 +1,14 @@
 //! The container in which the operator itself runs, among those of its manifests.
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::workload::is_workload;
-use crate::config::Image;
+use crate::{
+    config::Image,
+    tools::{items, namespace_of, text},
+};
 
 const CONTROLLER_RUNTIME_WEBHOOK_PORT: u16 = 9443;
 
@@ -23,11 +27,8 @@ impl<'a> Manager<'a> {
                 .map(move |container| Self { workload, container })
         });
         all.min_by_key(|Self { workload, container }| {
-            let says_so = |name: &Value| {
-                name.as_str().is_some_and(|name| {
-                    ["manager", "operator", "controller"].iter().any(|word| name.ends_with(word))
-                })
-            };
+            let says_so =
+                |name| ["manager", "operator", "controller"].iter().any(|word| text(name).ends_with(word));
             let runs_it = image.is_some_and(|image| image.is(&container["image"]));
             (
                 !runs_it,
@@ -43,14 +44,12 @@ impl<'a> Manager<'a> {
     }
 
     pub fn namespace(self, default: &'a str) -> &'a str {
-        self.workload["metadata"]["namespace"].as_str().unwrap_or(default)
+        namespace_of(self.workload, default)
     }
 
     pub fn service_account(self) -> &'a str {
-        self.pod()["serviceAccountName"]
-            .as_str()
-            .or(self.pod()["serviceAccount"].as_str())
-            .unwrap_or("default")
+        let pod = self.pod();
+        pod["serviceAccountName"].as_str().or(pod["serviceAccount"].as_str()).unwrap_or("default")
     }
 
     /// Each of the container's mounts, with its volume.
@@ -80,20 +79,16 @@ impl<'a> Manager<'a> {
         let words = items(&self.container["command"]).chain(items(&self.container["args"]));
         let variables =
             items(&self.container["env"]).flat_map(|variable| [&variable["name"], &variable["value"]]);
-        let text =
-            words.chain(variables).filter_map(Value::as_str).collect::<Vec<_>>().join(" ").to_lowercase();
-        let words: Vec<_> = text.split([' ', '=']).collect();
+        let settings = words.chain(variables).filter_map(Value::as_str).join(" ").to_lowercase();
+        let words: Vec<_> = settings.split([' ', '=']).collect();
         let port_in = |word: &str| word.rsplit(':').next()?.parse::<u16>().ok();
         let names_the_port = |name: &str| {
             name.contains("webhook")
                 && ["port", "addr", "address"].iter().any(|end| name.ends_with(end))
                 && !["service", "svc", "metrics", "health", "probe"].iter().any(|other| name.contains(other))
         };
-        let told: Vec<_> = words
-            .windows(2)
-            .filter(|pair| names_the_port(pair[0]))
-            .filter_map(|pair| port_in(pair[1]))
-            .collect();
+        let pairs = words.windows(2).filter(|pair| names_the_port(pair[0]));
+        let told: Vec<_> = pairs.filter_map(|pair| port_in(pair[1])).collect();
         ensure!(told.is_empty() || told.contains(&port), "the container is told to serve them on {told:?}");
         let declared: Vec<_> =
             items(&self.container["ports"]).filter_map(|port| port["containerPort"].as_u64()).collect();
@@ -106,10 +101,6 @@ impl<'a> Manager<'a> {
         );
         Ok(())
     }
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 #[cfg(test)]

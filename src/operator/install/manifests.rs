@@ -4,7 +4,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use super::workload::is_workload;
-use crate::config::Package;
+use crate::{
+    config::Package,
+    tools::{items, text},
+};
 
 /// Fits the objects to a bare cluster, where no pod runs and nothing answers behind a Service. Returns those
 /// that it has removed or changed, as they were.
@@ -33,7 +36,7 @@ pub(super) fn hold_back(objects: &mut Vec<Value>, keeps_pods: bool) -> Vec<Value
 
 /// How the API server reaches each webhook of a webhook configuration, or the conversion of a CRD.
 pub(in crate::operator) fn client_configs(object: &mut Value) -> Vec<&mut Value> {
-    let clients = match object["kind"].as_str().unwrap_or_default() {
+    let clients = match text(&object["kind"]) {
         "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => {
             let hooks = object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten();
             hooks.filter_map(|hook| hook.get_mut("clientConfig")).collect()
@@ -69,7 +72,7 @@ pub(super) fn tidy(object: &mut Value) {
 /// follows until they answer, and then objects of the new kinds. Otherwise the order stays.
 pub(super) fn sort(objects: &mut [Value]) {
     let defined: Vec<_> = objects.iter().filter_map(defined_kind).map(|(_, kind)| kind.to_owned()).collect();
-    objects.sort_by_key(|object| match object["kind"].as_str().unwrap_or_default() {
+    objects.sort_by_key(|object| match text(&object["kind"]) {
         "Namespace" | "CustomResourceDefinition" => 0,
         _ if is_workload(object) => 2,
         "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => 3,
@@ -81,10 +84,8 @@ pub(super) fn sort(objects: &mut [Value]) {
 /// The API version and the kind that a CRD defines.
 pub(crate) fn defined_kind(object: &Value) -> Option<(String, &str)> {
     let spec = object.get("spec").filter(|_| object["kind"] == "CustomResourceDefinition")?;
-    let mut versions = spec["versions"].as_array().into_iter().flatten();
-    let version = versions
-        .find(|version| version["served"] == true)
-        .map_or(&spec["version"], |version| &version["name"]);
+    let served = items(&spec["versions"]).find(|version| version["served"] == true);
+    let version = served.map_or(&spec["version"], |version| &version["name"]);
     Some((format!("{}/{}", spec["group"].as_str()?, version.as_str()?), spec["names"]["kind"].as_str()?))
 }
 

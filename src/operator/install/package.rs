@@ -10,17 +10,16 @@ use super::{
     certificates::{self, StandIn},
     declared::Declared,
     helm::Chart,
-    installed::Installed,
-    manifests, wiring,
+    installed, manifests, wiring,
     workload::is_workload,
 };
 use crate::{
-    api::Query,
+    api::{Inventory, Query},
     cluster::{Cluster, HelmRelease},
     config::{CommandLine, Helm, OperatorSettings, Overridable, Package, check_images_are_used},
     manifest,
     output::Warning,
-    tools::{Cmd, PINS, Program, blocking, cache},
+    tools::{Cmd, PINS, Program, blocking, cache, text},
 };
 
 /// The cluster that packages are installed into, and the project that they come from.
@@ -82,14 +81,12 @@ pub(super) async fn install(
     };
     let mut objects = adapt(objects)?;
     manifests::sort(&mut objects);
-    Installed::new(cluster, package).apply(&objects, destination.may_replace).await?;
+    installed::apply(package, &objects, destination).await?;
     if let Some(chart) = &chart {
-        if !destination.may_replace {
-            ensure!(
-                !chart.is_installed(destination).await?,
-                "its Helm release exists already; remove it, or pass --allow-disruption to upgrade it"
-            );
-        }
+        ensure!(
+            destination.may_replace || !chart.is_installed(destination).await?,
+            "its Helm release exists already; remove it, or pass --allow-disruption to upgrade it"
+        );
         if !cluster.can.is_ours && !chart.is_installed(destination).await? {
             cluster.state.update(|record| _ = record.helm_releases.insert(package.key.clone()))?;
         }
@@ -135,17 +132,14 @@ fn note_release(package: &Package, cluster: &Cluster, is_deployed: bool) -> Resu
 
 /// Removes what this run has installed. What a `command` deployed stays, because it is not tracked.
 pub(in crate::operator) async fn remove(package: &Package, destination: Destination<'_>) -> Result<()> {
-    let is_our_release = destination.cluster.state.record().helm_releases.contains(&package.key);
+    let Cluster { server, state, .. } = destination.cluster;
+    let is_our_release = state.record().helm_releases.contains(&package.key);
     let mut uninstalled = Ok(());
     if let Some(chart) = Chart::of(package).await?.filter(|_| is_our_release) {
-        let templates = chart
-            .crds_and_templates(&destination.cluster.server)
-            .await
-            .ok()
-            .and_then(|(_, templates)| templates);
+        let (_, templates) = chart.crds_and_templates(server).await.unwrap_or_default();
         uninstalled = chart.uninstall(destination, &templates.unwrap_or_default()).await;
     }
-    uninstalled.and(Installed::new(destination.cluster, package).remove_all().await)
+    uninstalled.and(Inventory::of_package(&state.dir, &package.key).remove_unless(server, |_| false).await)
 }
 
 /// Validates the packages by rendering as much of them as is possible without a cluster. With `is_self_contained`,
@@ -220,7 +214,7 @@ pub(crate) async fn render_chart(folder: &Path, namespace: &str) -> Result<Vec<V
         helm: Some(helm),
         ..Package::default()
     };
-    Chart::of(&package).await?.context("it is no chart")?.render(&PINS.default_release(), &[], true).await
+    render(&package).await
 }
 
 pub(crate) async fn render_kustomization(folder: &Path) -> Result<Vec<Value>> {
@@ -249,7 +243,8 @@ async fn adopt_workloads(
     builds: &[String],
     destination: Destination<'_>,
 ) -> Result<Vec<Value>> {
-    let (server, mut adopted) = (&destination.cluster.server, Vec::new());
+    let Cluster { server, state, can, .. } = destination.cluster;
+    let mut adopted = Vec::new();
     for kind in ["Deployment", "StatefulSet", "DaemonSet"] {
         let kind = server.kind("apps/v1", kind, Duration::ZERO).await?;
         let api = kind.api(server, Some(&package.namespace));
@@ -262,22 +257,11 @@ async fn adopt_workloads(
             let mut images = package.images.iter().chain(&package.replaced_images).cloned();
             let runs = |image| check_images_are_used(&[image], std::slice::from_ref(&workload)).is_ok();
             if images.any(runs)
-                || (package.images.is_empty()
-                    && (!package.env.is_empty() || destination.cluster.state.record().sweeps > 0))
+                || (package.images.is_empty() && (!package.env.is_empty() || state.record().sweeps > 0))
             {
-                manifests::adapt(
-                    &mut workload,
-                    package,
-                    destination.cluster.can.controls_nodes,
-                    &cache::fingerprint(builds),
-                );
+                manifests::adapt(&mut workload, package, can.controls_nodes, &cache::fingerprint(builds));
                 let patch = Patch::Merge(json!({"spec": {"template": workload["spec"]["template"]}}));
-                api.patch(
-                    workload["metadata"]["name"].as_str().unwrap_or_default(),
-                    &PatchParams::default(),
-                    &patch,
-                )
-                .await?;
+                api.patch(text(&workload["metadata"]["name"]), &PatchParams::default(), &patch).await?;
             }
             adopted.push(workload);
         }

@@ -11,6 +11,7 @@ use crate::{
     api::{Inventory, refusal},
     cluster::Cluster,
     deadline,
+    tools::text,
 };
 
 /// If `objects` bind a policy, adds a policy of its own after them, and waits until that one is enforced.
@@ -20,9 +21,7 @@ pub(super) async fn wait_until_enforced(
     namespace: &str,
     limit: Duration,
 ) -> Result<()> {
-    let is_binding = |object: &&Value| {
-        object["kind"].as_str().is_some_and(|kind| kind.ends_with("AdmissionPolicyBinding"))
-    };
+    let is_binding = |object: &&Value| text(&object["kind"]).ends_with("AdmissionPolicyBinding");
     let Some(binding) = objects.iter().find(is_binding) else { return Ok(()) };
     let is_validating = binding["kind"] == "ValidatingAdmissionPolicyBinding";
     let version =
@@ -50,11 +49,8 @@ pub(super) async fn wait_until_enforced(
             json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": {&name: ""}}}),
         )?;
         let is_denied = || async {
-            match api
-                .create(&PostParams { dry_run: true, ..PostParams::default() }, &sample)
-                .await
-                .map_err(Into::into)
-            {
+            let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+            match api.create(&dry_run, &sample).await.map_err(Into::into) {
                 // Another policy that denies the sample first is being enforced too.
                 Err(error) if refusal(&error).is_some_and(|message| message.contains("AdmissionPolicy")) => {
                     Ok(())

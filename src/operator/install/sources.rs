@@ -10,6 +10,7 @@ use ignore::{
     WalkBuilder,
     gitignore::{Gitignore, GitignoreBuilder},
 };
+use itertools::Itertools;
 
 use crate::{config::Image, engine::Engine, manifest::read_text, tools::cache};
 
@@ -37,14 +38,8 @@ pub(super) async fn stamp(
         None => String::new(),
     };
     let roots: Vec<_> = roots.iter().map(|root| project.join(root)).chain(dockerfile).collect();
-    let recipe = format!(
-        "{:?}",
-        (
-            image.build.as_ref().map(|build| &build.0),
-            &image.context,
-            image.archive.as_ref().map(|file| &file.0)
-        )
-    );
+    let build = image.build.as_ref().map(|build| &build.0);
+    let recipe = format!("{:?}", (build, &image.context, image.archive.as_ref().map(|file| &file.0)));
     let outputs = outputs.to_vec();
     let files = tokio::task::spawn_blocking(move || of_files(&roots, follows_links, &left_out, &outputs));
     Some(cache::fingerprint([recipe, bases, files.await.ok()?.ok()?]))
@@ -57,9 +52,7 @@ async fn bases(image: &Image, dockerfile: &str, engine: &Engine) -> Result<Strin
             && ![name.to_owned(), format!("localhost/{name}")].into_iter().any(|name| image.is(&name.into()))
     };
     let images = engine.images().await?.into_iter().filter(|(name, _)| is_a_base(name));
-    let mut bases: Vec<_> = images.map(|(name, id)| format!("{name} {id}")).collect();
-    bases.sort_unstable();
-    Ok(bases.join("\n"))
+    Ok(images.map(|(name, id)| format!("{name} {id}")).sorted().join("\n"))
 }
 
 /// A fingerprint of the files' metadata. It uses ctime, which unlike mtime cannot be set back.

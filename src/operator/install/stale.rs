@@ -31,10 +31,8 @@ pub(in crate::operator) async fn remove(
     }
     let keys = (settings.dependencies.len() + 1..).map(Package::key_of_dependency);
     for inventory in keys.map(|key| Inventory::of_package(&state.dir, &key)).take_while(Inventory::exists) {
-        inventory
-            .remove_unless(server, |_| false)
-            .await
-            .context("cannot remove a dependency of an earlier run")?;
+        let removed = inventory.remove_unless(server, |_| false).await;
+        removed.context("cannot remove a dependency of an earlier run")?;
     }
     Ok(())
 }

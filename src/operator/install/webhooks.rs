@@ -4,16 +4,19 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::Service;
 use kube::client::Body;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     api::{Query, api_for, within},
     cluster::Cluster,
     deadline::{self, Expired},
+    tools::{items, text},
 };
 
 const API: &str = "admissionregistration.k8s.io/v1";
+const CONNECT: &str = r#"exec 3<>"/dev/tcp/$0/$1""#;
 
 /// Polls until every admission webhook whose Service is in one of `namespaces` answers.
 pub(super) async fn wait_until_answering(
@@ -38,11 +41,7 @@ async fn check_all(cluster: &Cluster, namespaces: &BTreeSet<&str>) -> Result<()>
                 Err(kube::Error::Api(status)) if status.code == 403 => continue,
                 listed => listed?,
             };
-        let hooks: Vec<_> = configurations
-            .iter()
-            .filter_map(|configuration| configuration["webhooks"].as_array())
-            .flatten()
-            .collect();
+        let hooks: Vec<_> = configurations.iter().flat_map(|it| items(&it["webhooks"])).collect();
         for hook in hooks {
             let client = &hook["clientConfig"];
             if let Some(namespace) =
@@ -63,36 +62,26 @@ async fn check(cluster: &Cluster, namespace: &str, config: &Value) -> Result<()>
         "it has no caBundle; if cert-manager injects one, add it to operator.dependencies"
     );
     let (client, service) = (&cluster.server.client, &config["service"]);
-    let (name, port) =
-        (service["name"].as_str().unwrap_or_default(), service["port"].as_u64().unwrap_or(443));
-    let address = json!(api_for::<k8s_openapi::api::core::v1::Service>(client, namespace).get(name).await?)["spec"]["clusterIP"].take();
+    let (name, port) = (text(&service["name"]), service["port"].as_u64().unwrap_or(443));
+    let address =
+        api_for::<Service>(client, namespace).get(name).await?.spec.and_then(|spec| spec.cluster_ip);
 
     let path = format!("/api/v1/namespaces/{namespace}/services/https:{name}:{port}/proxy/");
     let reply = client.send(http::Request::get(path).body(Body::empty())?).await?;
     let (code, body) = (reply.status(), reply.into_body().collect_bytes().await?);
     let status: Value = serde_json::from_slice(&body).unwrap_or_default();
     // Any reply from the webhook itself shows that it is up, even a demand for a client certificate.
-    let message = status["message"].as_str().unwrap_or_default();
+    let message = text(&status["message"]);
     ensure!(
         !code.is_server_error() || status["kind"] != "Status" || message.contains("remote error: tls"),
         "{message}"
     );
 
     // The API server's proxy goes straight to a pod, but a real call also needs kube-proxy's Service rule.
-    if let (Some(nodes), Some(address)) =
-        (&cluster.nodes, address.as_str().filter(|address| *address != "None"))
-    {
+    if let (Some(nodes), Some(address)) = (&cluster.nodes, address.filter(|address| address != "None")) {
         let seconds = deadline::seconds(Duration::from_secs(1)).to_string();
         for node in nodes.names().await?.iter().filter(|node| node.contains("-control-plane")) {
-            let connect = [
-                "timeout",
-                &seconds,
-                "bash",
-                "-c",
-                r#"exec 3<>"/dev/tcp/$0/$1""#,
-                address,
-                &port.to_string(),
-            ];
+            let connect = ["timeout", &seconds, "bash", "-c", CONNECT, &address, &port.to_string()];
             nodes.exec(node, &connect).await.with_context(|| format!("{node} cannot reach its Service"))?;
         }
     }

@@ -4,7 +4,10 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::{declared::Declared, manifests::client_configs, workload::is_workload};
-use crate::manifest::describe;
+use crate::{
+    manifest::describe,
+    tools::{items, text},
+};
 
 /// The annotations that ask cert-manager or OpenShift for a `caBundle`.
 const INJECTED_BY: [&str; 6] = [
@@ -34,7 +37,7 @@ pub(super) fn check(objects: &[Value], declared: &Declared) -> Result<()> {
 }
 
 fn check_service(called: &Value, declared: &Declared) -> Result<()> {
-    let [namespace, name] = ["namespace", "name"].map(|key| called[key].as_str().unwrap_or_default());
+    let [namespace, name] = ["namespace", "name"].map(|key| text(&called[key]));
     let service = declared.find("Service", Some(namespace), name).with_context(|| {
         format!("it calls the Service {namespace}/{name}, and {}", declared.hint("Service"))
     })?;
@@ -73,7 +76,7 @@ fn check_service(called: &Value, declared: &Declared) -> Result<()> {
 /// An injector, the operator itself or a hook may add the `caBundle` later, if it has the right to.
 fn check_ca(object: &Value, client: &Value, declared: &Declared) -> Result<()> {
     let mut annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
-    let resource = object["kind"].as_str().unwrap_or_default().to_lowercase() + "s";
+    let resource = text(&object["kind"]).to_lowercase() + "s";
     ensure!(
         client["caBundle"].is_string()
             || annotations.any(|(key, _)| INJECTED_BY.contains(&key.as_str()))
@@ -81,10 +84,6 @@ fn check_ca(object: &Value, client: &Value, declared: &Declared) -> Result<()> {
         "it has no caBundle, no annotation asks for one, and no ClusterRole allows adding one"
     );
     Ok(())
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 #[cfg(test)]

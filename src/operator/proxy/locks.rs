@@ -17,8 +17,7 @@ pub(super) const PROTOBUF: &[u8] = b"k8s\0";
 const LEADER: &str = "control-plane.alpha.kubernetes.io/leader";
 
 /// Each lock as the bytes that the process has sent, by its resource and its name.
-#[derive(Default)]
-pub(super) struct Locks(HashMap<(String, String), Vec<u8>>);
+pub(super) type Locks = HashMap<(String, String), Vec<u8>>;
 
 pub(super) async fn handle(state: Arc<State>, call: Call, next: Next) -> Result<Reply> {
     let (route, method, metadata) = (&call.route, call.head.method.clone(), Metadata::of(&call.body));
@@ -43,31 +42,27 @@ pub(super) async fn handle(state: Arc<State>, call: Call, next: Next) -> Result<
             || is_for_life
             || (is_lease && may_lead && owners.iter().all(is_of_its_pod))
     };
-    let absent = || Ok(failure(StatusCode::NOT_FOUND, "no leader has been elected"));
-    let earlier = state.locks.lock().unwrap().0.get(&key).cloned();
+    let earlier = state.locks.lock().unwrap().get(&key).cloned();
     let body = match (&method, earlier) {
         (&Method::GET | &Method::DELETE, Some(body)) => body,
         (&Method::GET, None) => {
             let (stored, reply) = read(next.oneshot(call).await?).await?;
-            return if reply.status().is_success() && is_lock(&Metadata::of(&stored)) {
-                absent()
-            } else {
-                Ok(reply)
-            };
+            if reply.status().is_success() && is_lock(&Metadata::of(&stored)) {
+                return Ok(failure(StatusCode::NOT_FOUND, "no leader has been elected"));
+            }
+            return Ok(reply);
         }
         (_, None) if !is_lock(&metadata) => return next.oneshot(call).await,
         (&Method::PATCH, earlier) => {
             let mut object = serde_json::from_slice(&earlier.unwrap_or_default())
                 .unwrap_or(json!({"metadata": {"name": name}}));
-            json_patch::merge(
-                &mut object,
-                &serde_json::from_slice(&call.body).ok().filter(Value::is_object).unwrap_or(json!({})),
-            );
+            let patch = serde_json::from_slice(&call.body).ok().filter(Value::is_object);
+            json_patch::merge(&mut object, &patch.unwrap_or(json!({})));
             object.to_string().into_bytes()
         }
         _ => call.body,
     };
-    let locks = &mut state.locks.lock().unwrap().0;
+    let mut locks = state.locks.lock().unwrap();
     if method == Method::DELETE {
         locks.remove(&key)
     } else {

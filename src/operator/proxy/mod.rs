@@ -15,6 +15,7 @@ use std::{
 };
 
 use anyhow::{Context, Error, Result};
+use futures::TryFutureExt;
 use http::{HeaderValue, Request, Response, StatusCode, header, request::Parts};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1, upgrade::OnUpgrade};
@@ -141,24 +142,16 @@ impl Proxy {
         let (listener, prefix, service) =
             (tokio::net::TcpListener::from_std(listener)?, self.prefix.clone(), self.service.clone());
         let answer = hyper::service::service_fn(move |request| {
-            let answered = answer(request, prefix.clone(), service.clone());
-            async {
-                Ok::<_, Infallible>(
-                    answered
-                        .await
-                        .unwrap_or_else(|error| failure(StatusCode::BAD_GATEWAY, &format!("{error:#}"))),
-                )
-            }
+            answer(request, prefix.clone(), service.clone()).or_else(|error| async move {
+                Ok::<_, Infallible>(failure(StatusCode::BAD_GATEWAY, &format!("{error:#}")))
+            })
         });
         self.task = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
                 let _ = stream.set_nodelay(true);
-                connections.spawn(
-                    http1::Builder::new()
-                        .serve_connection(TokioIo::new(stream), answer.clone())
-                        .with_upgrades(),
-                );
+                let connection = http1::Builder::new().serve_connection(TokioIo::new(stream), answer.clone());
+                connections.spawn(connection.with_upgrades());
                 while connections.try_join_next().is_some() {}
             }
         })));
@@ -197,9 +190,8 @@ async fn forward(client: Client, Call { mut head, route, body, upgrade }: Call) 
         let upstream = hyper::upgrade::on(&mut reply);
         tokio::spawn(async {
             let (client, server) = tokio::try_join!(upgrade, upstream)?;
-            anyhow::Ok(
-                tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server)).await?,
-            )
+            tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server)).await?;
+            anyhow::Ok(())
         });
     }
     Ok(reply)

@@ -15,10 +15,10 @@ use tower::ServiceExt;
 
 use super::{Call, Next, Reply, State, failure, read, route::Route};
 use crate::{
-    api::Kind,
     manifest::{ObjectKey, describe},
     observe::Change,
     output::secrets,
+    tools::text,
 };
 
 /// Names a write in a way that holds from one namespace to the next.
@@ -86,21 +86,9 @@ pub(super) async fn handle(state: Arc<State>, mut call: Call, next: Next) -> Res
         *accept = HeaderValue::from_static("application/json");
     }
     let (body, reply) = read(next.oneshot(call).await?).await?;
-    let write = Write {
-        method,
-        route,
-        code: reply.status(),
-        reply: serde_json::from_slice(&body).unwrap_or_default(),
-    };
-    state.traffic.lock().unwrap().note(&write, state.upstream.kind_at(&write.route), state.view.namespace());
+    let answer = serde_json::from_slice(&body).unwrap_or_default();
+    state.traffic.lock().unwrap().note(&state, &method, &route, reply.status(), &answer);
     Ok(reply)
-}
-
-struct Write {
-    method: Method,
-    route: Route,
-    code: StatusCode,
-    reply: Value,
 }
 
 impl Traffic {
@@ -125,25 +113,25 @@ impl Traffic {
         self.early_names.contains(name)
     }
 
-    fn note(&mut self, Write { method, route, code, reply }: &Write, kind: Option<&Kind>, namespace: &str) {
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    fn note(&mut self, state: &State, method: &Method, route: &Route, code: StatusCode, reply: &Value) {
+        let kind = state.upstream.kind_at(route);
         let name =
             [&reply["metadata"]["name"], &reply["details"]["name"]].into_iter().find_map(Value::as_str);
         let key = ObjectKey {
             group: route.group().to_owned(),
-            kind: kind.map_or_else(|| text(&reply["kind"]), |kind| kind.resource.kind.clone()),
+            kind: kind.map_or(text(&reply["kind"]), |kind| &kind.resource.kind).to_owned(),
             namespace: route.namespace.clone().unwrap_or_default(),
             name: route.name().or(name).unwrap_or_default().to_owned(),
         };
         if !code.is_success() {
-            let message = text(&reply["message"]);
+            let message = text(&reply["message"]).to_owned();
             let is_refused =
                 matches!(code.as_u16(), 400 | 403 | 422) || message.contains("denied the request");
             return self.refusals.extend(is_refused.then_some((key, message)));
         }
         self.refusals.remove(&key);
         secrets::learn(reply);
-        let (is_created, mut change) = (*code == StatusCode::CREATED, Change::new(key, "deleted"));
+        let (is_created, mut change) = (code == StatusCode::CREATED, Change::new(key, "deleted"));
         if let Some(uid) = reply["metadata"]["uid"].as_str() {
             let new = || Written { object: Value::Null, is_created, is_early: !self.has_begun };
             let known = self.written.entry(uid.to_owned()).or_insert_with(new);
@@ -166,7 +154,7 @@ impl Traffic {
             }
             _ => format!("{} {}", if is_created { "create" } else { "update" }, describe(reply)),
         };
-        let write = write.replace(namespace, "<namespace>");
+        let write = write.replace(state.view.namespace(), "<namespace>");
         let occurrence = 1 + self.writes.iter().filter(|(earlier, _)| earlier.write == write).count();
         self.writes.push((WriteId { write, occurrence }, change));
     }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use form_urlencoded::{Parse, Serializer};
+use itertools::{Itertools, chain};
 
 use crate::api::Kind;
 
@@ -96,9 +97,7 @@ impl Route {
 
     pub fn path(&self) -> String {
         let namespace = self.namespace.iter().flat_map(|name| ["namespaces", name]);
-        let parts =
-            [self.base.as_str()].into_iter().chain(namespace).chain(self.rest.iter().map(String::as_str));
-        parts.collect::<Vec<_>>().join("/")
+        chain!([self.base.as_str()], namespace, self.rest.iter().map(String::as_str)).join("/")
     }
 }
 

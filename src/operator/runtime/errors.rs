@@ -1,24 +1,19 @@
 //! Finds the errors of failed reconciles in the operator's log.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
+use regex::regex;
 
 use crate::output::shorten;
 
 /// The error that a line reports, in the formats of zap, klog, logrus, slog, tracing, Python and Java.
 pub(crate) fn reconcile_error(line: &str) -> Option<String> {
-    static IS_AN_ERROR: LazyLock<Regex> = LazyLock::new(|| {
-        let marks = r#"Reconciler error|\bERROR\b|^E\d{4} |(level|severity)"?[=:] ?"?(?i-u:error)| is (invalid|forbidden): "#;
-        Regex::new(&format!("(?-u:{marks})")).expect("it is fixed")
-    });
-    static FIELD: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?-u:\b)(?:error|err)"?[=:] ?"((?:\\.|[^"\\])+)""#).expect("it is fixed")
-    });
-    if !IS_AN_ERROR.is_match(line) || is_transient(line) {
+    let is_an_error = regex!(
+        r#"(?-u:Reconciler error|\bERROR\b|^E\d{4} |(level|severity)"?[=:] ?"?(?i-u:error)| is (invalid|forbidden): )"#
+    );
+    let field = regex!(r#"(?-u:\b)(?:error|err)"?[=:] ?"((?:\\.|[^"\\])+)""#);
+    if !is_an_error.is_match(line) || is_transient(line) {
         return None;
     }
-    let error = FIELD.captures(line).map(|found| found[1].replace("\\\"", "\""));
+    let error = field.captures(line).map(|found| found[1].replace("\\\"", "\""));
     Some(shorten(error.as_deref().unwrap_or(line), 400))
 }
 
@@ -31,13 +26,12 @@ pub(crate) fn is_transient(text: &str) -> bool {
 
 /// Whether an error is that of a dial, a look-up or an exec that has reached nothing.
 pub(crate) fn is_a_network_error(text: &str) -> bool {
-    static WORDS: LazyLock<Regex> = LazyLock::new(|| {
-        let words = "dial (tcp|udp)|connection ?refused|network is unreachable|no route to host|no such host|i/o timeout\
-            |name resolution|name or service not known|unknownhost|connect(ion)? ?(error|exception)|dns error|max retries exceeded\
-            |error dialing backend|pods are simulated";
-        Regex::new(&format!("(?i-u){words}")).expect("it is fixed")
-    });
-    WORDS.is_match(text)
+    let words = regex!(
+        "(?i-u)dial (tcp|udp)|connection ?refused|network is unreachable|no route to host|no such host|i/o timeout\
+        |name resolution|name or service not known|unknownhost|connect(ion)? ?(error|exception)|dns error|max retries exceeded\
+        |error dialing backend|pods are simulated"
+    );
+    words.is_match(text)
 }
 
 #[cfg(test)]

@@ -22,10 +22,11 @@ use serde_json::{Value, json};
 
 use super::{READY_WITHIN, workload::Workload};
 use crate::{
-    api::Server,
+    api::{Server, api_for},
     cluster::{Cluster, RUN_LABEL, StateDir},
     deadline::{self, Expired},
     output::Warning,
+    tools::items,
 };
 
 /// How long an operator gets to take a first Lease. Only its flags suggest that it will.
@@ -45,10 +46,10 @@ impl AsksForElection {
         })))
     }
 
-    /// Waits until `leads`. `released` names a Lease that the operator is known to have held.
+    /// Waits until `leads`. `released` names the Leases that the operator is known to have held.
     async fn wait<F: Future<Output = Result<bool>>>(
         &self,
-        released: Option<&String>,
+        released: &BTreeSet<String>,
         leads: impl Fn() -> F,
     ) -> Result<()> {
         let check = || async {
@@ -56,13 +57,11 @@ impl AsksForElection {
             Ok(())
         };
         let within = |limit| deadline::retry(limit, Duration::from_millis(200), |_| true, check);
-        if let Some(lease) = released {
-            let (limit, advice) = (
-                deadline::shown(READY_WITHIN),
-                "if it has stopped using that Lease, see that it is deleted, and run again",
-            );
+        if let Some(lease) = released.first() {
+            let limit = deadline::shown(READY_WITHIN);
             let overdue = Expired(format!(
-                "the operator has not taken over the Lease {lease} within {limit}; {advice}"
+                "the operator has not taken over the Lease {lease} within {limit}; if it has stopped using that \
+                 Lease, see that it is deleted, and run again"
             ));
             return within(READY_WITHIN).await.context(overdue);
         }
@@ -108,9 +107,8 @@ impl LocalElection {
     /// Waits until the process leads, or until it has died, which the monitor reports.
     pub async fn wait(&self, is_running: impl Fn() -> bool) -> Result<()> {
         let released = self.state.record().operator_leases;
-        let is_awaited = |lease: &Lease| released.is_empty() || released.contains(&title(lease));
-        let leads = || async { Ok(!is_running() || self.own().await?.iter().any(is_awaited)) };
-        let waited = self.asks.wait(released.first(), leads).await;
+        let leads = || async { Ok(!is_running() || !awaited(self.own().await?, &released).is_empty()) };
+        let waited = self.asks.wait(&released, leads).await;
         if is_running() {
             self.state.update(|record| record.operator_leases.clear())?;
         }
@@ -122,12 +120,9 @@ impl LocalElection {
         let mut leases = held(&self.server, "default").await?;
         leases.retain(|lease| !self.foreign.lock().unwrap().contains(&title(lease)));
         if !leases.is_empty() {
-            let of_cases = Api::<Namespace>::all(self.server.client.clone())
-                .list(&ListParams::default().labels(RUN_LABEL))
-                .await?;
-            leases.retain(|lease| {
-                of_cases.iter().all(|namespace| namespace.metadata.name != lease.namespace())
-            });
+            let namespaces = Api::<Namespace>::all(self.server.client.clone());
+            let of_cases = namespaces.list(&ListParams::default().labels(RUN_LABEL)).await?;
+            leases.retain(|lease| of_cases.iter().all(|it| it.metadata.name != lease.namespace()));
         }
         Ok(leases)
     }
@@ -142,9 +137,8 @@ pub(super) async fn wait_for_pods(server: &Server, workload: &Workload, may_rele
         lease.namespace().is_some_and(|name| name == workload.namespace || name == "kube-system")
     };
     dead.retain(|lease| is_near(lease) && holder(lease).starts_with(&format!("{}-", workload.name)));
-    let neighbours = || async {
-        Api::<Pod>::namespaced(server.client.clone(), &workload.namespace).list(&Default::default()).await
-    };
+    let pod_api = api_for::<Pod>(&server.client, &workload.namespace);
+    let neighbours = || async { pod_api.list(&Default::default()).await };
     if !dead.is_empty() {
         let pods = neighbours().await?;
         dead.retain(|lease| !pods.iter().any(|pod| is_held_by(lease, pod)));
@@ -152,17 +146,20 @@ pub(super) async fn wait_for_pods(server: &Server, workload: &Workload, may_rele
     if may_release {
         delete(server, &dead).await?;
     }
-    let dead: Vec<_> = dead.iter().map(title).collect();
+    let dead: BTreeSet<_> = dead.iter().map(title).collect();
     let leads = || async {
         // The dead holder may have been of another workload whose name begins like this one's.
         let pods = if dead.is_empty() { workload.pods(server).await? } else { neighbours().await?.items };
-        let mut leases = held(server, &workload.namespace)
-            .await?
-            .into_iter()
-            .filter(|lease| dead.is_empty() || dead.contains(&title(lease)));
-        Ok(pods.is_empty() || leases.any(|lease| pods.iter().any(|pod| is_held_by(&lease, pod))))
+        let leases = awaited(held(server, &workload.namespace).await?, &dead);
+        Ok(pods.is_empty() || leases.iter().any(|lease| pods.iter().any(|pod| is_held_by(lease, pod))))
     };
-    workload.asks_for_election.wait(dead.first(), leads).await
+    workload.asks_for_election.wait(&dead, leads).await
+}
+
+/// The Leases that show a new leader: those that its predecessor held, or any if none is known.
+fn awaited(mut leases: Vec<Lease>, released: &BTreeSet<String>) -> Vec<Lease> {
+    leases.retain(|lease| released.is_empty() || released.contains(&title(lease)));
+    leases
 }
 
 /// The Leases that have a holder, without those of Kubernetes itself. A user who may not list them all gets
@@ -205,7 +202,7 @@ async fn delete(server: &Server, leases: &[Lease]) -> Result<()> {
 fn is_held_by(lease: &Lease, pod: &Pod) -> bool {
     let (pod, spec) = (json!(pod), json!(lease.spec));
     let second = |time: &Value| time.as_str().and_then(|time| time.get(..19)).map(str::to_owned);
-    let containers = pod["status"]["containerStatuses"].as_array().into_iter().flatten();
+    let containers = items(&pod["status"]["containerStatuses"]);
     let started =
         containers.filter_map(|container| second(&container["state"]["running"]["startedAt"])).max();
     let node = pod["spec"]["nodeName"].as_str().filter(|_| pod["spec"]["hostNetwork"] == true);

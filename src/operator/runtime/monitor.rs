@@ -4,6 +4,7 @@ use std::{sync::Mutex, time::Instant};
 
 use tokio::sync::watch;
 
+use super::panic::begins_a_panic;
 use crate::output::{Line, Tail, shorten};
 
 const MAX_LOG_BYTES: usize = 1 << 20;
@@ -63,11 +64,8 @@ impl Monitor {
 
     /// How the operator has first crashed after `start`, if it has.
     pub fn crash_since(&self, start: Instant) -> Option<String> {
-        self.exits
-            .borrow()
-            .iter()
-            .find(|exit| exit.is_crash && exit.at >= start)
-            .map(|exit| exit.what.clone())
+        let exits = self.exits.borrow();
+        exits.iter().find(|exit| exit.is_crash && exit.at >= start).map(|exit| exit.what.clone())
     }
 
     pub fn has_exits(&self) -> bool {
@@ -106,10 +104,7 @@ impl Monitor {
 
 /// Picks ten lines to show. Go and Rust print a panic's cause before a long stack, so the cause is kept.
 fn last_with_their_cause<'a>(lines: &[&'a str]) -> Vec<&'a str> {
-    let is_cause = |line: &&str| {
-        line.starts_with("panic: ") || line.starts_with("fatal error: ") || line.contains(" panicked at ")
-    };
-    match lines.iter().rposition(is_cause) {
+    match lines.iter().rposition(|line| begins_a_panic(line)) {
         Some(cause) if lines.len() - cause > 10 => {
             [&lines[cause..cause + 5], &["[lines cut]"], &lines[lines.len() - 4..]].concat()
         }

@@ -1,27 +1,9 @@
 //! Finds a panic or an uncaught exception in the operator's log, even one that its framework has recovered from.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
+use regex::regex;
 
 use crate::output::{Line, shorten};
 
-/// A function of a Go stack that is in the runtime or in the code that reports the panic is no clue to its cause.
-static NO_CLUE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^(runtime|panic|k8s\.io/|sigs\.k8s\.io/controller-runtime)").expect("it is fixed")
-});
-static GO_FRAME: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"(?m)^(\S+)\(.*\)\n\s+\S*?([^/\s]+\.go:\d+)").expect("it is fixed"));
-
-/// The file, the line and the function of the last frame, and the exception.
-static PYTHON_STACK: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"File \\?"[^"\n]*?([^/"\n\\]+)\\?", line (\d+), in (\S+)(?:\n    .*)*\n(\w.*)"#)
-        .expect("it is fixed")
-});
-/// The exception and its first frame.
-static JAVA_STACK: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?:Caused by: )?([\w.$]+(?:Exception|Error)\b.*)\n\s+at (\S+\(.*?\))").expect("it is fixed")
-});
 /// What the JVM and the Java Operator SDK print before an exception that the operator's code has not caught.
 const UNCAUGHT_IN_JAVA: [&str; 2] = ["Exception in thread \"", "rror during event processing"];
 
@@ -39,17 +21,18 @@ impl Panic {
 
     /// Python and Java also print a stack for an exception that the code expects, such as a conflict or a failed dial.
     fn exception_at(lines: &[&str], at: usize) -> Option<Self> {
-        // A structured log has the stack in one line.
-        let text =
-            || lines[at..lines.len().min(at + 200)].join("\n").replace("\\n", "\n").replace("\\t", "\t");
+        let text = || stack_in(&lines[at..], 200);
         let (message, place) = if lines[at].contains("Traceback (most recent call last):") {
             let said = lines[at.saturating_sub(1)..=at].concat();
-            let text = Some(text()).filter(|_| {
-                !["WARN", "INFO", "DEBUG", "During handling", "direct cause"]
-                    .iter()
-                    .any(|it| said.contains(it))
-            })?;
-            let found = PYTHON_STACK.captures(&text)?;
+            if ["WARN", "INFO", "DEBUG", "During handling", "direct cause"].iter().any(|it| said.contains(it))
+            {
+                return None;
+            }
+            // The file, the line and the function of the last frame, and the exception.
+            let stack =
+                regex!(r#"File \\?"[^"\n]*?([^/"\n\\]+)\\?", line (\d+), in (\S+)(?:\n    .*)*\n(\w.*)"#);
+            let text = text();
+            let found = stack.captures(&text)?;
             // Kubernetes' client gives the reason in the lines after the exception.
             if super::is_transient(&text[found.get(4)?.start()..].lines().take(4).collect::<String>()) {
                 return None;
@@ -57,7 +40,8 @@ impl Panic {
             (found[4].to_owned(), format!("{} ({}:{})", &found[3], &found[1], &found[2]))
         } else {
             let text = UNCAUGHT_IN_JAVA.iter().any(|mark| lines[at].contains(mark)).then(text)?;
-            let found = JAVA_STACK
+            // The exception and its first frame.
+            let found = regex!(r"(?:Caused by: )?([\w.$]+(?:Exception|Error)\b.*)\n\s+at (\S+\(.*?\))")
                 .captures_iter(&text)
                 .take(4)
                 .reduce(|outer, next| if next[0].starts_with("Caused by") { next } else { outer })?;
@@ -68,28 +52,34 @@ impl Panic {
     }
 
     fn among(lines: &[&str]) -> Option<Self> {
-        let is_start = |line: &&str| {
-            line.starts_with("panic: ")
-                || line.starts_with("fatal error: ")
-                || line.contains("Observed a panic")
-                || line.contains(" panicked at ")
-        };
+        let is_start = |line: &&str| begins_a_panic(line) || line.contains("Observed a panic");
         let lines = &lines[lines.iter().position(is_start)?..];
         if let Some((_, place)) = lines[0].split_once(" panicked at ") {
             let place = Some(place.trim_end_matches(':').to_owned());
             return Some(Self { message: shorten(lines.get(1).unwrap_or(&""), 200), place });
         }
-        // A structured log has the stack in one line.
-        let text = lines[..lines.len().min(80)].join("\n").replace("\\n", "\n").replace("\\t", "\t");
+        let text = stack_in(lines, 80);
         let message = ["panic: ", "\"panic\": \"", "\"panic\":\"", "panic=\"", "Observed a panic"]
             .iter()
             .find_map(|mark| text.split_once(mark));
         let message = message.map_or(lines[0], |(_, rest)| rest.split(['\n', '"']).next().unwrap_or(rest));
-        let place = GO_FRAME.captures_iter(&text).find(|frame| !NO_CLUE.is_match(&frame[1]));
+        let mut frames = regex!(r"(?m)^(\S+)\(.*\)\n\s+\S*?([^/\s]+\.go:\d+)").captures_iter(&text);
+        // A function in Go's runtime or in the code that reports the panic is no clue to its cause.
+        let no_clue = regex!(r"^(runtime|panic|k8s\.io/|sigs\.k8s\.io/controller-runtime)");
+        let place = frames.find(|frame| !no_clue.is_match(&frame[1]));
         let place =
             place.map(|frame| format!("{} ({})", frame[1].rsplit('/').next().unwrap_or_default(), &frame[2]));
         Some(Self { message: shorten(message.trim_end_matches(" [recovered]"), 200), place })
     }
+}
+
+pub(super) fn begins_a_panic(line: &str) -> bool {
+    line.starts_with("panic: ") || line.starts_with("fatal error: ") || line.contains(" panicked at ")
+}
+
+/// Joins the first lines, and unfolds those of a structured log, which has a whole stack in one line.
+fn stack_in(lines: &[&str], count: usize) -> String {
+    lines[..lines.len().min(count)].join("\n").replace("\\n", "\n").replace("\\t", "\t")
 }
 
 impl std::fmt::Display for Panic {

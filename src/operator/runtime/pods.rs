@@ -11,7 +11,10 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 
 use super::Monitor;
-use crate::api::{ContainerRun, Informer, Query, Server};
+use crate::{
+    api::{ContainerRun, Informer, Query, Server},
+    tools::{items, text},
+};
 
 pub(super) struct PodWatch {
     queries: Vec<Query>,
@@ -57,7 +60,7 @@ impl PodWatch {
         let mut unseen = self.tracker.state.lock().unwrap().living_pods.clone();
         for query in &self.queries {
             for pod in query.list(&self.tracker.server).await.context("cannot list the operator's pods")? {
-                unseen.remove(pod["metadata"]["uid"].as_str().unwrap_or_default());
+                unseen.remove(text(&pod["metadata"]["uid"]));
                 self.tracker.see(&pod, false);
             }
         }
@@ -73,8 +76,7 @@ impl Tracker {
             return;
         }
         let state = &mut *self.state.lock().unwrap();
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let (uid, name) = (text(&pod["metadata"]["uid"]), text(&pod["metadata"]["name"]));
+        let (uid, name) = (text(&pod["metadata"]["uid"]).to_owned(), text(&pod["metadata"]["name"]));
         let report = |is_crash, what| {
             if state.has_begun {
                 self.monitor.report(is_crash, pod["spec"]["nodeName"].as_str(), what);
@@ -90,7 +92,7 @@ impl Tracker {
         }
         state.living_pods.entry(uid.clone()).or_insert_with(|| pod.clone());
         for container in lasting_containers(pod) {
-            let known = state.deaths.entry((uid.clone(), text(&container["name"]))).or_default();
+            let known = state.deaths.entry((uid.clone(), text(&container["name"]).to_owned())).or_default();
             if let Some((count, how)) = deaths(container).filter(|(count, _)| count > known) {
                 *known = count;
                 report(true, format!("the container {} of Pod {name} {how}", text(&container["name"])));
@@ -117,9 +119,6 @@ pub(super) fn is_of_a_job(pod: &Value) -> bool {
 
 /// The statuses of the containers that are meant to keep running, sidecars among them.
 fn lasting_containers(pod: &Value) -> impl Iterator<Item = &Value> {
-    fn items(list: &Value) -> impl Iterator<Item = &Value> {
-        list.as_array().into_iter().flatten()
-    }
     let is_sidecar = |status: &&Value| {
         items(&pod["spec"]["initContainers"])
             .any(|init| init["name"] == status["name"] && init["restartPolicy"] == "Always")
@@ -133,8 +132,5 @@ fn deaths(container: &Value) -> Option<(u64, String)> {
     let last = container["state"].get("terminated").or(container["lastState"].get("terminated"))?;
     // The kubelet raises restartCount only when the container starts again, so a stopped one adds 1.
     let count = container["restartCount"].as_u64()? + u64::from(!container["state"]["running"].is_object());
-    Some((
-        count,
-        format!("exited with code {} ({})", last["exitCode"], last["reason"].as_str().unwrap_or_default()),
-    ))
+    Some((count, format!("exited with code {} ({})", last["exitCode"], text(&last["reason"]))))
 }

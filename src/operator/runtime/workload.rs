@@ -19,6 +19,7 @@ use crate::{
         conditions::{has, ready, rolled_out},
     },
     manifest::Mismatch,
+    tools::namespace_of,
 };
 
 pub(in crate::operator) fn is_workload(object: &Value) -> bool {
@@ -47,7 +48,7 @@ impl Workload {
             asks_for_election: AsksForElection::by(words),
             kind: object["kind"].as_str()?.to_owned(),
             name: object["metadata"]["name"].as_str()?.to_owned(),
-            namespace: object["metadata"]["namespace"].as_str().unwrap_or(namespace).to_owned(),
+            namespace: namespace_of(object, namespace).to_owned(),
             labels: Selector::try_from(selector).ok()?.to_string(),
             images: containers.iter().map(|container| container["image"].to_string()).collect(),
         })
@@ -106,9 +107,8 @@ impl Workload {
         let mut text = String::new();
         for pod in self.pods(server).await? {
             for container in &pod.spec.as_ref().context("the pod has no spec")?.containers {
-                let container = Some(container.name.clone());
                 let params = LogParams {
-                    container,
+                    container: Some(container.name.clone()),
                     tail_lines: Some(10),
                     limit_bytes: Some(16 << 10),
                     ..LogParams::default()

@@ -47,8 +47,7 @@ async fn token(server: &Server, namespace: &str, account: &str) -> Result<String
         return Ok(reply["status"]["token"].as_str().context("the server gave no token")?.to_owned());
     }
     let name = accounts.get(account).await?.secrets.into_iter().flatten().find_map(|secret| secret.name);
-    let secret = Api::<Secret>::namespaced(server.client.clone(), namespace)
-        .get(&name.context("it has no token")?)
-        .await?;
+    let secrets = Api::<Secret>::namespaced(server.client.clone(), namespace);
+    let secret = secrets.get(&name.context("it has no token")?).await?;
     Ok(String::from_utf8(secret.data.unwrap_or_default().remove("token").context("it has no token")?.0)?)
 }

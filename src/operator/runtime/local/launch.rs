@@ -42,16 +42,17 @@ impl Launch {
 
     /// A process behind a proxy. One that works on resources gets a port to which no webhook leads.
     pub fn behind(&self, kubeconfig: &Path, view: &View) -> Result<Cmd> {
-        let mut env = Env::default().set("KUBECONFIG", kubeconfig);
-        let watched = self.variables.get(WATCH_NAMESPACE).cloned().or(self.env.get(WATCH_NAMESPACE));
-        match view {
-            View::WebhooksOnly => return Ok(self.shared().env(&env)),
-            View::Namespace(namespace) if watched.is_some_and(|watched| !watched.is_empty()) => {
-                env = env.set(WATCH_NAMESPACE, namespace);
-            }
-            _ => {}
-        }
-        Ok(self.with_port(free_port()?).env(&env))
+        let port = if matches!(view, View::WebhooksOnly) { self.port } else { free_port()? };
+        let command = self.with_port(port).var("KUBECONFIG", kubeconfig);
+        let is_limited = self.variable(WATCH_NAMESPACE).is_some_and(|watched| !watched.is_empty());
+        Ok(match view {
+            View::Namespace(namespace) if is_limited => command.var(WATCH_NAMESPACE, namespace),
+            _ => command,
+        })
+    }
+
+    fn variable(&self, name: &str) -> Option<String> {
+        self.variables.get(name).cloned().or(self.env.get(name))
     }
 
     fn with_port(&self, port: u16) -> Cmd {
@@ -101,9 +102,7 @@ pub(super) async fn prepare(
         account,
     };
     // kubebuilder's projects serve no webhook with this variable.
-    let enables_webhooks =
-        launch.variables.get("ENABLE_WEBHOOKS").cloned().or(launch.env.get("ENABLE_WEBHOOKS"));
-    let is_turned_off = enables_webhooks.is_some_and(|value| value == "false");
+    let is_turned_off = launch.variable("ENABLE_WEBHOOKS").is_some_and(|value| value == "false");
     let serves = local.webhooks.or(is_turned_off.then_some(false)).or(takes_a_port.then_some(true));
     let routes =
         Routes::new(deployed, manager, &package.namespace, takes_a_port.then_some(launch.port), serves)?;

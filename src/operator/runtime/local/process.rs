@@ -66,15 +66,12 @@ impl Process {
             command = self.launch.behind(proxy.kubeconfig.path(), view)?;
         }
         let (output, has_own_network) = (tempfile::tempfile()?, network.is_some());
-        let (group, handle) = command.with_all_descendants().spawn_in(
-            network.as_ref(),
-            output.try_clone()?,
-            output.try_clone()?,
-        )?;
+        let command = command.with_all_descendants();
+        let (group, handle) = command.spawn_in(network.as_ref(), output.try_clone()?, output.try_clone()?)?;
         if let Some((proxy, network)) = proxy.as_mut().zip(network) {
             proxy.serve(network.listener().context("cannot listen in the operator's network")?)?;
         }
-        let running = Running {
+        *self.running.lock().unwrap() = Some(Running {
             group,
             handle,
             output,
@@ -82,8 +79,7 @@ impl Process {
             unfinished_line: Vec::new(),
             has_own_network,
             _proxy: proxy,
-        };
-        *self.running.lock().unwrap() = Some(running);
+        });
         Ok(())
     }
 
@@ -126,12 +122,10 @@ impl Process {
 
     /// How often it has dialled something other than the API server. Only a network of its own shows that.
     pub fn failed_dials(&self) -> u64 {
-        let running = self.running.lock().unwrap();
-        running
-            .iter()
-            .filter(|running| running.has_own_network)
-            .map(|it| OwnNetwork::failed_dials(it.handle.pids()[0]))
-            .sum()
+        match &*self.running.lock().unwrap() {
+            Some(running) if running.has_own_network => OwnNetwork::failed_dials(running.handle.pids()[0]),
+            _ => 0,
+        }
     }
 
     /// Passes what it has printed since the last call to the monitor.

@@ -56,7 +56,6 @@ async fn files_of(server: &Server, volume: &Value, namespace: &str) -> Result<BT
 
 /// Joins a path from a manifest so that it cannot lead out of `folder`.
 fn below(folder: &Path, path: &str) -> PathBuf {
-    folder.join(
-        Path::new(path).components().filter(|part| matches!(part, Component::Normal(_))).collect::<PathBuf>(),
-    )
+    let parts = Path::new(path).components().filter(|part| matches!(part, Component::Normal(_)));
+    folder.join(parts.collect::<PathBuf>())
 }

@@ -23,7 +23,7 @@ use crate::{
         install::{Deployed, client_configs},
     },
     output::Warning,
-    tools::blocking,
+    tools::{blocking, namespace_of, text},
 };
 
 /// How long a process gets to listen if e2e.toml does not say whether it serves webhooks.
@@ -59,13 +59,10 @@ impl Routes {
             let (place, name) =
                 (called["namespace"].as_str()?.to_owned(), called["name"].as_str()?.to_owned());
             let is_called = |object: &&Value| {
-                describe(object) == format!("Service {name}")
-                    && object["metadata"]["namespace"].as_str().unwrap_or(namespace) == place
+                describe(object) == format!("Service {name}") && namespace_of(object, namespace) == place
             };
-            let own = manager?.port_behind(
-                deployed.applied.iter().find(is_called)?,
-                called["port"].as_u64().unwrap_or(443),
-            )?;
+            let service = deployed.applied.iter().find(is_called)?;
+            let own = manager?.port_behind(service, called["port"].as_u64().unwrap_or(443))?;
             targets_in_a_pod.insert((name.clone(), own));
             client["service"]["port"] = json!(port.unwrap_or(own));
             client["caBundle"].is_string().then_some(((place, name), port.unwrap_or(own)))
@@ -92,11 +89,8 @@ impl Routes {
                 })?;
             }
         }
-        routes.taken = routes
-            .ports
-            .iter()
-            .copied()
-            .find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_err());
+        let is_taken = |port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_err();
+        routes.taken = routes.ports.iter().copied().find(is_taken);
         Ok(routes)
     }
 
@@ -109,12 +103,11 @@ impl Routes {
     pub async fn close(&self, cluster: &Cluster) -> Result<()> {
         for object in &self.callers {
             let api = cluster.server.api_of_object(object, "", Duration::ZERO).await?;
-            let name = object["metadata"]["name"].as_str().unwrap_or_default();
+            let name = text(&object["metadata"]["name"]);
             let closed = if object["kind"] == "CustomResourceDefinition" {
                 let none = json!({"strategy": "None", "webhook": null, "webhookClientConfig": null, "conversionReviewVersions": null});
-                api.patch(name, &PatchParams::default(), &Patch::Merge(json!({"spec": {"conversion": none}})))
-                    .await
-                    .map(drop)
+                let patch = Patch::Merge(json!({"spec": {"conversion": none}}));
+                api.patch(name, &PatchParams::default(), &patch).await.map(drop)
             } else {
                 api.delete(name, &Default::default()).await.map(drop)
             };
@@ -139,7 +132,7 @@ impl Routes {
             }
             self.wait_until_listening(limit, &runs).await
         };
-        if !self.callers.is_empty()
+        if self.are_in_use()
             && let Err(error) = listens().await
         {
             if self.serves == Some(true) {
@@ -157,8 +150,8 @@ impl Routes {
         for object in
             self.unrouted.iter().filter(|object| object["webhooks"].is_array() && self.serves != Some(false))
         {
-            let text = "it is not tested, because another container serves it, or it gets its caBundle only in a real cluster";
-            Warning::minor(text).of(describe(object)).raise();
+            let why = "it is not tested, because another container serves it, or it gets its caBundle only in a real cluster";
+            Warning::minor(why).of(describe(object)).raise();
         }
 
         let server = &cluster.server;
@@ -184,14 +177,13 @@ impl Routes {
         for mut object in self.callers.iter().cloned() {
             let title = describe(&object);
             for client in client_configs(&mut object) {
-                let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
                 let (service, ca) = (&client["service"], text(&client["caBundle"]));
                 let Some(port) = service["port"].as_u64().and_then(|port| u16::try_from(port).ok()) else {
                     continue;
                 };
                 let host = format!("{}.{}.svc", text(&service["name"]), text(&service["namespace"]));
-                if verified.insert((port, host.clone(), ca.clone())) {
-                    blocking(|| handshake::verify(port, &host, &ca))
+                if verified.insert((port, host.clone(), ca.to_owned())) {
+                    blocking(|| handshake::verify(port, &host, ca))
                         .with_context(|| format!("{title} could not work in a real cluster"))?;
                 }
             }
@@ -217,7 +209,7 @@ impl Routes {
 /// Says which CRDs have lost their conversion, among objects that were held back.
 pub(in crate::operator) fn warn_of_conversions(held_back: &[Value]) {
     for crd in held_back.iter().filter(|object| object["kind"] == "CustomResourceDefinition") {
-        let text = "its conversion webhook cannot run here, so its versions differ only in `apiVersion`";
-        Warning::minor(text).of(describe(crd)).raise();
+        let why = "its conversion webhook cannot run here, so its versions differ only in `apiVersion`";
+        Warning::minor(why).of(describe(crd)).raise();
     }
 }
