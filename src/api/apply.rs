@@ -23,7 +23,7 @@ pub(crate) struct Created {
     api: Api<DynamicObject>,
     pub kind: String,
     name: String,
-    uid: Option<String>,
+    pub uid: Option<String>,
 }
 
 impl Server {
@@ -87,18 +87,18 @@ impl Server {
         if code.is_success() {
             return Ok((serde_json::from_slice(&body)?, code == StatusCode::CREATED));
         }
+        let text = String::from_utf8_lossy(&body);
         // Servers before 1.16 lack server-side apply. Some look the object up first, so 415 is not certain.
         let lacks_apply = code == StatusCode::UNSUPPORTED_MEDIA_TYPE || self.version.number().minor < 16;
         // Server-side apply refuses a port or a variable that is listed twice, which the server itself
         // allows.
-        let has_twins = String::from_utf8_lossy(&body).contains("duplicate entries for key");
+        let has_twins = text.contains("duplicate entries for key");
         // It also refuses a field that is null, as `spec:` with only a comment below it is. kubectl drops those.
-        let is_for_a_null =
-            code == StatusCode::UNPROCESSABLE_ENTITY && String::from_utf8_lossy(&body).contains("null");
+        let is_for_a_null = code == StatusCode::UNPROCESSABLE_ENTITY && text.contains("null");
         // A CRD may give a field one type and keep values of any other, which only server-side apply minds.
-        let is_for_a_type = String::from_utf8_lossy(&body).contains("valueUnstructured");
+        let is_for_a_type = text.contains("valueUnstructured");
         if !lacks_apply && !has_twins && !is_for_a_null && !is_for_a_type {
-            let plain = |_| Status::failure(&String::from_utf8_lossy(&body), "").with_code(code.as_u16());
+            let plain = |_| Status::failure(&text, "").with_code(code.as_u16());
             return Err(kube::Error::Api(serde_json::from_slice(&body).unwrap_or_else(plain).boxed()).into());
         }
         match self.client.request(create).await {
@@ -128,10 +128,6 @@ impl Created {
     pub fn new(api: Api<DynamicObject>, object: &DynamicObject) -> Self {
         let kind = object.types.as_ref().map(|types| types.kind.clone()).unwrap_or_default();
         Self { api, kind, name: object.name_any(), uid: object.uid() }
-    }
-
-    pub fn has_uid(&self, uid: &str) -> bool {
-        self.uid.as_deref() == Some(uid)
     }
 
     pub fn is_in(&self, namespace: &str) -> bool {
@@ -167,12 +163,7 @@ impl Created {
         let gone =
             wait.until_absent(|object| Mismatch::unless(object.uid() != self.uid, "it is still there")).await;
         // The wait's list fails once the object's CRD is deleted, but then the object is gone too.
-        let is_gone_anyway = async || {
-            matches!(
-                within(Duration::from_secs(5), async { Ok(self.api.get_opt(&self.name).await?) }).await,
-                Ok(None)
-            )
-        };
-        if gone.is_err() && is_gone_anyway().await { Ok(()) } else { gone }
+        let look = within(Duration::from_secs(5), async { Ok(self.api.get_opt(&self.name).await?) });
+        if gone.is_err() && matches!(look.await, Ok(None)) { Ok(()) } else { gone }
     }
 }

@@ -4,6 +4,7 @@ use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use anyhow::{Context, Error, Result, anyhow};
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::APIResource};
 use kube::{
     Api,
@@ -87,23 +88,16 @@ impl Server {
         let mut versions = self.group_versions().await?;
         versions.retain(|version| version.split_once('/').is_some_and(|(group, _)| wanted(group)));
         versions.insert(0, "v1".to_owned());
-        let discover =
-            |version: String| async move { within(Duration::from_secs(5), self.discover(&version)).await };
-        let listed: Vec<_> =
-            stream::iter(versions.clone()).map(discover).buffered(REQUESTS_AT_ONCE).collect().await;
-        let (mut kinds, mut failure) = (Vec::<Kind>::new(), None);
-        for (version, resources) in versions.iter().zip(listed) {
+        let discover = |version: String| async move {
+            let found = within(Duration::from_secs(5), self.discover(&version)).await?;
             // A group that is listed and then not found may be an aggregated API that is down.
-            let resources =
-                resources.and_then(|found| found.with_context(|| format!("{version} is not found")));
-            for found in resources.map_err(|error| failure = Some(error)).unwrap_or_default() {
-                let kind = Kind::new(version, &found);
-                if fits(&found) && !kinds.iter().any(|other| other.is(&kind)) {
-                    kinds.push(kind);
-                }
-            }
-        }
-        Ok((kinds, failure))
+            let found = found.with_context(|| format!("{version} is not found"))?;
+            anyhow::Ok(found.into_iter().filter(fits).map(|api| Kind::new(&version, &api)).collect_vec())
+        };
+        let listed: Vec<_> = stream::iter(versions).map(discover).buffered(REQUESTS_AT_ONCE).collect().await;
+        let (kinds, mut failures): (Vec<_>, Vec<_>) = listed.into_iter().partition_result();
+        let name = |kind: &Kind| (kind.resource.group.clone(), kind.resource.kind.clone());
+        Ok((kinds.into_iter().flatten().unique_by(name).collect(), failures.pop()))
     }
 
     /// Every group version that the server lists, such as `apps/v1`.

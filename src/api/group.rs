@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::{FutureExt, future::select_all};
-use kube::api::{DynamicObject, ListParams};
+use kube::api::DynamicObject;
 use serde_json::Value;
 
 use super::{Query, Server, watch::Watch};
@@ -16,12 +16,7 @@ impl WatchGroup {
     /// Lists and then watches the objects of `query`. It relists shortly before `limit` runs out.
     pub async fn add(&mut self, server: &Server, query: &Query, limit: Duration) -> Result<()> {
         if self.0.iter().all(|(other, _)| other != query) {
-            let selector = ListParams {
-                label_selector: query.labels.clone(),
-                field_selector: query.fields(),
-                ..ListParams::default()
-            };
-            let mut watch = Watch::new(query.api(server), selector);
+            let mut watch = Watch::new(query.api(server), query.selector());
             watch.look_again_within(limit);
             watch.list_once().await?;
             self.0.push((query.clone(), watch));

@@ -1,9 +1,10 @@
 //! Informers: background watches that pass every change of an object to a callback.
 
 use futures::{Stream, StreamExt};
+use itertools::Itertools;
 use kube::{
     Api,
-    api::DynamicObject,
+    api::{DynamicObject, ListParams},
     runtime::{
         WatchStreamExt,
         watcher::{self, Event, ListSemantic},
@@ -40,12 +41,8 @@ impl Query {
     }
 
     pub async fn list(&self, server: &Server) -> kube::Result<Vec<Value>> {
-        let selector = kube::api::ListParams {
-            label_selector: self.labels.clone(),
-            field_selector: self.fields(),
-            ..Default::default()
-        };
-        Ok(self.api(server).list(&selector).await?.into_iter().map(|object| self.typed(object)).collect())
+        let listed = self.api(server).list(&self.selector()).await?;
+        Ok(listed.into_iter().map(|object| self.typed(object)).collect())
     }
 
     /// Starts an informer that calls `see(object, is_deleted)` for each version of each object.
@@ -57,9 +54,10 @@ impl Query {
         start: ListSemantic,
         see: impl Fn(Value, bool) + Send + 'static,
     ) -> Informer {
+        let ListParams { label_selector, field_selector, .. } = self.selector();
         let config = watcher::Config {
-            label_selector: self.labels.clone(),
-            field_selector: self.fields(),
+            label_selector,
+            field_selector,
             // kube does not ask for the API server's watch cache in a paginated list.
             page_size: (start == ListSemantic::MostRecent).then_some(500),
             list_semantic: start,
@@ -93,11 +91,11 @@ impl Query {
         Informer { _task: task, has_listed: matches!(started, Ok(Ok(()))) }
     }
 
-    pub(super) fn fields(&self) -> Option<String> {
+    pub(super) fn selector(&self) -> ListParams {
         let by_name = self.name.iter().map(|name| format!("metadata.name={name}"));
-        let terms: Vec<_> =
-            by_name.chain(self.except.iter().map(|name| format!("metadata.namespace!={name}"))).collect();
-        (!terms.is_empty()).then(|| terms.join(","))
+        let by_namespace = self.except.iter().map(|name| format!("metadata.namespace!={name}"));
+        let field_selector = Some(by_name.chain(by_namespace).join(",")).filter(|terms| !terms.is_empty());
+        ListParams { label_selector: self.labels.clone(), field_selector, ..ListParams::default() }
     }
 
     pub(super) fn api(&self, server: &Server) -> Api<DynamicObject> {

@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::Result;
+use itertools::Itertools;
 use kube::{Api, api::DynamicObject};
 use serde_json::{Value, json};
 
@@ -26,7 +27,7 @@ impl Inventory {
     pub fn of_all_packages(cluster_dir: &Path) -> Vec<Self> {
         let files = cluster_dir.read_dir().into_iter().flatten().flatten();
         let ours = files.filter(|file| file.file_name().to_string_lossy().starts_with("package-"));
-        ours.map(|file| file.path()).collect::<BTreeSet<_>>().into_iter().rev().map(Self).collect()
+        ours.map(|file| file.path()).sorted().rev().map(Self).collect()
     }
 
     /// The inventory of the objects that cases created outside their own namespaces.
@@ -47,14 +48,8 @@ impl Inventory {
         let (types, of) = (object.types.clone().unwrap_or_default(), &object.metadata);
         let metadata = json!({"name": of.name, "namespace": of.namespace, "uid": of.uid});
         let entry = json!({"apiVersion": types.api_version, "kind": types.kind, "metadata": metadata});
-        let append = || {
-            File::options()
-                .create(true)
-                .append(true)
-                .open(&self.0)?
-                .write_all(format!("{entry}\n").as_bytes())
-        };
-        Ok(crate::tools::blocking(append)?)
+        let open = || File::options().create(true).append(true).open(&self.0);
+        Ok(crate::tools::blocking(|| open()?.write_all(format!("{entry}\n").as_bytes()))?)
     }
 
     /// Whether any of the recorded objects is still there.

@@ -17,8 +17,8 @@ pub(crate) struct ContainerRun {
     pub has_ended: bool,
     namespace: String,
     pod: String,
-    container: String,
-    is_previous: bool,
+    /// Picks the container, and its latest run or the one before.
+    params: LogParams,
 }
 
 impl ContainerRun {
@@ -31,15 +31,14 @@ impl ContainerRun {
             let (name, container) = (text(&pod["metadata"]["name"]), text(&status["name"]));
             let restarts = status["restartCount"].as_u64().unwrap_or(0);
             let is_waiting = status["state"]["waiting"].is_object();
-            let mut add = |id: &Value, number: u64, is_previous: bool| {
+            let mut add = |id: &Value, number: u64, previous: bool| {
                 runs.extend(id.as_str().map(|id| Self {
                     id: id.to_owned(),
                     title: format!("{name}.{container}.{number}"),
-                    has_ended: is_previous || !status["state"]["running"].is_object(),
+                    has_ended: previous || !status["state"]["running"].is_object(),
                     namespace: text(&pod["metadata"]["namespace"]),
                     pod: name.clone(),
-                    container: container.clone(),
-                    is_previous,
+                    params: LogParams { container: Some(container.clone()), previous, ..Default::default() },
                 }));
             };
             // While a container waits to restart, `restartCount` does not include that restart yet.
@@ -54,13 +53,13 @@ impl ContainerRun {
 
     /// Whether both runs have the same pod name and container name.
     pub fn is_same_container(&self, other: &Self) -> bool {
-        (&self.pod, &self.container) == (&other.pod, &other.container)
+        (&self.pod, &self.params.container) == (&other.pod, &other.params.container)
     }
 
     /// Streams the log to `sink` until the run ends. With `only_new`, it skips the existing lines.
     pub async fn follow(&self, client: Client, only_new: bool, mut sink: impl FnMut(&[u8])) {
         let mut params =
-            LogParams { follow: !self.has_ended, tail_lines: only_new.then_some(0), ..self.params() };
+            LogParams { follow: !self.has_ended, tail_lines: only_new.then_some(0), ..self.params.clone() };
         let mut heard = Instant::now();
         // A broken stream is reopened, as the API server may restart. A 4xx means the container is gone.
         for attempt in 0..60 {
@@ -82,15 +81,7 @@ impl ContainerRun {
 
     /// Passes the log's last 20 lines to `sink`. Errors are ignored.
     pub async fn read_end(&self, client: Client, sink: impl FnMut(&[u8])) {
-        let _ = self.read(client, &LogParams { tail_lines: Some(20), ..self.params() }, sink).await;
-    }
-
-    fn params(&self) -> LogParams {
-        LogParams {
-            container: Some(self.container.clone()),
-            previous: self.is_previous,
-            ..LogParams::default()
-        }
+        let _ = self.read(client, &LogParams { tail_lines: Some(20), ..self.params.clone() }, sink).await;
     }
 
     async fn read(&self, client: Client, params: &LogParams, mut sink: impl FnMut(&[u8])) -> Result<()> {

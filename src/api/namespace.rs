@@ -4,6 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use anyhow::{Context, Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::{
     Api, ResourceExt,
@@ -22,7 +23,7 @@ const METADATA_ONLY: &str =
 /// An object in a namespace.
 pub(super) struct Content {
     kind: Arc<Kind>,
-    metadata: Metadata,
+    pub metadata: Metadata,
 }
 
 #[derive(Deserialize)]
@@ -37,24 +38,16 @@ struct Item {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Metadata {
+pub(super) struct Metadata {
     name: String,
     namespace: String,
-    uid: String,
-    deletion_timestamp: Option<String>,
+    pub uid: String,
+    pub deletion_timestamp: Option<String>,
 }
 
 impl Content {
     pub fn is_pod(&self) -> bool {
         self.kind.is(&Kind::pod())
-    }
-
-    pub fn is_terminating(&self) -> bool {
-        self.metadata.deletion_timestamp.is_some()
-    }
-
-    pub fn uid(&self) -> &str {
-        &self.metadata.uid
     }
 }
 
@@ -78,16 +71,12 @@ impl Server {
             anyhow::Ok((Arc::new(kind), listed.items.unwrap_or_default()))
         };
         let mut lists = stream::iter(self.deletable_kinds().await?).map(list).buffered(LISTS_AT_ONCE);
-        let mut contents = HashMap::<_, Vec<_>>::new();
+        let mut contents = Vec::new();
         while let Some((kind, items)) = lists.try_next().await? {
-            for Item { metadata } in items {
-                contents
-                    .entry(metadata.namespace.clone())
-                    .or_default()
-                    .push(Content { kind: kind.clone(), metadata });
-            }
+            contents
+                .extend(items.into_iter().map(|Item { metadata }| Content { kind: kind.clone(), metadata }));
         }
-        Ok(contents)
+        Ok(contents.into_iter().into_group_map_by(|content| content.metadata.namespace.clone()))
     }
 
     pub(super) async fn delete_contents(&self, objects: &[Content]) -> Result<()> {
@@ -110,15 +99,12 @@ impl Server {
         let (mut namespace, name) = (namespace.clone(), namespace.name_any());
         let finalizers = namespace.spec.get_or_insert_default().finalizers.get_or_insert_default();
         finalizers.retain(|finalizer| finalizer != "kubernetes");
-        let request = http::Request::put(format!("/api/v1/namespaces/{name}/finalize"))
-            .header("content-type", "application/json")
-            .body(serde_json::to_vec(&namespace)?)?;
-        match self.client.request_text(request).await {
+        let api = Api::<Namespace>::all(self.client.clone());
+        match api.replace_subresource("finalize", &name, &Default::default(), &namespace).await {
             Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => return Ok(false),
             finalized => drop(finalized?),
         }
         // Old servers remove a finalized namespace only when it is deleted once more.
-        let api = Api::<Namespace>::all(self.client.clone());
         match api.delete(&name, &only(&namespace.uid().unwrap_or_default())).await {
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(true),
             _ => bail!("{name} may be held by another finalizer"),

@@ -161,8 +161,9 @@ impl Passes {
         if objects.iter().any(Content::is_pod) {
             objects.retain(Content::is_pod);
         }
-        objects
-            .retain(|object| !object.is_terminating() && namespace.deleted.insert(object.uid().to_owned()));
+        objects.retain(|Content { metadata, .. }| {
+            metadata.deletion_timestamp.is_none() && namespace.deleted.insert(metadata.uid.clone())
+        });
         if !objects.is_empty() {
             self.server.delete_contents(&objects).await?;
             namespace.last_progress = Instant::now();
@@ -177,9 +178,8 @@ impl Passes {
 
     async fn control_planes(&self) -> Result<usize> {
         let nodes = Api::<Node>::all(self.server.client.clone()).list(&Default::default()).await?;
-        Ok(nodes
-            .iter()
-            .filter(|node| CONTROL_PLANE.iter().any(|label| node.labels().contains_key(*label)))
-            .count())
+        let is_control_plane =
+            |node: &Node| CONTROL_PLANE.iter().any(|label| node.labels().contains_key(*label));
+        Ok(nodes.into_iter().filter(is_control_plane).count())
     }
 }

@@ -45,15 +45,11 @@ pub struct ExecOutput {
     pub stderr: String,
     /// The exit code.
     pub code: i32,
-    command: String,
+    /// How the error of `success` names the command.
+    pub(crate) command: String,
 }
 
 impl ExecOutput {
-    /// `command` is the text that the error of `success` uses to name the command.
-    pub(crate) fn new(command: String, code: i32, stdout: String, stderr: String) -> Self {
-        Self { stdout, stderr, code, command }
-    }
-
     /// Returns standard output if the exit code is 0, and otherwise a mismatch with both streams.
     pub fn success(self) -> Result<String, Mismatch> {
         let printed = format!("{}\n{}", self.stdout.trim(), self.stderr.trim());
@@ -123,7 +119,7 @@ impl PodHandle {
                 None if status.status.as_deref() == Some("Success") => 0,
                 None => bail!("{}", status.message.unwrap_or_default()),
             };
-            Ok(ExecOutput::new(shown.clone(), code, stdout?, stderr?))
+            Ok(ExecOutput { stdout: stdout?, stderr: stderr?, code, command: shown.clone() })
         };
         run.await.with_context(|| format!("cannot run {shown}"))
     }

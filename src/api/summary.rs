@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use anyhow::Result;
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::Event;
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use serde::Serialize;
@@ -57,11 +58,8 @@ fn facts(object: &Value) -> Vec<String> {
 }
 
 fn words(values: &[&Value]) -> String {
-    let present = values.iter().filter(|value| !value.is_null());
-    present
-        .map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))
-        .collect::<Vec<_>>()
-        .join(" ")
+    let word = |value: &&Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    values.iter().filter(|value| !value.is_null()).map(word).join(" ")
 }
 
 /// Why a pod cannot get one of its images, if it cannot.
@@ -80,14 +78,9 @@ pub(crate) async fn warnings(client: &Client, namespace: &str) -> Result<Vec<Str
     let api = Api::<Event>::namespaced(client.clone(), namespace);
     let mut events = api.list(&ListParams::default().fields("type=Warning")).await?.items;
     events.sort_by_key(|event| event.last_timestamp.clone().or(event.creation_timestamp()));
-    let latest = events.split_off(events.len().saturating_sub(MAX_LINES));
     let line = |event: Event| {
         let about = event.involved_object;
-        [about.kind, about.name, event.reason, event.message]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join(" ")
+        [about.kind, about.name, event.reason, event.message].into_iter().flatten().join(" ")
     };
-    Ok(latest.into_iter().map(line).collect())
+    Ok(events.into_iter().tail(MAX_LINES).map(line).collect())
 }

@@ -4,10 +4,10 @@ use std::{panic::Location, pin::pin, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use humantime::format_duration;
-use kube::{Api, ResourceExt, api::ListParams, runtime::wait::Condition};
+use kube::{Api, api::ListParams, runtime::wait::Condition};
 
 use super::{
-    conditions::{Check, NOT_MET},
+    conditions::{Check, NOT_MET, each},
     object::Watchable,
     summary::last_seen,
     watch::Watch,
@@ -191,9 +191,7 @@ impl<K: Watchable> WaitAll<K> {
         let (mut versions, nothing) = (0, format!("{} while watching {}", self.if_empty, self.subject));
         let check = |changed: &[K], _: &[K]| {
             versions += changed.len();
-            changed
-                .iter()
-                .try_for_each(|object| condition(object).map_err(|mismatch| mismatch.of(object.name_any())))
+            each(&condition)(changed)
         };
         let note = self.noting();
         let value = self.supervise(check, work).await?;
@@ -213,12 +211,8 @@ impl<K: Watchable> WaitAll<K> {
     async fn settle(mut self, goal: &str, check: impl Fn(&[K]) -> Check) -> Result<Vec<K>> {
         let (waiting, note) = (format!("waiting for {}{goal}", self.subject), self.noting());
         self.timeout.log.write(&waiting);
-        let mut missing = Unfinished {
-            log: self.timeout.log.clone(),
-            waiting: &waiting,
-            caller: self.caller,
-            mismatch: None,
-        };
+        let log = &self.timeout.log;
+        let mut missing = Unfinished { log, waiting: &waiting, caller: self.caller, mismatch: None };
         let watch = &mut self.watch;
         watch.look_again_within(self.timeout.limit);
         let settled = deadline::timeout(self.timeout.limit, async {
@@ -296,7 +290,7 @@ impl<K: Watchable> WaitAll<K> {
 
 /// Logs the unmet condition when a wait is cancelled, for example by its case's deadline.
 struct Unfinished<'a> {
-    log: CaseLog,
+    log: &'a CaseLog,
     waiting: &'a str,
     caller: Option<&'static Location<'static>>,
     mismatch: Option<Mismatch>,

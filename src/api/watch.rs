@@ -141,25 +141,23 @@ impl<K: Watchable> Watch<K> {
 
     /// Updates the cache, and returns the object if the change is of one.
     fn apply(&mut self, change: Change<K>) -> Option<K> {
-        match &change {
+        let is_deleted = matches!(change, Change::Deleted(_));
+        match change {
             Change::Applied(object) | Change::Deleted(object) => {
                 (self.version, self.trouble) = (object.resource_version(), None);
-                self.objects.retain(|other| key(other) != key(object));
+                self.objects.retain(|other| key(other) != key(&object));
+                if !is_deleted {
+                    let index = self.objects.partition_point(|other| key(other) < key(&object));
+                    self.objects.insert(index, object.clone());
+                }
+                return Some(object);
             }
-            Change::Reached(version) => (self.version, self.trouble) = (Some(version.clone()), None),
+            Change::Reached(version) => (self.version, self.trouble) = (Some(version), None),
             Change::Expired => self.version = None,
             Change::ListFailed(error) | Change::WatchFailed(error) => self.trouble = Some(error.to_string()),
             Change::Listed(..) | Change::Renewed | Change::Cut => {}
         }
-        match change {
-            Change::Applied(object) => {
-                self.objects
-                    .insert(self.objects.partition_point(|other| key(other) < key(&object)), object.clone());
-                Some(object)
-            }
-            Change::Deleted(object) => Some(object),
-            _ => None,
-        }
+        None
     }
 
     /// Whether a failed list ends the wait. A 4xx does so only at first: a restarting server sends some.

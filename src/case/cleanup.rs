@@ -18,7 +18,7 @@ use tokio_util::task::TaskTracker;
 
 use super::CasePolicy;
 use crate::{
-    api::{self, Created, NamespaceDeleter, Timeout, Wait, WaitAll},
+    api::{self, Created, NamespaceDeleter, Timeout},
     cluster::ClusterHandle,
     deadline,
 };
@@ -28,6 +28,7 @@ const RECOVERY_LIMIT: Duration = Duration::from_mins(6);
 
 /// What a case's clean-up has to undo. Each list is oldest first, and is undone from its end.
 pub(crate) struct CleanupStack {
+    /// Its timeout is that of each clean-up wait.
     home: ClusterHandle,
     policy: CasePolicy,
     /// The namespace was made for the case, so it goes with it.
@@ -44,7 +45,10 @@ pub(crate) struct CleanupStack {
 }
 
 impl CleanupStack {
-    pub(super) fn new(home: ClusterHandle, policy: CasePolicy, owns_namespace: bool) -> Self {
+    pub(super) fn new(mut home: ClusterHandle, policy: CasePolicy, owns_namespace: bool) -> Self {
+        // `wait_timeout` may be too short for Kubernetes to delete a namespace.
+        let limit = home.timeout.limit.max(Duration::from_secs(30)).max(policy.clean_up_limit);
+        home.timeout = Timeout::unlogged(limit);
         Self {
             home,
             policy,
@@ -71,15 +75,16 @@ impl CleanupStack {
     }
 
     pub fn has_created(&self, uid: &str) -> bool {
-        self.objects.lock().unwrap().iter().any(|object| object.has_uid(uid))
+        self.objects.lock().unwrap().iter().any(|object| object.uid.as_deref() == Some(uid))
     }
 
     /// Runs the deferred steps, newest first. It goes on after an error, and returns them all.
     pub async fn run_deferred(&self) -> Vec<Error> {
         self.writes.close();
         let _ = deadline::timeout(Duration::from_secs(5), self.writes.wait()).await;
-        let has_recovery = self.has_recovery.load(Ordering::Relaxed);
-        let limit = if has_recovery { self.limit().max(RECOVERY_LIMIT) } else { self.limit() * 2 };
+        let usual = self.home.timeout.limit;
+        let limit =
+            if self.has_recovery.load(Ordering::Relaxed) { usual.max(RECOVERY_LIMIT) } else { usual * 2 };
         let (next, mut errors) = (|| self.deferred.lock().unwrap().pop(), Vec::new());
         while let Some(step) = next() {
             errors.extend(match deadline::timeout(limit, AssertUnwindSafe(step).catch_unwind()).await {
@@ -107,7 +112,7 @@ impl CleanupStack {
 
     /// Deletes the objects that the case has created, newest first.
     pub async fn delete_created_objects(&self) -> Vec<Error> {
-        let (deadline, mut errors) = (deadline::after(self.limit()), Vec::new());
+        let (deadline, mut errors) = (deadline::after(self.home.timeout.limit), Vec::new());
         if self.policy.leaves_objects {
             return errors;
         }
@@ -132,19 +137,13 @@ impl CleanupStack {
         &self,
         deleter: Option<&NamespaceDeleter>,
     ) -> (Option<Error>, Vec<Error>) {
-        let (deadline, name) = (deadline::after(self.limit()), &self.home.namespace);
+        let (deadline, name) = (deadline::after(self.home.timeout.limit), &self.home.namespace);
         let mut objects = std::mem::take(&mut *self.terminating.lock().unwrap());
         let (mut of_namespace, mut of_objects) = (None, Vec::new());
         if self.owns_namespace && !self.policy.leaves_objects {
             let is_gone = if let Some(deleter) = deleter { deleter.complete(name).await } else { false };
             if !is_gone {
-                let wait = Wait::new(
-                    self.home.api::<Namespace>(),
-                    "Namespace",
-                    name,
-                    Timeout::unlogged(self.limit()),
-                );
-                of_namespace = wait.gone().await.err();
+                of_namespace = self.home.wait::<Namespace>(name).gone().await.err();
             }
             objects.retain(|object| of_namespace.is_some() || !object.is_in(name));
         }
@@ -152,11 +151,6 @@ impl CleanupStack {
             of_objects.extend(object.gone(&until(deadline)).await.err());
         }
         (of_namespace, of_objects)
-    }
-
-    /// The timeout of a clean-up wait. `wait_timeout` may be too short for Kubernetes to delete a namespace.
-    fn limit(&self) -> Duration {
-        self.home.timeout.limit.max(Duration::from_secs(30)).max(self.policy.clean_up_limit)
     }
 
     async fn delete_namespace(&self) -> Result<()> {
@@ -177,7 +171,7 @@ impl CleanupStack {
             Ok(listed.items.len())
         };
         if api::within(REQUEST_LIMIT, delete).await.context("cannot delete the pods")? > 0 {
-            WaitAll::new(api, "Pod", "", Timeout::unlogged(self.limit())).gone().await?;
+            self.home.wait_all::<Pod>("").gone().await?;
         }
         Ok(())
     }

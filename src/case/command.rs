@@ -1,13 +1,12 @@
 //! Programs that a case runs on this machine, against its cluster.
 
-use std::{ffi::OsStr, fs::File, os::unix::process::ExitStatusExt, sync::Arc, time::Duration};
+use std::{ffi::OsStr, fs::File, os::unix::process::ExitStatusExt, time::Duration};
 
 use anyhow::Result;
 
-use super::CaseScope;
+use super::Context;
 use crate::{
     api::{ExecOutput, MAX_OUTPUT_BYTES},
-    cluster::ClusterHandle,
     tools::{Cmd, Ending, Env, end_of, start_of},
 };
 
@@ -17,19 +16,18 @@ use crate::{
 /// reads its arguments. It and its descendants are ended when the case ends.
 #[must_use = "a command does nothing until `output` or `spawn` is awaited"]
 pub struct Command {
-    scope: Arc<CaseScope>,
-    cluster: ClusterHandle,
+    cx: Context,
     command: Cmd,
     env: Env,
 }
 
 impl Command {
-    pub(super) fn new(scope: Arc<CaseScope>, cluster: ClusterHandle, program: &str) -> Self {
+    pub(super) fn new(cx: Context, program: &str) -> Self {
         // The case's own deadline ends a command that hangs.
-        let command = Cmd::of_user(&[program.to_owned()], scope.environment.project.dir())
+        let command = Cmd::of_user(&[program.to_owned()], cx.project_dir())
             .timeout(Duration::MAX)
             .with_all_descendants();
-        Self { scope, cluster, command, env: Env::default() }
+        Self { cx, command, env: Env::default() }
     }
 
     /// Adds arguments.
@@ -46,7 +44,7 @@ impl Command {
     pub async fn output(self) -> Result<ExecOutput> {
         let (command, stdout, stderr) = (self.prepare().await, tempfile::tempfile()?, tempfile::tempfile()?);
         let (ending, group) = command.finish(stdout.try_clone()?, stderr.try_clone()?).await?;
-        self.scope.cleanup.defer(async move {
+        self.cx.defer(async move {
             drop(group);
             Ok(())
         });
@@ -58,15 +56,20 @@ impl Command {
             None => 0,
         };
         let read = |file: File| start_of(file, MAX_OUTPUT_BYTES.into());
-        Ok(ExecOutput::new(format!("`{}`", self.command), code, read(stdout)?, read(stderr)?))
+        Ok(ExecOutput {
+            stdout: read(stdout)?,
+            stderr: read(stderr)?,
+            code,
+            command: format!("`{}`", self.command),
+        })
     }
 
     /// Starts the program in the background. When the case ends, it is stopped and its last lines are logged.
     pub async fn spawn(self) -> Result<()> {
         let output = tempfile::tempfile()?;
         let (group, _) = self.prepare().await.spawn(output.try_clone()?, output.try_clone()?)?;
-        let (log, command) = (self.scope.log.clone(), self.command);
-        self.scope.cleanup.defer(async move {
+        let (log, command) = (self.cx.scope.log.clone(), self.command);
+        self.cx.defer(async move {
             drop(group);
             log.write(format_args!("end `{command}`\n{}", end_of(&output, 200)));
             Ok(())
@@ -75,7 +78,7 @@ impl Command {
     }
 
     async fn prepare(&self) -> Cmd {
-        self.scope.log.write(format_args!("run `{}`", self.command));
-        self.command.clone().env(&self.cluster.command_env().await).env(&self.env)
+        self.cx.log(format_args!("run `{}`", self.command));
+        self.command.clone().env(&self.cx.cluster.command_env().await).env(&self.env)
     }
 }

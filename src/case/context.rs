@@ -85,7 +85,7 @@ impl Context {
     /// }
     /// ```
     pub fn command(&self, program: &str) -> Command {
-        Command::new(self.scope.clone(), self.cluster.clone(), program)
+        Command::new(self.clone(), program)
     }
 
     /// The value of this type that a [fixture](crate::Suite::fixture) of the suite has made on this cluster.
@@ -160,7 +160,7 @@ impl Context {
     /// Reads an object as it is now. It is an error if there is none; [`wait`](Self::wait) waits for one.
     #[track_caller]
     pub fn get<K: Object>(&self, name: &str) -> impl Future<Output = Result<K>> {
-        self.located(async move { self.cluster.get(name).await })
+        self.located(self.cluster.get(name))
     }
 
     /// Applies a CRD, and waits until the server serves its kind. Needs Kubernetes 1.16.
@@ -285,7 +285,7 @@ impl Context {
     where
         F: Future<Output = Result<T>>,
     {
-        self.located(async move { api::eventually(limit, attempt).await })
+        self.located(api::eventually(limit, attempt))
     }
 
     /// A pod to run commands in, read the log of, or forward a port to.
@@ -312,7 +312,7 @@ impl Context {
     /// The case must be marked `needs_operator` and `alone`.
     #[track_caller]
     pub fn kill_operator(&self) -> impl Future<Output = Result<()>> {
-        self.located(async move { operator::kill(&self.scope).await })
+        self.located(operator::kill(&self.scope))
     }
 
     /// Replaces the operator with the build of `[operator.previous]`, and waits until that is ready.
@@ -320,13 +320,13 @@ impl Context {
     /// The case must be marked `needs_previous_operator`. However it ends, the current build is restored.
     #[track_caller]
     pub fn deploy_previous_operator(&self) -> impl Future<Output = Result<()>> {
-        self.located(async move { operator::deploy_previous(&self.scope).await })
+        self.located(operator::deploy_previous(&self.scope))
     }
 
     /// Deploys the current build over the previous one, and waits until it is ready.
     #[track_caller]
     pub fn upgrade_operator(&self) -> impl Future<Output = Result<()>> {
-        self.located(async move { operator::upgrade(&self.scope).await })
+        self.located(operator::upgrade(&self.scope))
     }
 
     /// Waits until none of the case's objects has been written for `time`. A reconcile loop fails this.
@@ -335,7 +335,7 @@ impl Context {
     /// that changes nothing cannot be seen.
     #[track_caller]
     pub fn operator_goes_quiet(&self, time: Duration) -> impl Future<Output = Result<()>> {
-        self.located(async move { operator::goes_quiet(&self.scope, time).await })
+        self.located(operator::goes_quiet(&self.scope, time))
     }
 
     /// A node to break. The case must be marked [`disrupts_nodes`](crate::Case::disrupts_nodes).

@@ -239,14 +239,11 @@ impl Case {
         let case = file.needs_api.iter().fold(case, |case, api| case.needs_api(&api.api_version, &api.kind));
         let case = file.broken_on.iter().fold(case, |case, bug| case.broken_on(&bug.versions, &bug.bug));
         let case = file.locks.iter().fold(case, |case, lock| case.lock(lock));
-        let marks = [
-            (file.alone, Self::alone as fn(Self) -> Self),
-            (file.slow, Self::slow),
-            (file.cluster_wide, Self::cluster_wide),
-            (file.restarts_operator, Self::restarts_operator),
-        ];
-        let marks = marks.into_iter().filter_map(|(is_set, mark)| is_set.then_some(mark));
-        let mut case = marks.fold(case, |case, mark| mark(case)).needs_workers(file.needs_workers);
+        let case = if file.restarts_operator { case.restarts_operator() } else { case };
+        let mut case = case.needs_workers(file.needs_workers);
+        case.alone |= file.alone;
+        case.slow |= file.slow;
+        case.gates.cluster_wide |= file.cluster_wide;
         case.policy.simulates_pods |= file.simulate_pods;
         if !file.about.is_empty() {
             case = case.about(&file.about);

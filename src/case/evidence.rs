@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::Secret;
 
 use super::{CaseScope, operator_log::OperatorLog};
@@ -41,8 +42,7 @@ pub(crate) async fn collect(scope: &CaseScope) -> Evidence {
     let mut warnings = looked.and_then(|(_, warnings)| warnings.ok()).unwrap_or_default();
     if scope.policy.records_all_namespaces {
         let events = scope.recording.events(scope.log.started).into_iter().map(|line| line.text);
-        warnings = events.filter(|text| text.starts_with("Warning ")).collect();
-        warnings.drain(..warnings.len().saturating_sub(8));
+        warnings = events.filter(|text| text.starts_with("Warning ")).tail(8).collect();
     }
     let pod_logs = scope.recording.pod_logs().await;
 
@@ -94,15 +94,12 @@ pub(crate) fn timeline(scope: &CaseScope, failure: Option<Line>) -> Vec<Timeline
         (Source::Operator, operator),
         (Source::Failure, failure.into_iter().collect()),
     ];
-    let mut lines: Vec<_> = sources
-        .into_iter()
-        .flat_map(|(source, lines)| lines.into_iter().map(move |line| (source, line)))
-        .collect();
-    lines.sort_by_key(|(_, line)| line.at);
+    let lines =
+        sources.into_iter().flat_map(|(source, lines)| lines.into_iter().map(move |line| (source, line)));
     let moment = |(source, line): (_, Line)| TimelineEntry {
         seconds: scope.log.seconds_at(line.at),
         source,
         text: scrub(&line.text),
     };
-    lines.into_iter().map(moment).collect()
+    lines.sorted_by_key(|(_, line)| line.at).map(moment).collect()
 }

@@ -155,22 +155,18 @@ impl Gates {
             _ => {}
         }
         unmet.extend(facts.no_operator.filter(|_| self.operator).map(str::to_owned));
+        let mut lacks = |need: &str| unmet.push(need.to_owned());
         if self.proxy && facts.runs_pods {
-            unmet.push(
-                "starts processes of the operator on this machine, which takes --provider bare".to_owned(),
-            );
+            lacks("starts processes of the operator on this machine, which takes --provider bare");
         }
         if self.previous_operator && !facts.has_previous {
-            unmet.push("needs [operator.previous] in e2e.toml".to_owned());
+            lacks("needs [operator.previous] in e2e.toml");
         }
         if self.node_faults && !facts.controls_nodes {
-            unmet.push("breaks nodes, which only the provider `kind` can do".to_owned());
+            lacks("breaks nodes, which only the provider `kind` can do");
         }
         if self.cluster_wide && !facts.may_disrupt {
-            unmet.push(
-                "changes cluster-wide state, which on an existing cluster takes --allow-disruption"
-                    .to_owned(),
-            );
+            lacks("changes cluster-wide state, which on an existing cluster takes --allow-disruption");
         }
         unmet
     }

@@ -19,7 +19,7 @@ use crate::cluster::{self, Fault, Nodes};
 pub struct NodeHandle {
     scope: Arc<CaseScope>,
     nodes: Nodes,
-    faults: OpenFaults,
+    faults: Arc<Mutex<OpenFaults>>,
     name: String,
 }
 
@@ -96,7 +96,7 @@ impl NodeHandle {
 
     async fn inject(&self, fault: Fault) -> Result<NodeFault> {
         let Self { scope, name, .. } = self;
-        self.faults.add(name, &fault)?;
+        self.faults.lock().unwrap().add(name, &fault)?;
         scope.watchdog.expect_exits_on(name);
         scope.log.write(format_args!("{} {name}", fault.describe()));
         scope.home.state.update(|record| record.open_faults += 1)?;
@@ -119,7 +119,7 @@ impl NodeFault {
         scope.log.write(format_args!("undo: {} {name}", self.fault.describe()));
         let recover = async {
             nodes.undo(name, &self.fault).await?;
-            let restored = faults.remove(name, &self.fault);
+            let restored = faults.lock().unwrap().remove(name, &self.fault);
             // Some node may stay unready while another fault is active, so only the last undo checks nodes.
             if scope.home.state.record().open_faults == 1 {
                 cluster::wait_until_usable(&scope.home, &restored).await?;
@@ -136,11 +136,8 @@ impl NodeFault {
 }
 
 /// The node faults that one case has injected. All of its `NodeHandle`s share this value.
-#[derive(Clone, Default)]
-pub(super) struct OpenFaults(Arc<Mutex<Faults>>);
-
 #[derive(Default)]
-struct Faults {
+pub(super) struct OpenFaults {
     /// The node and the description of each fault that has not been undone.
     open: BTreeSet<(String, &'static str)>,
     restored_nodes: BTreeSet<String>,
@@ -148,11 +145,10 @@ struct Faults {
 
 impl OpenFaults {
     /// Records a fault. It refuses a duplicate, or one on a frozen node, as neither could be undone alone.
-    fn add(&self, node: &str, fault: &Fault) -> Result<()> {
-        let open = &mut self.0.lock().unwrap().open;
+    fn add(&mut self, node: &str, fault: &Fault) -> Result<()> {
         ensure!(
-            !open.contains(&(node.to_owned(), Fault::Frozen.describe()))
-                && open.insert((node.to_owned(), fault.describe())),
+            !self.open.contains(&(node.to_owned(), Fault::Frozen.describe()))
+                && self.open.insert((node.to_owned(), fault.describe())),
             "cannot {} {node}: it is frozen, or has that fault already; undo that first",
             fault.describe()
         );
@@ -160,10 +156,9 @@ impl OpenFaults {
     }
 
     /// Marks a fault as undone. Returns every node restored so far, so that the caller can check them all.
-    fn remove(&self, node: &str, fault: &Fault) -> Vec<String> {
-        let mut faults = self.0.lock().unwrap();
-        faults.open.remove(&(node.to_owned(), fault.describe()));
-        faults.restored_nodes.insert(node.to_owned());
-        faults.restored_nodes.iter().cloned().collect()
+    fn remove(&mut self, node: &str, fault: &Fault) -> Vec<String> {
+        self.open.remove(&(node.to_owned(), fault.describe()));
+        self.restored_nodes.insert(node.to_owned());
+        self.restored_nodes.iter().cloned().collect()
     }
 }

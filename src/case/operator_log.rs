@@ -13,7 +13,7 @@ pub(super) struct OperatorLog {
 
 impl OperatorLog {
     pub fn of(scope: &CaseScope) -> Self {
-        let (lines, mut log) = (scope.watchdog.operator_log(scope.log.started), Self::default());
+        let (lines, mut log) = (scope.watchdog.operator_log(), Self::default());
         let namespaces = scope.environment.namespaces.lock().unwrap();
         for line in lines {
             let mut names = line.text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');

@@ -37,7 +37,7 @@ pub(crate) struct CaseScope {
     pub cleanup: CleanupStack,
     pub watchdog: Watchdog,
     /// `None` unless the case has declared that it breaks nodes.
-    pub(super) faults: Option<OpenFaults>,
+    pub(super) faults: Option<Arc<Mutex<OpenFaults>>>,
     pub retried: Retried,
     pub findings: super::Findings,
     /// The namespace has a name that a later case may use again.
@@ -69,7 +69,7 @@ impl CaseScope {
             recording: observer.record(&namespace, is_new, policy.records_all_namespaces).await,
             cleanup: CleanupStack::new(home.clone(), policy, is_new),
             watchdog: Watchdog::new(environment.operator.clone(), log.started, gates.operator, policy),
-            faults: gates.node_faults.then(OpenFaults::default),
+            faults: gates.node_faults.then(Arc::default),
             retried: Retried::default(),
             findings: Default::default(),
             has_fixed_namespace: wanted_namespace.is_some(),
@@ -150,12 +150,8 @@ impl CaseScope {
     }
 
     pub fn warnings(&self) -> Vec<Warning> {
-        self.warnings
-            .lock()
-            .unwrap()
-            .iter()
-            .map(|warning| Warning { text: scrub(&warning.text), ..*warning })
-            .collect()
+        let scrubbed = |warning: &Warning| Warning { text: scrub(&warning.text), ..*warning };
+        self.warnings.lock().unwrap().iter().map(scrubbed).collect()
     }
 
     /// Whether the namespace is one that was made for this case.

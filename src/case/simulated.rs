@@ -72,8 +72,7 @@ impl SimulatedNode {
         let has_only_our_taint = |node: &Node| {
             let mut taints = node.spec.iter().flat_map(|spec| &spec.taints).flatten();
             taints
-                .find(|taint| taint.key != TAINT)
-                .map_or(Ok(()), |taint| Err(Mismatch::new(format!("tainted {}", taint.key))))
+                .try_for_each(|taint| Mismatch::unless(taint.key == TAINT, format!("tainted {}", taint.key)))
         };
         cluster.wait::<Node>(name).until(has_only_our_taint).await?;
         Ok(node)

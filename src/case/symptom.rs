@@ -1,8 +1,7 @@
 //! Marking the check that a known bug breaks, so that `--audit-gates` can tell it from other failures.
 
-use std::fmt;
-
 use anyhow::{Error, Result};
+use derive_more::Display;
 
 use crate::manifest::Mismatch;
 
@@ -28,16 +27,9 @@ pub(crate) fn is_symptom(error: &Error) -> bool {
 }
 
 /// Marks an error as a symptom. It prints exactly like the error that it wraps.
-#[derive(Debug)]
-struct Symptom(Error);
-
-impl fmt::Display for Symptom {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#}", self.0)
-    }
-}
-
-impl std::error::Error for Symptom {}
+#[derive(Debug, Display, derive_more::Error)]
+#[display("{_0:#}")]
+struct Symptom(#[error(not(source))] Error);
 
 #[cfg(test)]
 mod tests {

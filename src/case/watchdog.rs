@@ -70,11 +70,11 @@ impl Watchdog {
         let _ = self.own_process.set(process);
     }
 
-    pub(super) fn operator_log(&self, since: Instant) -> Vec<Line> {
+    pub(super) fn operator_log(&self) -> Vec<Line> {
         if let Some(process) = self.own_process.get() {
-            return process.log_since(since);
+            return process.log_since(self.started);
         }
-        self.watched().map(|operator| operator.monitor.log_since(since)).unwrap_or_default()
+        self.watched().map(|operator| operator.monitor.log_since(self.started)).unwrap_or_default()
     }
 
     /// Returns after the first exit that the case did not ask for, which may be never.

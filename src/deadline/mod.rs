@@ -4,7 +4,7 @@
 //! enforces or shows it. A period for which a condition must hold, as in `stays`, is never scaled.
 
 use std::{
-    fmt::{self, Display},
+    fmt::Display,
     str::FromStr,
     sync::atomic::{AtomicU64, Ordering},
     time::Duration,
@@ -12,6 +12,7 @@ use std::{
 
 use anyhow::{Error, Result, ensure};
 use backon::Retryable;
+use derive_more::Display;
 use serde::Deserialize;
 use tokio::time::{Instant, error::Elapsed};
 
@@ -23,7 +24,7 @@ pub(crate) const NO_DEADLINE: Duration = Duration::from_hours(7 * 24);
 
 const VALID_SCALES: &str = "the timeout scale is a number from 0.01 to 1000, such as 4 or 1.5";
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Display)]
 #[serde(try_from = "f64")]
 pub(crate) struct Scale(f64);
 
@@ -48,12 +49,6 @@ impl FromStr for Scale {
 
     fn from_str(text: &str) -> Result<Self> {
         text.trim().parse::<f64>().map_err(|_| Error::msg(VALID_SCALES))?.try_into()
-    }
-}
-
-impl Display for Scale {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
 
@@ -107,16 +102,8 @@ pub(crate) async fn retry<T, F: Future<Output = Result<T>>>(
 }
 
 /// An error caused by a timeout. Its type tells [`advice`] to suggest `--timeout-scale`.
-#[derive(Debug)]
-pub(crate) struct Expired(pub String);
-
-impl Display for Expired {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Expired {}
+#[derive(Debug, Display, derive_more::Error)]
+pub(crate) struct Expired(#[error(not(source))] pub String);
 
 /// A hint about `--timeout-scale` to append to a set-up error. It is empty unless a deadline ran out.
 pub(crate) fn advice(error: &Error) -> String {

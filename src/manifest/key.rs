@@ -1,11 +1,11 @@
 //! What tells one object from all others.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[display("{kind} {name}")]
 pub(crate) struct ObjectKey {
     pub kind: String,
     pub group: String,
@@ -27,11 +27,5 @@ impl ObjectKey {
             (&*self.group, &*self.kind),
             ("apps", "StatefulSet" | "Deployment" | "DaemonSet") | ("", "Pod")
         )
-    }
-}
-
-impl fmt::Display for ObjectKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind, self.name)
     }
 }

@@ -1,7 +1,8 @@
 //! Matches objects against partial patterns, and describes the differences.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
+use derive_more::{Display, Error};
 use serde_json::Value;
 
 use crate::output::secrets;
@@ -10,8 +11,8 @@ use crate::output::secrets;
 ///
 /// Conditions return it, and so does a wait that runs out of time. It is kept apart from other
 /// errors, such as a refused request, because only a mismatch says something about behaviour.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mismatch(String);
+#[derive(Clone, Debug, Display, Error, PartialEq, Eq)]
+pub struct Mismatch(#[error(not(source))] String);
 
 impl Mismatch {
     /// A mismatch that says what was expected and what was seen.
@@ -30,14 +31,6 @@ impl Mismatch {
         Self(format!("{subject}: {}", self.0))
     }
 }
-
-impl Display for Mismatch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Mismatch {}
 
 /// Checks that `actual` holds everything in `pattern`. The rules are on `conditions::has`.
 pub(crate) fn matches(pattern: &Value, actual: &Value) -> Result<(), Mismatch> {

@@ -6,7 +6,7 @@ use anyhow::{Context, Error, Result, ensure};
 use serde_json::Value;
 
 use super::{
-    read_text,
+    ObjectKey, read_text,
     yaml::{self, Parsed},
 };
 
@@ -72,10 +72,7 @@ pub(crate) fn describe(object: &Value) -> String {
 
 /// Whether an object's kind is one of Kubernetes' own, and not a custom resource.
 pub(crate) fn is_built_in(object: &Value) -> bool {
-    let group = object["apiVersion"]
-        .as_str()
-        .and_then(|version| version.split_once('/'))
-        .map_or("", |(group, _)| group);
+    let group = ObjectKey::of(object).group;
     // Add-ons such as the Gateway API have groups below these, as in `gateway.networking.k8s.io`.
     let own = "admissionregistration apiextensions apiregistration certificates coordination discovery events \
         flowcontrol.apiserver networking node rbac.authorization resource scheduling storage";

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use itertools::Itertools;
 use serde_json::Value;
 
 /// A scalar before it becomes JSON, which has no infinity and only text as keys.
@@ -90,9 +91,7 @@ fn float_as_key(number: f32) -> String {
 fn number(text: &str) -> Option<Scalar> {
     let digits = match text.bytes().next()? {
         b'+' | b'-' | b'0'..=b'9' => text.replace('_', ""),
-        b'.' if text.split('_').collect::<Vec<_>>().windows(2).all(are_parted_between_digits) => {
-            text.replace('_', "")
-        }
+        b'.' if text.split('_').tuple_windows().all(are_parted_between_digits) => text.replace('_', ""),
         _ => return None,
     };
     let unsigned = digits.strip_prefix(['+', '-']).unwrap_or(&digits);
@@ -117,6 +116,6 @@ fn number(text: &str) -> Option<Scalar> {
     digits.parse().ok().filter(|number: &f64| number.is_finite()).map(Scalar::Float)
 }
 
-fn are_parted_between_digits(pair: &[&str]) -> bool {
-    pair[0].ends_with(|c: char| c.is_ascii_digit()) && pair[1].starts_with(|c: char| c.is_ascii_digit())
+fn are_parted_between_digits((before, after): (&str, &str)) -> bool {
+    before.ends_with(|c: char| c.is_ascii_digit()) && after.starts_with(|c: char| c.is_ascii_digit())
 }

@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, collections::HashMap, fmt::Write, time::Instant};
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::changes;
@@ -103,20 +104,18 @@ impl History {
         let changed = self.objects.values().filter_map(|known| Some((known, known.last_change.as_ref()?)));
         let mut changed: Vec<_> = changed.filter(|(_, change)| change.at >= start).collect();
         changed.sort_by_key(|(known, change)| Reverse((known.writes, change.at)));
-        let lines = changed.iter().take(3).map(|(known, change)| {
+        let mut lines = changed.iter().take(3).map(|(known, change)| {
             format!("{} was written {} times, last: {}", known.title, known.writes, change.text)
         });
-        lines.collect::<Vec<_>>().join("\n")
+        lines.join("\n")
     }
 
     pub fn as_yaml(&self) -> String {
-        let mut all: Vec<_> = self.objects.values().collect();
-        all.sort_by_key(|known| (&known.title, !known.is_deleted));
         let mut yaml = String::new();
         if self.forgotten > 0 {
             let _ = writeln!(yaml, "# [{} deleted objects cut]", self.forgotten);
         }
-        for known in all {
+        for known in self.objects.values().sorted_by_key(|known| (&known.title, !known.is_deleted)) {
             let state = if known.is_deleted { ", before it was deleted" } else { "" };
             let body = known.parsed().and_then(|mut object| {
                 secrets::scrub_strings(&mut object);

@@ -91,14 +91,10 @@ impl Observer {
             })
         });
         let informers = join_all(informers).await;
-        let mut unshared = kinds.clone();
-        for (query, _) in queries
-            .iter()
-            .zip(&informers)
-            .filter(|(query, informer)| query.namespace.is_none() && informer.has_listed)
-        {
-            unshared.retain(|kind| *kind != query.kind);
-        }
+        let shared =
+            queries.iter().zip(&informers).filter(|(query, it)| query.namespace.is_none() && it.has_listed);
+        let shared: Vec<_> = shared.map(|(query, _)| &query.kind).collect();
+        let unshared = kinds.iter().filter(|kind| !shared.contains(kind)).cloned().collect();
         Ok(Self { server: server.clone(), kinds, unshared, routes, _informers: informers })
     }
 
@@ -121,15 +117,7 @@ impl Observer {
             routes.sinks.insert(namespace.to_owned(), Arc::downgrade(&sink));
             routes.accounts.remove(namespace).into_iter().for_each(|account| sink.see(account, false));
         }
-        let queries = self.kinds.iter().map(|kind| Query::new(kind.clone(), Some(namespace))).collect();
-        Recording::start(
-            &self.server,
-            namespace,
-            sink,
-            queries,
-            if is_new { &self.unshared } else { &self.kinds },
-        )
-        .await
+        Recording::start(self, namespace, sink, if is_new { &self.unshared } else { &self.kinds }).await
     }
 }
 

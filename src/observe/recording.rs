@@ -10,7 +10,7 @@ use futures::{StreamExt, future::join_all, stream};
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::{FROM_THE_CACHE, history::History, pod_logs::PodLogs};
+use super::{FROM_THE_CACHE, Observer, history::History, pod_logs::PodLogs};
 use crate::{
     api::{Informer, Kind, Query, REQUESTS_AT_ONCE, Server, within},
     deadline,
@@ -73,26 +73,20 @@ pub(crate) struct Recording {
 impl Recording {
     /// Starts recording. It opens its own informers for the `unshared` kinds, which no shared watch covers.
     pub(super) async fn start(
-        server: &Server,
+        observer: &Observer,
         namespace: &str,
         sink: Arc<Sink>,
-        queries: Vec<Query>,
         unshared: &[Kind],
     ) -> Self {
+        let query = |kind: &Kind| Query::new(kind.clone(), Some(namespace));
         let recording = Self {
-            server: server.clone(),
+            server: observer.server.clone(),
             namespace: namespace.to_owned(),
             sink,
-            queries: Mutex::new(queries.clone()),
+            queries: Mutex::new(observer.kinds.iter().map(query).collect()),
             informers: Mutex::default(),
         };
-        join_all(
-            queries
-                .iter()
-                .filter(|query| unshared.contains(&query.kind))
-                .map(|query| recording.informer(query)),
-        )
-        .await;
+        join_all(unshared.iter().map(|kind| recording.informer(query(kind)))).await;
         recording
     }
 
@@ -112,7 +106,7 @@ impl Recording {
             }
             queries.push(query.clone());
         }
-        self.informer(&query).await;
+        self.informer(query).await;
     }
 
     /// Lists everything afresh, so that a lagging or dead watch hides nothing.
@@ -206,11 +200,10 @@ impl Recording {
         self.sink.logs.texts().await
     }
 
-    async fn informer(&self, query: &Query) {
+    async fn informer(&self, query: Query) {
         let sink = self.sink.clone();
-        let informer = query
-            .informer(&self.server, FROM_THE_CACHE, move |object, is_deleted| sink.see(object, is_deleted))
-            .await;
+        let see = move |object, is_deleted| sink.see(object, is_deleted);
+        let informer = query.informer(&self.server, FROM_THE_CACHE, see).await;
         self.informers.lock().unwrap().push(informer);
     }
 }

@@ -1,12 +1,14 @@
 //! Ranges of versions, such as `<1.13.11 || >=1.14, <1.14.7`.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, ensure};
+use derive_more::Display;
 use semver::{Comparator, Op, Version, VersionReq};
 
 /// Alternatives joined by `||`, each a list of comparisons joined by commas.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Display)]
+#[display("{text}")]
 pub(crate) struct VersionRange {
     text: String,
     alternatives: Vec<VersionReq>,
@@ -26,12 +28,6 @@ impl FromStr for VersionRange {
             format!("bad version range {text:?} (a valid example: \"<1.13.11 || >=1.14, <1.14.7\")")
         })?;
         Ok(Self { text: text.trim().to_owned(), alternatives })
-    }
-}
-
-impl fmt::Display for VersionRange {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
     }
 }
 

@@ -8,7 +8,7 @@ use kind_e2e::{
     conditions::{exists, has},
     json,
     k8s_openapi::{
-        api::core::v1::{Pod, Service},
+        api::core::v1::{Pod, Service, ServicePort},
         apimachinery::pkg::util::intstr::IntOrString,
     },
     kube::ResourceExt,
@@ -27,10 +27,7 @@ pub(super) async fn resolves_cluster_dns(cx: Context, mut sample: Sample) -> Res
     for component in sample.components() {
         let name = &service_name(&cx, &sample, component);
         for pod in sample.pods(component, started).await? {
-            let inside = &cx.pod(&pod.name_any()).with_probe().await?;
-            let look_up = || async {
-                Ok(inside.exec(&["timeout", &one_attempt(&cx), "nslookup", name]).await?.success()?)
-            };
+            let inside = cx.pod(&pod.name_any()).with_probe().await?;
             let policy = pod.spec.as_ref().and_then(|spec| spec.dns_policy.as_deref()).unwrap_or_default();
             let failed = || {
                 format!(
@@ -38,7 +35,9 @@ pub(super) async fn resolves_cluster_dns(cx: Context, mut sample: Sample) -> Res
                     pod.name_any()
                 )
             };
-            cx.eventually(NETWORK_SETTLES, look_up).await.with_context(failed)?;
+            succeeds(&cx, &inside, &["timeout", &one_attempt(&cx), "nslookup", name])
+                .await
+                .with_context(failed)?;
         }
     }
     sample.settled().await
@@ -73,14 +72,13 @@ pub(super) async fn reachable_across_nodes(cx: Context, mut sample: Sample) -> R
 }
 
 pub(super) async fn connects(cx: &Context, from: &PodHandle, host: &str, port: i32) -> Result<()> {
-    let port = &port.to_string();
-    let connect = || async {
-        Ok(from.exec(&["nc", "-w", &one_attempt(cx), host, port, "-e", "true"]).await?.success()?)
-    };
-    cx.eventually(NETWORK_SETTLES, connect)
-        .await
-        .map(drop)
-        .with_context(|| format!("{host}:{port} is not reachable"))
+    let connect = ["nc", "-w", &one_attempt(cx), host, &port.to_string(), "-e", "true"];
+    succeeds(cx, from, &connect).await.with_context(|| format!("{host}:{port} is not reachable"))
+}
+
+/// Repeats a command until it succeeds, for as long as the network may take to settle.
+async fn succeeds(cx: &Context, pod: &PodHandle, command: &[&str]) -> Result<()> {
+    cx.eventually(NETWORK_SETTLES, || async { Ok(pod.exec(command).await?.success()?) }).await.map(drop)
 }
 
 /// How many seconds one look-up or one connection may take.
@@ -90,7 +88,8 @@ fn one_attempt(cx: &Context) -> String {
 
 /// The Service's fully qualified name, because BusyBox does not complete partial names.
 fn service_name(cx: &Context, sample: &Sample, component: &Component) -> String {
-    format!("{}.{}.svc.{}", component.service, cx.namespace(), sample.settings.cluster_domain)
+    let domain = sample.settings.cluster_domain.as_deref().unwrap_or("cluster.local");
+    format!("{}.{}.svc.{domain}", component.service, cx.namespace())
 }
 
 /// The port on which a Service leads to a pod's `port`.
@@ -104,12 +103,8 @@ fn service_port(service: &Service, pod: &Pod, port: i32) -> Result<i32> {
     let name =
         declared.find(|declared| declared.container_port == port).and_then(|declared| declared.name.clone());
     let targets = [Some(IntOrString::Int(port)), name.map(IntOrString::String)];
-    let found = spec
-        .ports
-        .into_iter()
-        .flatten()
-        .find(|entry| entry.target_port.is_some() && targets.contains(&entry.target_port));
-    found
-        .map(|entry| entry.port)
-        .with_context(|| format!("Service {} has no port that leads to {port}", service.name_any()))
+    let leads_there =
+        |entry: &ServicePort| entry.target_port.is_some() && targets.contains(&entry.target_port);
+    let found = spec.ports.into_iter().flatten().find(leads_there).map(|entry| entry.port);
+    found.with_context(|| format!("Service {} has no port that leads to {port}", service.name_any()))
 }

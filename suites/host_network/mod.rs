@@ -39,19 +39,25 @@ struct Cases(Option<Arc<Settings>>);
 impl Cases {
     fn all(&self) -> Vec<Case> {
         let independent = self
-            .switching("components_are_independent", switching::components_are_independent)
+            .case("components_are_independent", switching::components_are_independent)
             .about("a component's switch moves that component alone");
         let has_only_one = self.0.as_ref().is_some_and(|settings| settings.components.len() == 1);
-        vec![
-            self.case("off_by_default", starting::off_by_default).about("with no switch set, every pod has an address of its own"),
-            self.on_host("on_from_the_start", starting::on_from_the_start).about("with the switches on, pods have hostNetwork, ClusterFirstWithHostNet, their node's address and a host port"),
-            self.on_host("port_conflict_stays_pending", starting::port_conflict_stays_pending).about("with more replicas than nodes, the extra pod waits for its ports and the rest serve").cluster_wide(),
-            self.on_host("resolves_cluster_dns", connectivity::resolves_cluster_dns).about("each pod on the host network resolves its component's Service, from inside").needs_version(">=1.23"),
-            self.on_host("reachable_across_nodes", connectivity::reachable_across_nodes).about("from the pod network of another node, each pod answers at its node address and through its Service").needs_workers(2),
-            self.switching("switch_on_then_off", switching::switch_on_then_off).about("after each switch, pods agree with their template and revision, and none ever has hostNetwork with ClusterFirst"),
+        let off = self
+            .case("off_by_default", starting::off_by_default)
+            .about("with no switch set, every pod has an address of its own");
+        let steady = [
+            self.case("on_from_the_start", starting::on_from_the_start).about("with the switches on, pods have hostNetwork, ClusterFirstWithHostNet, their node's address and a host port"),
+            self.case("port_conflict_stays_pending", starting::port_conflict_stays_pending).about("with more replicas than nodes, the extra pod waits for its ports and the rest serve").cluster_wide(),
+            self.case("resolves_cluster_dns", connectivity::resolves_cluster_dns).about("each pod on the host network resolves its component's Service, from inside").needs_version(">=1.23"),
+            self.case("reachable_across_nodes", connectivity::reachable_across_nodes).about("from the pod network of another node, each pod answers at its node address and through its Service").needs_workers(2),
+        ];
+        let switching = [
+            self.case("switch_on_then_off", switching::switch_on_then_off).about("after each switch, pods agree with their template and revision, and none ever has hostNetwork with ClusterFirst"),
             if has_only_one { independent.skip("needs two components") } else { independent },
-            self.switching("survives_operator_restart", switching::survives_operator_restart).about("a switch completes although the operator is killed half way").alone(),
-        ]
+            self.case("survives_operator_restart", switching::survives_operator_restart).about("a switch completes although the operator is killed half way").alone(),
+        ];
+        let on_host = steady.into_iter().chain(switching.map(|case| case.broken_on(BUG_VERSIONS, BUG)));
+        [off].into_iter().chain(on_host.map(|case| self.locking_ports(case))).collect()
     }
 
     fn case<F>(&self, name: &str, body: fn(Context, Sample) -> F) -> Case
@@ -70,20 +76,8 @@ impl Cases {
         case.needs_operator().needs_kubelet()
     }
 
-    fn on_host<F>(&self, name: &str, body: fn(Context, Sample) -> F) -> Case
-    where
-        F: Future<Output = Result<()>> + Send + 'static,
-    {
+    fn locking_ports(&self, case: Case) -> Case {
         let components = self.0.iter().flat_map(|settings| &settings.components);
-        components.fold(self.case(name, body), |case, component| {
-            case.lock(&format!("host-port/{}", component.port))
-        })
-    }
-
-    fn switching<F>(&self, name: &str, body: fn(Context, Sample) -> F) -> Case
-    where
-        F: Future<Output = Result<()>> + Send + 'static,
-    {
-        self.on_host(name, body).broken_on(BUG_VERSIONS, BUG)
+        components.fold(case, |case, component| case.lock(&format!("host-port/{}", component.port)))
     }
 }

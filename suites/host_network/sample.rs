@@ -38,10 +38,11 @@ impl Sample {
             .try_for_each(|component| component.replicas.set(&mut self.resource, json!(replicas)))
     }
 
-    /// Creates the resource with no switch set.
-    pub async fn create(&self) -> Result<()> {
+    /// Creates the resource with no switch set, and waits until it has settled.
+    pub async fn start(&self) -> Result<()> {
         self.create_companions().await?;
-        self.cx.writer().apply_from_sample(&self.resource, false).await.map(drop)
+        self.cx.writer().apply_from_sample(&self.resource, false).await?;
+        self.settled().await
     }
 
     /// Creates the resource with every switch on.

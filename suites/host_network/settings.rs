@@ -3,6 +3,7 @@
 use std::{num::NonZeroU16, path::PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use derive_more::Deref;
 use kind_e2e::{Project, Value, json};
 use serde::Deserialize;
 
@@ -14,11 +15,11 @@ use crate::trial::{Readiness, read_sample};
 #[cfg_attr(test, schemars(rename = "HostNetwork"))]
 pub(crate) struct Table {
     sample: PathBuf,
-    ready: Readiness,
-    cluster_domain: Option<String>,
+    pub(super) ready: Readiness,
+    pub(super) cluster_domain: Option<String>,
     #[serde(default)]
-    needs_all_replicas_to_start: bool,
-    components: Vec<Component>,
+    pub(super) needs_all_replicas_to_start: bool,
+    pub(super) components: Vec<Component>,
 }
 
 #[derive(Deserialize)]
@@ -33,15 +34,14 @@ pub(super) struct Component {
     pub port: NonZeroU16,
 }
 
+#[derive(Deref)]
 pub(super) struct Settings {
+    #[deref]
+    table: Table,
     /// What the sample file has besides the resource, such as a Secret.
     pub companions: Vec<Value>,
     /// The operator's resource, with every switch removed.
     pub resource: Value,
-    pub ready: Readiness,
-    pub cluster_domain: String,
-    pub needs_all_replicas_to_start: bool,
-    pub components: Vec<Component>,
 }
 
 impl Settings {
@@ -84,15 +84,7 @@ impl Settings {
                 .with_context(|| format!("the switch of {name} in {sample}"))?;
             switch.remove(&mut resource);
         }
-        let cluster_domain = table.cluster_domain.unwrap_or_else(|| "cluster.local".to_owned());
-        Ok(Self {
-            companions,
-            resource,
-            ready: table.ready,
-            needs_all_replicas_to_start: table.needs_all_replicas_to_start,
-            cluster_domain,
-            components: table.components,
-        })
+        Ok(Self { table, companions, resource })
     }
 
     /// The largest replica count. On the host network each replica needs a worker of its own.

@@ -16,8 +16,7 @@ use super::{connectivity::connects, pods, sample::Sample};
 const STAYS_FOR: Duration = Duration::from_secs(3);
 
 pub(super) async fn off_by_default(_: Context, sample: Sample) -> Result<()> {
-    sample.create().await?;
-    sample.settled().await
+    sample.start().await
 }
 
 pub(super) async fn on_from_the_start(_: Context, mut sample: Sample) -> Result<()> {

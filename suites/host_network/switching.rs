@@ -13,8 +13,7 @@ use kind_e2e::{
 use super::{pods, sample::Sample, settings::Component};
 
 pub(super) async fn switch_on_then_off(cx: Context, mut sample: Sample) -> Result<()> {
-    sample.create().await?;
-    sample.settled().await?;
+    sample.start().await?;
     for on in [true, false] {
         switch(&cx, &mut sample, |_| on, async { Ok(()) }).await?;
     }
@@ -22,8 +21,7 @@ pub(super) async fn switch_on_then_off(cx: Context, mut sample: Sample) -> Resul
 }
 
 pub(super) async fn components_are_independent(cx: Context, mut sample: Sample) -> Result<()> {
-    sample.create().await?;
-    sample.settled().await?;
+    sample.start().await?;
     for chosen in &sample.settings.clone().components {
         switch(&cx, &mut sample, |component| component.switch.0 == chosen.switch.0, async { Ok(()) }).await?;
     }
@@ -31,8 +29,7 @@ pub(super) async fn components_are_independent(cx: Context, mut sample: Sample) 
 }
 
 pub(super) async fn survives_operator_restart(cx: Context, mut sample: Sample) -> Result<()> {
-    sample.create().await?;
-    sample.settled().await?;
+    sample.start().await?;
 
     let settings = sample.settings.clone();
     let any_changed =
