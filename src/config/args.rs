@@ -7,13 +7,15 @@ use std::{
 };
 
 use clap::{Args, ValueEnum, builder::BoolishValueParser};
+use derive_more::Display;
 use libtest_mimic::{ColorSetting, FormatSetting};
 use serde::{Deserialize, Serialize};
 
 use super::{Shard, clusters::Clusters, file::parse_time};
 use crate::{deadline::Scale, version::WantedVersion};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[display(rename_all = "lowercase")]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum ProviderName {
@@ -23,16 +25,6 @@ pub(crate) enum ProviderName {
     Bare,
     /// The cluster that --kubeconfig names
     Existing,
-}
-
-impl ProviderName {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Kind => "kind",
-            Self::Bare => "bare",
-            Self::Existing => "existing",
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]

@@ -106,17 +106,14 @@ pub(crate) fn read_toml<T: DeserializeOwned>(path: PathBuf) -> Result<T> {
 
 #[derive(Default)]
 pub(super) struct ConfigFile {
-    path: PathBuf,
+    /// Empty if the project has no e2e.toml.
+    pub path: PathBuf,
     text: String,
 }
 
 impl ConfigFile {
     pub fn read(path: PathBuf) -> Result<Self> {
         Ok(Self { text: manifest::read_text(&path)?, path })
-    }
-
-    pub fn exists(&self) -> bool {
-        !self.path.as_os_str().is_empty()
     }
 
     pub fn root(&self) -> Result<Root> {

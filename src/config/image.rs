@@ -52,20 +52,16 @@ impl Image {
             self.sources.is_empty() || self.is_built(),
             "{name} has `sources`, and nothing builds it; remove them"
         );
-        if let Some(missing) = self.sources.iter().map(|path| project.join(path)).find(|path| !path.exists())
-        {
-            anyhow::bail!("{} does not exist; correct the `sources` of {name}", missing.display());
+        for path in self.sources.iter().map(|path| project.join(path)) {
+            ensure!(path.exists(), "{} does not exist; correct the `sources` of {name}", path.display());
         }
-        let archive = self.archive.as_ref().map(|archive| PathBuf::from(&archive.0));
         // With a `build` command these paths need not exist yet, because it may create them.
-        for path in
-            [&self.dockerfile, &self.context, &archive].into_iter().flatten().filter(|_| self.build.is_none())
-        {
-            ensure!(
-                project.join(path).exists(),
-                "{name} needs {}, which does not exist",
-                project.join(path).display()
-            );
+        if self.build.is_none() {
+            let archive = self.archive.as_ref().map(|archive| PathBuf::from(&archive.0));
+            for path in [&self.dockerfile, &self.context, &archive].into_iter().flatten() {
+                let path = project.join(path);
+                ensure!(path.exists(), "{name} needs {}, which does not exist", path.display());
+            }
         }
         Ok(())
     }

@@ -27,4 +27,4 @@ pub(crate) use overridable::Overridable;
 pub use project::Project;
 pub(crate) use settings::{Settings, Target};
 pub(crate) use shard::Shard;
-pub(crate) use tests::{FrameworkName, Tests};
+pub(crate) use tests::{FrameworkName, Tests, is_plain_name};

@@ -132,14 +132,11 @@ impl Package {
 impl OperatorTable {
     pub fn load(mut self, project: &Project) -> Result<OperatorSettings> {
         let (local, previous) = (self.local.take(), self.previous.take());
-        let dependencies =
-            std::mem::take(&mut self.dependencies).into_iter().zip(1..).map(|(table, number)| {
-                let key = Package::key_of_dependency(number);
-                table
-                    .package(&key, false, project)
-                    .with_context(|| format!("entry {number} of operator.dependencies"))
-            });
-        let dependencies = dependencies.collect::<Result<_>>()?;
+        let mut dependencies = Vec::new();
+        for (table, number) in std::mem::take(&mut self.dependencies).into_iter().zip(1..) {
+            let package = table.package(&Package::key_of_dependency(number), false, project);
+            dependencies.push(package.with_context(|| format!("entry {number} of operator.dependencies"))?);
+        }
         let current = self.package("operator", local.is_some(), project).context("[operator]")?;
         let previous = previous
             .map(|table| table.before(&current, project))
@@ -196,16 +193,12 @@ impl OperatorTable {
     /// Makes the package of the previous build. What its table leaves out is taken from `current`.
     fn before(mut self, current: &Package, project: &Project) -> Result<Package> {
         ensure!(self.namespace.is_none(), "an upgrade stays in its namespace; remove `namespace`");
-        if let Some(same) =
-            self.images.iter().find(|image| current.images.iter().any(|new| new.is(&json!(image.name.0))))
-        {
-            anyhow::bail!(
-                "{} is an image of [operator] too; give the previous build another tag",
-                same.name.0
-            );
+        for Image { name: Overridable(name), .. } in &self.images {
+            let is_shared = current.images.iter().any(|new| new.is(&json!(name)));
+            ensure!(!is_shared, "{name} is an image of [operator] too; give the previous build another tag");
         }
-        (self.namespace, self.env) =
-            (Some(current.namespace.clone()), self.env.or(Some(current.env.clone())));
+        self.namespace = Some(current.namespace.clone());
+        self.env.get_or_insert_with(|| current.env.clone());
         let has_source = self.has_source();
         let mut previous = self.package(&current.key, true, project)?;
         if has_source {
@@ -214,11 +207,9 @@ impl OperatorTable {
                 previous.helm.is_some() == current.helm.is_some(),
                 "Helm must deploy both builds, or neither"
             );
-            previous
-                .helm
-                .iter_mut()
-                .zip(&current.helm)
-                .for_each(|(old, new)| old.release.clone_from(&new.release));
+            if let (Some(old), Some(new)) = (&mut previous.helm, &current.helm) {
+                old.release.clone_from(&new.release);
+            }
             return Ok(previous);
         }
         ensure!(

@@ -20,14 +20,14 @@ impl TryFrom<String> for Overridable {
 
 fn expand(text: &str, variable: impl Fn(&str) -> Option<String>) -> Option<String> {
     let mut pieces = text.split("${");
-    pieces.next().map(str::to_owned).and_then(|start| {
-        pieces.try_fold(start, |done, piece| {
-            let (inside, rest) = piece.split_once('}')?;
-            let (name, default) = inside.split_once(":-")?;
-            let value = variable(name).filter(|value| !value.is_empty());
-            Some(done + value.as_deref().unwrap_or(default) + rest)
-        })
-    })
+    let mut done = pieces.next()?.to_owned();
+    for piece in pieces {
+        let (inside, rest) = piece.split_once('}')?;
+        let (name, default) = inside.split_once(":-")?;
+        let value = variable(name).filter(|value| !value.is_empty());
+        done = done + value.as_deref().unwrap_or(default) + rest;
+    }
+    Some(done)
 }
 
 #[cfg(test)]

@@ -40,7 +40,7 @@ impl Project {
     }
 
     pub(crate) fn has_settings(&self) -> bool {
-        self.file.exists()
+        !self.file.path.as_os_str().is_empty()
     }
 
     pub(crate) fn dir(&self) -> &Path {
@@ -53,14 +53,13 @@ impl Project {
 
     /// Refuses an entry of `suites` that is none of `known`.
     pub(crate) fn check_listed_suites(&self, known: &[&str]) -> Result<()> {
-        let listed = self.file.root()?.suites.unwrap_or_default();
-        match listed.iter().find(|name| !known.contains(&name.get_ref().as_str())) {
-            Some(name) => Err(self.file.error_at(
-                name.span(),
-                &format!("there is no suite `{name}`; pick from {}", known.join(", ")),
-            )),
-            None => Ok(()),
+        for name in self.file.root()?.suites.unwrap_or_default() {
+            if !known.contains(&name.get_ref().as_str()) {
+                let message = format!("there is no suite `{name}`; pick from {}", known.join(", "));
+                return Err(self.file.error_at(name.span(), &message));
+            }
         }
+        Ok(())
     }
 
     /// Refuses a `[suite.NAME]` table that none of `readers` would read.

@@ -38,7 +38,7 @@ impl Target {
 
 pub(crate) struct Settings {
     pub project: Arc<Project>,
-    /// The flags as the user gave them, for the rerun command that a failure prints.
+    /// The flags as the user gave them. Those that no file can set are read from here.
     pub args: RunArgs,
     pub selection: Selection,
     pub targets: Vec<Target>,
@@ -63,12 +63,9 @@ pub(crate) struct Settings {
     pub possible_providers: Vec<ProviderName>,
     pub allow_disruption: bool,
     pub keep: bool,
-    pub keep_failed: bool,
     pub retries: u32,
     pub repeat: u32,
-    pub fail_fast: bool,
     pub audit_gates: bool,
-    pub fail_if_all_skipped: bool,
 }
 
 impl Settings {
@@ -134,12 +131,9 @@ impl Settings {
             allow_disruption: args.allow_disruption,
             keep,
             clusters,
-            keep_failed: args.keep_failed,
             retries,
             repeat,
-            fail_fast: args.fail_fast,
             audit_gates: args.audit_gates,
-            fail_if_all_skipped: args.fail_if_all_skipped,
             project: Arc::new(project),
             targets,
             kuttl,
@@ -175,11 +169,7 @@ fn targets(args: &RunArgs, root: &Root, project: &Project) -> Result<Vec<Target>
         ("--simulate-pods", args.simulate_pods, provider == ProviderName::Bare),
         ("--kind-config", args.kind_config.is_some(), provider == ProviderName::Kind),
     ] {
-        ensure!(
-            applies || !given,
-            "{flag} does not apply to the provider `{}`; drop one of the two",
-            provider.name()
-        );
+        ensure!(applies || !given, "{flag} does not apply to the provider `{provider}`; drop one of the two");
     }
 
     let listed = if args.k8s.is_empty() { &root.k8s.0 } else { &args.k8s };

@@ -1,13 +1,15 @@
 //! `--shard I/N`, which splits the cases among several runs.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 use anyhow::{Context, Error, Result};
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 /// Part `index` of `total`, counted from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
+#[display("{index}/{total}")]
 pub(crate) struct Shard {
     pub index: u32,
     pub total: u32,
@@ -29,12 +31,6 @@ impl FromStr for Shard {
             .and_then(|(index, total)| Some(Self { index: index.parse().ok()?, total: total.parse().ok()? }))
             .filter(|shard| (1..=shard.total).contains(&shard.index))
             .context("write I/N with I from 1 to N, like 2/3")
-    }
-}
-
-impl fmt::Display for Shard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.index, self.total)
     }
 }
 

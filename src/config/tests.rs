@@ -46,11 +46,7 @@ impl Tests {
     pub(super) fn load(mut self, project: &Project) -> Result<Self> {
         self.dir = project.dir().join(&self.dir);
         ensure!(self.dir.is_dir(), "{} is not a folder; correct `dir`", self.dir.display());
-        ensure!(
-            !self.name.is_empty()
-                && self.name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)),
-            "its name must consist of letters, digits, `_`, `-` and `.`"
-        );
+        ensure!(is_plain_name(&self.name), "its name must consist of letters, digits, `_`, `-` and `.`");
         ensure!(
             self.junit.is_none() || self.framework == FrameworkName::Command,
             "`junit` is for the framework `command`; remove it"
@@ -68,4 +64,9 @@ impl Tests {
         }
         Ok(self)
     }
+}
+
+/// Whether a suite or a case may have this name.
+pub(crate) fn is_plain_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
 }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use itertools::Itertools;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 use serde_json::Value;
 
@@ -14,8 +15,10 @@ use super::{
     Framework, Invocation, command_of, flags,
     go_pattern::Pattern,
     invoke::{Ended, span},
+    items,
     outputs::{Outputs, bounded},
     own_files::OwnFile,
+    text,
 };
 use crate::{
     case::{Status, Verdict},
@@ -43,18 +46,13 @@ impl Chainsaw {
         let mut found = BTreeSet::new();
         let lines = printed.lines().skip_while(|line| *line != "Loading tests...").skip(1);
         for line in lines.map_while(|line| line.strip_prefix("- ")) {
-            let (name, folder) = line
-                .strip_suffix(')')
-                .and_then(|line| line.split_once(" ("))
-                .with_context(|| format!("chainsaw cannot load {line}"))?;
-            if folder.contains(") - (") {
+            let listed = line.strip_suffix(')').and_then(|line| line.split_once(" ("));
+            let Some((name, folder)) = listed.filter(|(_, folder)| !folder.contains(") - (")) else {
                 bail!("chainsaw cannot load {line}");
-            }
+            };
             let full = full_name(&tests.dir, folder, name);
-            let path: Vec<_> = ["chainsaw"]
-                .into_iter()
-                .chain(if setting("- FullName") == "true" { &full } else { name }.split('/'))
-                .collect();
+            let matched = if setting("- FullName") == "true" { &full } else { name };
+            let path: Vec<_> = ["chainsaw"].into_iter().chain(matched.split('/')).collect();
             if !include.below(&path).is_empty() && !exclude.skips(&path) {
                 found.insert((name, full));
             }
@@ -143,13 +141,10 @@ impl Framework for Chainsaw {
         };
         let command = command_of(&self.tests, &self.tests.command.0)
             .args(["--full-name", "--no-color", "--exclude-test-regex="])
-            .flag("include-test-regex", selected.iter().map(exactly).collect::<Vec<_>>().join("|"))
+            .flag("include-test-regex", selected.iter().map(exactly).join("|"))
             .args(report_flags(scratch));
-        Ok(vec![Invocation {
-            command,
-            tests: selected.clone(),
-            writes: Vec::from_iter(self.own_report().map(OwnFile::Report)),
-        }])
+        let writes = Vec::from_iter(self.own_report().map(OwnFile::Report));
+        Ok(vec![Invocation { command, tests: selected.clone(), writes }])
     }
 
     fn results(&self, ended: Ended<'_>) -> Result<Vec<(String, Verdict)>> {
@@ -169,23 +164,15 @@ impl Framework for Chainsaw {
         }
         let report =
             fs::read(ended.scratch.join("chainsaw.json")).context("chainsaw has written no report")?;
-        let (report, mut results): (Value, _) =
-            (serde_json::from_slice(&report).context("cannot read chainsaw's report")?, Vec::new());
-        let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let report: Value = serde_json::from_slice(&report).context("cannot read chainsaw's report")?;
+        let mut results = Vec::new();
         for test in items(&report["tests"]) {
-            let full = full_name(&self.tests.dir, &text(&test["basePath"]), &text(&test["name"]));
+            let full = full_name(&self.tests.dir, text(&test["basePath"]), text(&test["name"]));
             let Some(name) = self.case_of(&format!("chainsaw/{full}")) else { continue };
-            let failure = items(&test["steps"]).iter().find_map(|step| {
-                let operation = items(&step["operations"])
-                    .into_iter()
-                    .find(|operation| operation["failure"].is_object())?;
-                Some(format!(
-                    "{}, {}: {}",
-                    text(&step["name"]),
-                    text(&operation["type"]),
-                    text(&operation["failure"]["error"])
-                ))
+            let failure = items(&test["steps"]).find_map(|step| {
+                let operation = items(&step["operations"]).find(|it| it["failure"].is_object())?;
+                let error = text(&operation["failure"]["error"]);
+                Some(format!("{}, {}: {error}", text(&step["name"]), text(&operation["type"])))
             });
             // Before 0.2.15 the report has no `status`.
             let status =
@@ -205,10 +192,8 @@ impl Framework for Chainsaw {
             };
             let output =
                 if results.iter().any(|(other, _)| other == name) { String::new() } else { outputs.of(name) };
-            results.push((
-                name.clone(),
-                Verdict { output, span: span(&test["startTime"], &test["endTime"]), ..verdict },
-            ));
+            let span = span(&test["startTime"], &test["endTime"]);
+            results.push((name.clone(), Verdict { output, span, ..verdict }));
         }
         self.write_own_report(&report, &results)?;
         Ok(results)

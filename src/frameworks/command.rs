@@ -3,9 +3,15 @@
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 use quick_xml::{Reader, events::Event};
 
-use super::{Framework, Invocation, command_of, invoke::Ended, outputs::bounded, own_files::OwnFile};
+use super::{
+    Framework, Invocation, command_of,
+    invoke::Ended,
+    outputs::bounded,
+    own_files::{OwnFile, modified},
+};
 use crate::{
     case::{Status, Verdict},
     config::Tests,
@@ -16,9 +22,8 @@ use crate::{
 
 const NAME: &str = "run";
 
-pub(super) struct Command(Tests);
+pub(super) struct Command(pub Tests);
 
-#[derive(Debug, PartialEq)]
 struct TestCase {
     name: String,
     status: Status,
@@ -26,52 +31,31 @@ struct TestCase {
 }
 
 impl Command {
-    pub fn new(tests: &Tests) -> Self {
-        Self(tests.clone())
-    }
-
     fn junit_verdict(&self, path: &Path, ended: Ended<'_>) -> Result<Verdict> {
         // A file's time can lag the clock by a few milliseconds.
-        let is_new = path
-            .metadata()
-            .and_then(|file| file.modified())
-            .is_ok_and(|time| time + Duration::from_millis(20) >= ended.started);
+        let is_new = modified(path).is_some_and(|time| time + Duration::from_millis(20) >= ended.started);
         ensure!(is_new, "the command has not written {}", path.display());
         let cases = test_cases(&read_text(path)?)
             .with_context(|| format!("cannot read {} as JUnit XML", path.display()))?;
-        let status = cases
-            .iter()
-            .map(|case| case.status)
-            .max()
-            .with_context(|| format!("{} holds no test", path.display()))?;
+        let status = cases.iter().map(|case| case.status).max();
+        let status = status.with_context(|| format!("{} holds no test", path.display()))?;
         let with = |status: Status| cases.iter().filter(move |case| case.status == status);
-        let labels = [(Status::Passed, "passed"), (Status::Skipped, "skipped"), (Status::Failed, "failed")];
-        let labels: Vec<_> =
-            labels.into_iter().chain(with(Status::Flaky).next().map(|_| (Status::Flaky, "flaky"))).collect();
-        let counts: Vec<_> =
-            labels.iter().map(|(status, label)| format!("{} {label}", with(*status).count())).collect();
-        let counts = counts.join(", ");
+        let mut labels =
+            vec![(Status::Passed, "passed"), (Status::Skipped, "skipped"), (Status::Failed, "failed")];
+        labels.extend(with(Status::Flaky).next().map(|_| (Status::Flaky, "flaky")));
+        let counts =
+            labels.iter().map(|(status, label)| format!("{} {label}", with(*status).count())).join(", ");
         progress::note(format_args!("{}::{NAME}: {counts}", self.0.name));
-        let lines = |status: Status, label: &str| -> String {
-            with(status)
-                .map(|case| {
-                    format!(
-                        "{label} {}{}{}\n",
-                        case.name,
-                        if case.message.is_empty() { "" } else { ": " },
-                        case.message
-                    )
-                })
-                .collect()
+        let lines = |(status, label): (Status, &str)| {
+            let line = |case: &TestCase| match case.message.as_str() {
+                "" => format!("{label} {}\n", case.name),
+                message => format!("{label} {}: {message}\n", case.name),
+            };
+            bounded(&with(status).map(line).collect::<String>())
         };
-        let output = labels.iter().map(|(status, label)| bounded(&lines(*status, label))).collect();
-        Ok(Verdict {
-            output,
-            ..Verdict::new(
-                status,
-                format!("{counts}\n{}", bounded(&lines(Status::Failed, "failed"))).trim_end(),
-            )
-        })
+        let reason = format!("{counts}\n{}", lines((Status::Failed, "failed")));
+        let output = labels.into_iter().map(lines).collect();
+        Ok(Verdict { output, ..Verdict::new(status, reason.trim_end()) })
     }
 }
 
@@ -82,11 +66,8 @@ impl Framework for Command {
 
     fn commands(&self, selected: &BTreeSet<String>, _: &Path) -> Result<Vec<Invocation>> {
         let writes = self.0.junit.iter().map(|file| OwnFile::Report(self.0.dir.join(file))).collect();
-        Ok(vec![Invocation {
-            command: command_of(&self.0, &self.0.command.0),
-            tests: selected.clone(),
-            writes,
-        }])
+        let command = command_of(&self.0, &self.0.command.0);
+        Ok(vec![Invocation { command, tests: selected.clone(), writes }])
     }
 
     fn results(&self, ended: Ended<'_>) -> Result<Vec<(String, Verdict)>> {
@@ -103,10 +84,8 @@ impl Framework for Command {
         }
         let now = std::time::Instant::now();
         let span = now.checked_sub(ended.started.elapsed().unwrap_or_default()).map(|start| start..now);
-        Ok(vec![(
-            NAME.to_owned(),
-            Verdict { output: ended.tail.to_owned() + &verdict.output, span, ..verdict },
-        )])
+        let output = ended.tail.to_owned() + &verdict.output;
+        Ok(vec![(NAME.to_owned(), Verdict { output, span, ..verdict })])
     }
 }
 
@@ -127,11 +106,7 @@ fn test_cases(xml: &str) -> Result<Vec<TestCase>> {
         };
         let status = match element.local_name().as_ref() {
             b"testcase" => {
-                let name = [attribute("classname"), attribute("name")]
-                    .into_iter()
-                    .flatten()
-                    .collect::<Vec<_>>()
-                    .join(" ");
+                let name = [attribute("classname"), attribute("name")].into_iter().flatten().join(" ");
                 cases.push(TestCase { name, status: Status::Passed, message: String::new() });
                 continue;
             }

@@ -45,12 +45,11 @@ impl GinkgoCommand {
         let (before, after) = (before.to_vec(), after.to_vec());
         let value = |name| flags::take(&mut after.clone(), &[name]);
         let output_dir = tests.dir.join(value("output-dir").unwrap_or_default());
-        let coverage = OwnFile::Coverage(
-            output_dir.join(value("coverprofile").unwrap_or("coverprofile.out".to_owned())),
-        );
+        let profile = output_dir.join(value("coverprofile").unwrap_or("coverprofile.out".to_owned()));
         let covers =
             after.iter().any(|word| flags::parse(word).is_some_and(|(name, _)| name.starts_with("cover")));
-        Some(Self { before, after, is_go_test: false, output_dir, coverage: covers.then_some(coverage) })
+        let coverage = covers.then_some(OwnFile::Coverage(profile));
+        Some(Self { before, after, is_go_test: false, output_dir, coverage })
     }
 
     /// `go test` for one package, since several would overwrite each other's report. `suites` start Ginkgo.
@@ -90,15 +89,14 @@ impl GinkgoCommand {
     pub fn with_flags(&self, tests: &Tests, mut more: Vec<String>, scratch: &Path) -> Cmd {
         let (mut command, report) = (self.clone(), self.report(scratch));
         command.take(&["json-report"]);
-        if self.is_go_test {
+        let prefix = if self.is_go_test {
             more.push(format!("json-report={}", report.display()));
+            "-ginkgo."
         } else {
-            more.extend([
-                format!("json-report={}", report.file_name().unwrap_or_default().display()),
-                "keep-going".to_owned(),
-            ]);
-        }
-        let prefix = if self.is_go_test { "-ginkgo." } else { "--" };
+            more.push(format!("json-report={}", report.file_name().unwrap_or_default().display()));
+            more.push("keep-going".to_owned());
+            "--"
+        };
         let more = more.iter().map(String::as_str).chain(["no-color"]).map(|flag| format!("{prefix}{flag}"));
         command_of(tests, &command.before).args(more).args(command.after)
     }

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
+use itertools::Itertools;
 use serde_json::Value;
 
-use super::{ginkgo_source::Sources, invoke::span, outputs::bounded};
+use super::{ginkgo_source::Sources, invoke::span, items, outputs::bounded, text};
 use crate::case::{Status, Verdict};
 
 pub(super) struct Spec {
@@ -56,7 +57,7 @@ fn ordered_container(spec: &Value, sources: &mut Sources) -> Option<String> {
         sources.is_ordered(text(&place["FileName"]), place["LineNumber"].as_u64().unwrap_or(1))
     };
     let depth = items(&spec["ContainerHierarchyLocations"]).position(is_ordered)?;
-    Some(items(&spec["ContainerHierarchyTexts"]).take(depth + 1).map(text).collect::<Vec<_>>().join(" "))
+    Some(items(&spec["ContainerHierarchyTexts"]).take(depth + 1).map(text).join(" "))
 }
 
 /// `expected` are the names of the selected specs.
@@ -97,10 +98,8 @@ pub(super) fn verdicts(suites: &[Value], expected: &BTreeSet<String>) -> Vec<(St
                 _ => Verdict::new(Status::Broken, failure_of(spec)),
             };
             let span = span(&spec["StartTime"], &spec["EndTime"]);
-            results.push((
-                name_of(spec),
-                Verdict { output: output_of(spec) + &verdict.output, span, ..verdict },
-            ));
+            let output = output_of(spec) + &verdict.output;
+            results.push((name_of(spec), Verdict { output, span, ..verdict }));
         }
     }
     // After a BeforeSuite that has not passed, the report has no specs.
@@ -110,30 +109,24 @@ pub(super) fn verdicts(suites: &[Value], expected: &BTreeSet<String>) -> Vec<(St
     results
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
 fn reports(suite: &Value) -> impl Iterator<Item = &Value> {
     items(&suite["SpecReports"])
 }
 
 fn full_text(spec: &Value) -> String {
     let texts = items(&spec["ContainerHierarchyTexts"]).chain([&spec["LeafNodeText"]]);
-    texts.map(text).filter(|text| !text.is_empty()).collect::<Vec<_>>().join(" ")
+    texts.map(text).filter(|text| !text.is_empty()).join(" ")
 }
 
 /// A name is one line.
 fn name_of(spec: &Value) -> String {
-    full_text(spec).split_whitespace().collect::<Vec<_>>().join(" ")
+    full_text(spec).split_whitespace().join(" ")
 }
 
 /// The verdict that a suite's set-up or teardown gives its specs, if it has failed or skipped.
 fn verdict_of_node(node: &Value) -> Verdict {
-    Verdict {
-        output: output_of(node),
-        ..Verdict::new(if has_failed(node) { Status::Broken } else { Status::Skipped }, failure_of(node))
-    }
+    let status = if has_failed(node) { Status::Broken } else { Status::Skipped };
+    Verdict { output: output_of(node), ..Verdict::new(status, failure_of(node)) }
 }
 
 fn has_failed(node: &Value) -> bool {
@@ -142,10 +135,8 @@ fn has_failed(node: &Value) -> bool {
 
 fn failure_of(node: &Value) -> String {
     let (failure, kind) = (&node["Failure"], text(&node["Failure"]["FailureNodeType"]));
-    let (place, within) = (
-        &failure["Location"],
-        if kind == "It" || kind.is_empty() { String::new() } else { format!("in {kind}: ") },
-    );
+    let place = &failure["Location"];
+    let within = if kind == "It" || kind.is_empty() { String::new() } else { format!("in {kind}: ") };
     let said = format!("{within}{} {}", text(&failure["Message"]), text(&failure["ForwardedPanic"]));
     format!("{}\nat {}:{}", bounded(&said).trim_end(), text(&place["FileName"]), place["LineNumber"])
 }
@@ -154,8 +145,4 @@ fn output_of(node: &Value) -> String {
     let steps = items(&node["SpecEvents"]).filter(|event| event["SpecEventType"] == "By");
     let steps: String = steps.map(|step| format!("STEP: {}\n", text(&step["Message"]))).collect();
     bounded(&(steps + text(&node["CapturedGinkgoWriterOutput"]) + text(&node["CapturedStdOutErr"])))
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

@@ -83,19 +83,13 @@ impl Go {
         let (mut command, mut more) = (self.command.clone(), vec!["-json".to_owned()]);
         // With every case selected, the command stays as it is, so it also runs what the listing has missed.
         if names.len() < self.cases.len() || !self.has_all_tests {
-            let exactly = |(_, test): &(usize, String)| {
-                self.run
-                    .below(&[test])
-                    .into_iter()
-                    .map(|below| format!("^{test}${below}"))
-                    .collect::<Vec<_>>()
-            };
-            let patterns: Vec<_> = chosen.clone().flat_map(exactly).collect();
+            let mut patterns = Vec::new();
+            for (_, test) in chosen.clone() {
+                patterns.extend(self.run.below(&[test]).iter().map(|below| format!("^{test}${below}")));
+            }
+            let run = if patterns.is_empty() { "^$".to_owned() } else { patterns.join("|") };
             flags::take(&mut command.flags, &["run", "test.run"]);
-            more.push(format!(
-                "-run={}",
-                if patterns.is_empty() { "^$".to_owned() } else { patterns.join("|") }
-            ));
+            more.push(format!("-run={run}"));
         }
         // A package with no case must still compile and pass `go vet`, as in the user's own command.
         let has_no_case = |index: &usize| self.cases.values().all(|(package, _)| package != index);
@@ -109,14 +103,11 @@ impl Go {
 
 /// A test's name, after as much of its package's path as it takes to tell it from its namesakes.
 fn name_of(test: &String, package: &Package, all: &[Package]) -> String {
-    let others: Vec<_> = all
-        .iter()
-        .filter(|other| other.import_path != package.import_path && other.tests.contains(test))
-        .collect();
+    let path = &package.import_path;
+    let others: Vec<_> = all.iter().filter(|it| it.import_path != *path && it.tests.contains(test)).collect();
     if others.is_empty() {
         return test.clone();
     }
-    let path = &package.import_path;
     let mut endings = path.rmatch_indices('/').map(|(at, _)| &path[at..]);
     let unique = endings.find(|ending| others.iter().all(|other| !other.import_path.ends_with(ending)));
     format!("{}.{test}", unique.unwrap_or(path).trim_start_matches('/'))
@@ -133,9 +124,9 @@ impl Framework for Go {
 
     fn commands(&self, selected: &BTreeSet<String>, _: &Path) -> Result<Vec<Invocation>> {
         let mut by_package = BTreeMap::<usize, BTreeSet<String>>::new();
-        selected
-            .iter()
-            .for_each(|name| _ = by_package.entry(self.cases[name].0).or_default().insert(name.clone()));
+        for name in selected {
+            by_package.entry(self.cases[name].0).or_default().insert(name.clone());
+        }
         // One `-run` serves all packages, so it would also start a selected test's namesake.
         let functions: BTreeSet<_> = selected.iter().map(|name| &self.cases[name].1).collect();
         let starts_another = self.cases.iter().any(|(name, (package, test))| {
@@ -150,7 +141,7 @@ impl Framework for Go {
             let (package, test) = &self.cases[name];
             ((self.packages[*package].import_path.as_str(), test.as_str()), name.as_str())
         });
-        Ok(go_events::results(ended, &cases.collect()))
+        Ok(go_events::results(ended, cases.collect()))
     }
 
     fn shown(&self, line: &str) -> Option<String> {

@@ -70,10 +70,8 @@ impl GoCommand {
             match flags::parse(word) {
                 Some(("args", None)) => command.rest.extend([word].into_iter().chain(&mut words).cloned()),
                 Some((name, None)) if is_in(WITH_A_VALUE, name) => {
-                    command.flags.push(format!(
-                        "-{name}={}",
-                        words.next().with_context(|| format!("{word} has no value"))?
-                    ));
+                    let value = words.next().with_context(|| format!("{word} has no value"))?;
+                    command.flags.push(format!("-{name}={value}"));
                 }
                 Some((name, _)) if is_in(WITH_A_VALUE, name) || is_in(SWITCHES, name) => {
                     command.flags.push(word.clone())
@@ -96,32 +94,26 @@ impl GoCommand {
 
     /// The pattern of `-run` or `-skip`.
     pub fn pattern(&self, flag: &str) -> Result<Pattern> {
-        Pattern::parse(
-            &flags::take(&mut self.flags.clone(), &[flag, &format!("test.{flag}")]).unwrap_or_default(),
-        )
+        Pattern::parse(&self.value(flag).unwrap_or_default())
     }
 
     pub fn coverage_profile(&self, tests: &Tests) -> Option<OwnFile> {
-        let value = |name: &str| flags::take(&mut self.flags.clone(), &[name, &format!("test.{name}")]);
-        let folder = ["C", "outputdir"]
-            .into_iter()
-            .filter_map(value)
-            .fold(tests.dir.clone(), |dir, more| dir.join(more));
-        Some(OwnFile::Coverage(folder.join(value("coverprofile")?)))
+        let mut path = tests.dir.clone();
+        path.extend(["C", "outputdir"].into_iter().filter_map(|flag| self.value(flag)));
+        Some(OwnFile::Coverage(path.join(self.value("coverprofile")?)))
+    }
+
+    fn value(&self, flag: &str) -> Option<String> {
+        flags::take(&mut self.flags.clone(), &[flag, &format!("test.{flag}")])
     }
 
     /// Reads the tests from the source. `go test -list` would run each TestMain, which often sets a cluster up.
     pub async fn packages(&self, tests: &Tests) -> Result<Vec<Package>> {
-        let chosen = self
-            .flags
-            .iter()
-            .filter(|word| flags::parse(word).is_some_and(|(name, _)| FOR_GO_LIST.contains(&name)));
-        let list = command_of(tests, &self.go).arg("list").args(chosen);
-        let printed = list
-            .args(["-find", "-json=ImportPath,Dir,GoFiles,TestGoFiles,XTestGoFiles"])
-            .args(&self.packages)
-            .run()
-            .await?;
+        let is_for_list =
+            |word: &&String| flags::parse(word).is_some_and(|(name, _)| FOR_GO_LIST.contains(&name));
+        let list = command_of(tests, &self.go).arg("list").args(self.flags.iter().filter(is_for_list));
+        let list = list.args(["-find", "-json=ImportPath,Dir,GoFiles,TestGoFiles,XTestGoFiles"]);
+        let printed = list.args(&self.packages).run().await?;
         let mut packages = Vec::new();
         for listed in serde_json::Deserializer::from_str(&printed).into_iter::<Listed>() {
             let Listed { import_path, dir, go_files, test_go_files, x_test_go_files } =

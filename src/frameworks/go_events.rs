@@ -8,6 +8,7 @@ use super::{
     go_command::TEST_MAIN,
     invoke::{Ended, span},
     outputs::Outputs,
+    text,
 };
 use crate::case::{Status, Verdict};
 
@@ -15,8 +16,8 @@ use crate::case::{Status, Verdict};
 pub(super) type Cases<'a> = BTreeMap<(&'a str, &'a str), &'a str>;
 
 /// A test or a package that is no selected case gets a result too, under a name of its own.
-pub(super) fn results(ended: Ended<'_>, cases: &Cases<'_>) -> Vec<(String, Verdict)> {
-    let mut reader = Reader::new(cases);
+pub(super) fn results(ended: Ended<'_>, cases: Cases<'_>) -> Vec<(String, Verdict)> {
+    let mut reader = Reader { cases, ..Reader::default() };
     for line in ended.lines() {
         match serde_json::from_str::<Value>(&line) {
             Ok(event) if event["Action"].is_string() => reader.read(&event),
@@ -27,10 +28,8 @@ pub(super) fn results(ended: Ended<'_>, cases: &Cases<'_>) -> Vec<(String, Verdi
     let Reader { mut results, outputs, running, .. } = reader;
     let how = ended.failure.map_or("has ended".to_owned(), ToString::to_string);
     for (name, (package, _)) in running {
-        let reason = format!(
-            "the command {how} while this test ran, so it has no result\n{}",
-            outputs.excerpt(&package)
-        );
+        let excerpt = outputs.excerpt(&package);
+        let reason = format!("the command {how} while this test ran, so it has no result\n{excerpt}");
         results.push((name, Verdict::new(Status::Broken, reason)));
     }
     // Each test's output goes with its first result.
@@ -43,8 +42,9 @@ pub(super) fn results(ended: Ended<'_>, cases: &Cases<'_>) -> Vec<(String, Verdi
 
 const UNATTRIBUTED: &str = "";
 
+#[derive(Default)]
 struct Reader<'a> {
-    cases: &'a Cases<'a>,
+    cases: Cases<'a>,
     /// The output of each case, of each test and subtest, of each package, and of each build.
     outputs: Outputs,
     /// The package and the start of each test that has not ended.
@@ -55,12 +55,7 @@ struct Reader<'a> {
     results: Vec<(String, Verdict)>,
 }
 
-impl<'a> Reader<'a> {
-    fn new(cases: &'a Cases<'a>) -> Self {
-        let (outputs, running, first_failed, packages_with_a_failed_test, results) = Default::default();
-        Self { cases, outputs, running, first_failed, packages_with_a_failed_test, results }
-    }
-
+impl Reader<'_> {
     fn read(&mut self, event: &Value) {
         let [action, package, test, output] =
             ["Action", "Package", "Test", "Output"].map(|key| text(&event[key]));
@@ -102,18 +97,16 @@ impl<'a> Reader<'a> {
             }
             _ if test != function => return,
             "pass" => Verdict::new(Status::Passed, ""),
-            "skip" => Verdict::new(
-                Status::Skipped,
-                Some(said(test).trim()).filter(|why| !why.is_empty()).unwrap_or("the test skips itself"),
-            ),
+            "skip" => match said(test).trim() {
+                "" => Verdict::new(Status::Skipped, "the test skips itself"),
+                why => Verdict::new(Status::Skipped, why),
+            },
             "fail" => {
                 // The panic of a subtest is printed after it has ended.
                 let failed = &self.first_failed[&name];
                 let own = Some(said(test)).filter(|own| failed != test && own.contains("panic: "));
-                Verdict::new(
-                    Status::Failed,
-                    format!("{failed} has failed\n{}", own.unwrap_or_else(|| said(failed))),
-                )
+                let why = own.unwrap_or_else(|| said(failed));
+                Verdict::new(Status::Failed, format!("{failed} has failed\n{why}"))
             }
             _ => return,
         };
@@ -125,6 +118,7 @@ impl<'a> Reader<'a> {
         let own = self.outputs.of(&format!("main {package}"));
         let cases = self.cases.iter().filter(|((other, _), _)| *other == package);
         let mut names: Vec<_> = cases.map(|(_, name)| (*name).to_owned()).collect();
+        let main = self.cases.get(&(package, TEST_MAIN)).map(|name| (*name).to_owned());
         if event["Action"] != "fail" {
             // godog runs its scenarios in TestMain, and says how many have passed.
             let verdict = if own.contains("no tests to run") && !own.contains(" passed") {
@@ -132,7 +126,6 @@ impl<'a> Reader<'a> {
             } else {
                 Verdict::new(Status::Passed, "")
             };
-            let main = self.cases.get(&(package, TEST_MAIN)).map(|name| (*name).to_owned());
             return self.results.extend(main.map(|name| (name, Verdict { output: own, ..verdict })));
         }
         let has_cause = self.packages_with_a_failed_test.contains(package)
@@ -152,17 +145,11 @@ impl<'a> Reader<'a> {
             let what = match self.results.iter().any(|(other, _)| *other == name) {
                 true if has_cause => continue,
                 true => "its package has failed, although no test has",
-                false if self.cases.get(&(package, TEST_MAIN)) == Some(&name.as_str()) => {
-                    "TestMain has failed"
-                }
+                false if main.as_ref() == Some(&name) => "TestMain has failed",
                 false => "its package has failed, so it has no result",
             };
             let verdict = Verdict::new(Status::Broken, format!("{what}\n{}", self.outputs.excerpt(&source)));
             self.results.push((name, Verdict { output: self.outputs.of(&source), ..verdict }));
         }
     }
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

@@ -17,10 +17,8 @@ impl Pattern {
                 '(' | '[' => depth += 1,
                 ')' | ']' => depth -= 1,
                 '/' | '|' if depth == 0 || at == text.len() => {
-                    levels.push(
-                        Regex::new(&text[start..at])
-                            .with_context(|| format!("cannot read the pattern {text:?}"))?,
-                    );
+                    let level = Regex::new(&text[start..at]);
+                    levels.push(level.with_context(|| format!("cannot read the pattern {text:?}"))?);
                     alternatives.extend((c == '|').then(|| std::mem::take(&mut levels)));
                     start = at + 1;
                 }

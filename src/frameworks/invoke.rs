@@ -1,7 +1,7 @@
 //! Runs a framework's commands against the cluster, and gives each selected test a verdict.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     fs::{self, File},
     io::{BufRead, BufReader},
     ops::Range,
@@ -90,14 +90,9 @@ pub(super) async fn run(
         });
         let command = command.env(&env).timeout(limit).with_all_descendants();
         cx.log(format_args!("run `{command}`"));
-        let (output, started) = (File::create(scratch.path().join("output"))?, SystemTime::now());
-        let mut log = Log {
-            cx,
-            framework,
-            file: File::open(scratch.path().join("output"))?,
-            read: 0,
-            tail: Outputs::default(),
-        };
+        let path = scratch.path().join("output");
+        let (output, started) = (File::create(&path)?, SystemTime::now());
+        let mut log = Log { cx, framework, file: File::open(path)?, read: 0, tail: Outputs::default() };
         let (failure, group) = tokio::select! {
             ended = command.finish(output.try_clone()?, output.try_clone()?) => ended?,
             never = log.follow() => never,
@@ -120,10 +115,7 @@ pub(super) async fn run(
             conclude(blocking(|| framework.results(ended)), ended)
         };
         for (name, verdict) in concluded {
-            verdicts
-                .entry(format!("{prefix}{name}"))
-                .and_modify(|earlier| earlier.merge(verdict.clone()))
-                .or_insert(verdict);
+            add(&mut verdicts, format!("{prefix}{name}"), verdict);
         }
         writing.map_or(Ok(()), Writing::finish)?;
     }
@@ -142,11 +134,10 @@ async fn watch_secrets(cx: &Context) -> Result<Option<Informer>> {
         Query::new(kind.clone(), namespace).informer(server, ListSemantic::Any, learn).await
     };
     let everywhere = watch(None).await;
-    Ok(Some(if everywhere.has_listed {
-        everywhere
-    } else {
-        watch(Some(server.client.default_namespace())).await
-    }))
+    if everywhere.has_listed {
+        return Ok(Some(everywhere));
+    }
+    Ok(Some(watch(Some(server.client.default_namespace())).await))
 }
 
 async fn cluster_env(cx: &Context, scratch: &Path) -> Result<Env> {
@@ -160,14 +151,18 @@ async fn cluster_env(cx: &Context, scratch: &Path) -> Result<Env> {
     })
 }
 
+fn add(verdicts: &mut Verdicts, name: String, verdict: Verdict) {
+    verdicts.entry(name).and_modify(|earlier| earlier.merge(verdict.clone())).or_insert(verdict);
+}
+
 /// Gives each expected test one verdict. Neither a missing result nor a bad exit code may pass.
-fn conclude(results: Result<Vec<(String, Verdict)>>, ended: Ended<'_>) -> BTreeMap<String, Verdict> {
+fn conclude(results: Result<Vec<(String, Verdict)>>, ended: Ended<'_>) -> Verdicts {
     let unread = results.as_ref().err().map(|error| format!(": {error:#}")).unwrap_or_default();
-    let mut verdicts = BTreeMap::<String, Verdict>::new();
+    let mut verdicts = Verdicts::new();
     let (expected, others): (Vec<_>, Vec<_>) =
         results.into_iter().flatten().partition(|(name, _)| ended.tests.contains(name));
     for (name, verdict) in expected {
-        verdicts.entry(name).and_modify(|earlier| earlier.merge(verdict.clone())).or_insert(verdict);
+        add(&mut verdicts, name, verdict);
     }
     let how = ended.failure.map_or("has ended".to_owned(), ToString::to_string);
     let broken = |what: &str| Verdict {

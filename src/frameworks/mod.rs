@@ -26,6 +26,7 @@ use std::{
 
 use anyhow::{Context as _, Result, ensure};
 use futures::FutureExt;
+use serde_json::Value;
 
 use crate::{
     case::{Case, CasePolicy, SharedBody, Suite, Verdict},
@@ -87,13 +88,8 @@ pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
 fn is_filtered_out(tests: &Tests, settings: &Settings) -> bool {
     // A pytest id has `::` inside, so there a filter must begin with a name that is known to be a suite's.
     let is_a_suite = |name: &str| {
-        tests.framework != FrameworkName::Pytest
-            || settings
-                .suites
-                .iter()
-                .flatten()
-                .chain(settings.tests.iter().map(|other| &other.name))
-                .any(|suite| suite == name)
+        let mut known = settings.suites.iter().flatten().chain(settings.tests.iter().map(|it| &it.name));
+        tests.framework != FrameworkName::Pytest || known.any(|suite| suite == name)
     };
     let is_for_another = |filter: &String| {
         filter.split_once("::").is_some_and(|(suite, _)| !tests.name.ends_with(suite) && is_a_suite(suite))
@@ -131,10 +127,8 @@ fn cases(tests: &Tests, settings: &Settings) -> Result<Vec<Case>> {
         };
         case.gates.operator = tests.needs_operator.unwrap_or(settings.operator.is_some());
         case.sequence = framework.sequence_of(name).map(full_name);
-        let mut gates = tests
-            .gates
-            .iter()
-            .filter(|gate| gate.filter.as_ref().is_some_and(|filter| full_name(name).contains(filter)));
+        let is_for_it = |filter: &String| full_name(name).contains(filter);
+        let mut gates = tests.gates.iter().filter(|gate| gate.filter.as_ref().is_some_and(is_for_it));
         gates.try_fold(case, Case::with_settings)
     };
     let mut cases = names.iter().map(case).collect::<Result<Vec<_>>>()?;
@@ -164,7 +158,7 @@ async fn list(tests: &Tests) -> Result<Arc<dyn Framework>> {
             FrameworkName::Ginkgo => Arc::new(ginkgo::Ginkgo::list(tests).await?),
             FrameworkName::Chainsaw => Arc::new(chainsaw::Chainsaw::list(tests).await?),
             FrameworkName::Pytest => Arc::new(pytest::Pytest::list(tests).await?),
-            FrameworkName::Command => Arc::new(command::Command::new(tests)),
+            FrameworkName::Command => Arc::new(command::Command(tests.clone())),
         })
     };
     if tests.framework == FrameworkName::Command {
@@ -197,4 +191,12 @@ fn command_of(tests: &Tests, words: &[String]) -> Cmd {
 
 fn env_of(tests: &Tests) -> Env {
     tests.env.iter().fold(Env::default(), |env, (name, value)| env.set(name, value))
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
 }

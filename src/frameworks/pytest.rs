@@ -12,8 +12,10 @@ use serde_json::{Value, json};
 use super::{
     Framework, Invocation, command_of, env_of,
     invoke::{Ended, span},
+    items,
     outputs::bounded,
     own_files::OwnFile,
+    text,
 };
 use crate::{
     case::{Status, Verdict},
@@ -36,15 +38,13 @@ impl Pytest {
         pytest.command(scratch.path(), "--collect-only").run().await?;
         // A wrapper may hide the exit code of any but its last start of pytest.
         if let Some(error) = records(scratch.path(), "reports.jsonl").first() {
-            let text = error["longreprtext"].as_str().unwrap_or_default();
-            bail!("pytest cannot collect {}: {}", error["nodeid"], failure_of("call", text));
+            let failure = failure_of("call", text(&error["longreprtext"]));
+            bail!("pytest cannot collect {}: {failure}", error["nodeid"]);
         }
         let collected = records(scratch.path(), "collected.jsonl");
         ensure!(!collected.is_empty(), "the command has not started pytest with its variables");
         for record in collected {
-            pytest
-                .ids
-                .extend(serde_json::from_value::<Vec<String>>(record["ids"].clone()).unwrap_or_default());
+            pytest.ids.extend(items(&record["ids"]).map(|id| text(id).to_owned()));
             let junit = record["dir"].as_str().zip(record["junit"].as_str());
             pytest.junit_files.extend(junit.map(|(dir, file)| OwnFile::Report(Path::new(dir).join(file))));
         }
@@ -53,10 +53,8 @@ impl Pytest {
 
     fn command(&self, scratch: &Path, option: &str) -> Cmd {
         let added = |name: &str, separator: &str, ours: &str| {
-            env_of(&self.tests)
-                .get(name)
-                .filter(|theirs| !theirs.is_empty())
-                .map_or(ours.to_owned(), |theirs| theirs + separator + ours)
+            let theirs = env_of(&self.tests).get(name).filter(|theirs| !theirs.is_empty());
+            theirs.map_or(ours.to_owned(), |theirs| theirs + separator + ours)
         };
         let env = Env::default()
             .set("KIND_E2E_PYTEST", scratch)
@@ -86,42 +84,25 @@ impl Framework for Pytest {
     fn results(&self, ended: Ended<'_>) -> Result<Vec<(String, Verdict)>> {
         let reports = records(ended.scratch, "reports.jsonl");
         // A test has a result only once it has been torn down.
-        let finished: BTreeSet<_> = reports
-            .iter()
-            .filter(|report| report["when"] == "teardown")
-            .filter_map(|report| report["nodeid"].as_str())
-            .collect();
+        let teardowns = reports.iter().filter(|report| report["when"] == "teardown");
+        let finished: BTreeSet<_> = teardowns.filter_map(|report| report["nodeid"].as_str()).collect();
         let result = |report: &Value| {
-            let [id, when, outcome, text] = ["nodeid", "when", "outcome", "longreprtext"]
-                .map(|key| report[key].as_str().unwrap_or_default());
+            let [id, when, outcome, text] =
+                ["nodeid", "when", "outcome", "longreprtext"].map(|key| text(&report[key]));
             let mut verdict = match (outcome, when) {
-                ("failed", _) => Verdict {
-                    output: bounded(text),
-                    ..Verdict::new(
-                        if when == "call" { Status::Failed } else { Status::Broken },
-                        failure_of(when, text),
-                    )
-                },
+                ("failed", _) => {
+                    let status = if when == "call" { Status::Failed } else { Status::Broken };
+                    Verdict { output: bounded(text), ..Verdict::new(status, failure_of(when, text)) }
+                }
                 _ if !finished.contains(id) => return None,
                 // pytest-rerunfailures gives this outcome to a failure that it tries again.
                 ("rerun", _) => Verdict::new(Status::Flaky, failure_of(when, text)),
-                ("skipped", _) => match report["wasxfail"].as_str() {
-                    Some(why) => Verdict::new(
-                        Status::Skipped,
-                        format!("it is expected to fail, and has. {why}").trim_end(),
-                    ),
-                    None => Verdict::new(
-                        Status::Skipped,
-                        text.split_once("Skipped: ")
-                            .map_or(text, |(_, why)| why.trim_end_matches(['\'', '"', ')'])),
-                    ),
-                },
+                ("skipped", _) => Verdict::new(Status::Skipped, why_skipped(report, text)),
                 ("passed", "call") => Verdict::new(Status::Passed, ""),
                 // A set-up or a teardown that has passed adds only its time and its output.
                 _ => Verdict::new(Status::Skipped, "pytest has not called it"),
             };
-            for section in report["sections"].as_array().into_iter().flatten().filter(|_| when == "teardown")
-            {
+            for section in items(&report["sections"]).filter(|_| when == "teardown") {
                 verdict.output += &bounded(&format!("{}:\n{}", section[0].as_str()?, section[1].as_str()?));
             }
             Some((id.to_owned(), Verdict { span: span(&report["start"], &report["stop"]), ..verdict }))
@@ -137,6 +118,14 @@ impl Framework for Pytest {
 fn records(scratch: &Path, file: &str) -> Vec<Value> {
     let text = fs::read_to_string(scratch.join(file)).unwrap_or_default();
     text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+}
+
+fn why_skipped(report: &Value, text: &str) -> String {
+    match (report["wasxfail"].as_str(), text.split_once("Skipped: ")) {
+        (Some(why), _) => format!("it is expected to fail, and has. {why}").trim_end().to_owned(),
+        (None, Some((_, why))) => why.trim_end_matches(['\'', '"', ')']).to_owned(),
+        (None, None) => text.to_owned(),
+    }
 }
 
 /// The lines that pytest marks with `E`, and the last, which has the place.

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context as _, Result, anyhow};
+use itertools::Itertools;
 use kube::{
     Api,
     api::{DynamicObject, Patch, PatchParams},
@@ -21,10 +22,9 @@ pub(super) async fn create_or_patch(cx: &Context, object: &Value, limit: Duratio
     cx.log(format_args!("apply {}", describe(object)));
     let (own_cx, mut own_object) = (cx.clone(), object.clone());
     // kuttl patches whatever version is there, even if the file names an older one.
-    own_object
-        .get_mut("metadata")
-        .and_then(Value::as_object_mut)
-        .and_then(|metadata| metadata.remove("resourceVersion"));
+    if let Some(Value::Object(metadata)) = own_object.get_mut("metadata") {
+        metadata.remove("resourceVersion");
+    }
     let apply = async move {
         let (cx, object) = (&own_cx, &own_object);
         let api = cx.cluster.server.api_of_object(object, cx.namespace(), limit).await?;
@@ -36,21 +36,16 @@ pub(super) async fn create_or_patch(cx: &Context, object: &Value, limit: Duratio
         {
             cx.writer().check_ownership(&stored)?;
         }
-        let write = |is_strict| {
-            api::retry_while_webhook_is_down(limit, {
-                let api = &api;
-                move || write(cx, api, object, is_strict)
-            })
-        };
+        let api = &api;
+        let write =
+            |is_strict| api::retry_while_webhook_is_down(limit, move || write(cx, api, object, is_strict));
         let (stored, is_new) = match write(true).await {
             // kuttl lets the server drop a field that it does not know.
-            Err(error)
-                if api::refusal(&error).is_some_and(|message| message.contains("strict decoding error")) =>
+            Err(ref error)
+                if let Some(why) = api::refusal(error)
+                    && why.contains("strict decoding error") =>
             {
-                cx.fail_or_warn(
-                    cx.policy().unknown_field,
-                    anyhow!("{}: {}", describe(object), api::refusal(&error).unwrap_or_default()),
-                )?;
+                cx.fail_or_warn(cx.policy().unknown_field, anyhow!("{}: {why}", describe(object)))?;
                 write(false).await?
             }
             written => written?,
@@ -126,7 +121,7 @@ pub(super) async fn query_of(
 ) -> Result<Query> {
     let kind = cx.cluster.server.kind(api_version, kind, limit).await?;
     let namespace = kind.is_namespaced.then(|| if namespace.is_empty() { cx.namespace() } else { namespace });
-    let labels = labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",");
+    let labels = labels.iter().map(|(key, value)| format!("{key}={value}")).join(",");
     Ok(Query {
         labels: (name.is_empty() && !labels.is_empty()).then_some(labels),
         name: (!name.is_empty()).then(|| name.to_owned()),

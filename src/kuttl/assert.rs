@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, Error, Result, anyhow};
+use itertools::Itertools;
 use serde::Deserialize;
-
 use tokio::time::{sleep, timeout_at};
 
-use super::{Step, StepContext, apply::query_of, command, step::Written};
+use super::{Step, StepContext, apply::query_of, command, expression::Expression, step::Written};
 use crate::{
     api::{Query, WatchGroup, conditions::is_status_current, last_seen},
     case::Context,
@@ -19,8 +19,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// A step's patterns and `resourceRefs`, each with the query for the objects that it is checked against.
+#[derive(Default)]
 struct Checks<'a> {
-    step: &'a Step,
     present: Vec<(Query, Written)>,
     absent: Vec<(Query, Written)>,
     variables: Vec<(Query, &'a str)>,
@@ -45,10 +45,7 @@ pub(super) async fn wait(step: &Step, context: &StepContext, limit: Duration) ->
         loop {
             // As in kuttl, the assert files are checked first, then the commands, and then the rest.
             if has_commands && unmet.is_some() {
-                checks
-                    .watches
-                    .list_again(&checks.present.iter().map(|(query, _)| query).collect::<Vec<_>>())
-                    .await?;
+                checks.watches.list_again(&queries(&checks.present)).await?;
             }
             checks.watches.catch_up()?;
             let (mut missing, stale) = (checks.unmatched(), checks.stale_statuses());
@@ -59,14 +56,11 @@ pub(super) async fn wait(step: &Step, context: &StepContext, limit: Duration) ->
             // One watch may lag behind another, so what is read last is listed afresh before it counts as a
             // pass.
             if has_commands || (missing.is_empty() && unmet.is_some()) {
-                let later = checks
-                    .absent
-                    .iter()
-                    .map(|(query, _)| query)
-                    .chain(checks.variables.iter().map(|(query, _)| query));
-                checks.watches.list_again(&later.collect::<Vec<_>>()).await?;
+                let later = [queries(&checks.absent), queries(&checks.variables)].concat();
+                checks.watches.list_again(&later).await?;
             }
-            missing.extend(checks.false_expressions()?.into_iter().map(|failure| failure + &at_the_assert));
+            missing
+                .extend(checks.false_expressions(step)?.into_iter().map(|failure| failure + &at_the_assert));
             missing.extend(checks.forbidden());
             if missing.is_empty() && checks.watches.trouble().is_none() {
                 return anyhow::Ok(stale);
@@ -99,13 +93,7 @@ pub(super) async fn wait(step: &Step, context: &StepContext, limit: Duration) ->
 
 impl<'a> Checks<'a> {
     async fn open(step: &'a Step, cx: &Context, limit: Duration) -> Result<Self> {
-        let mut checks = Self {
-            step,
-            present: Vec::new(),
-            absent: Vec::new(),
-            variables: Vec::new(),
-            watches: WatchGroup::default(),
-        };
+        let mut checks = Self::default();
         for (patterns, queries) in [(&step.present, &mut checks.present), (&step.absent, &mut checks.absent)]
         {
             for Written { object: pattern, place } in patterns {
@@ -113,9 +101,8 @@ impl<'a> Checks<'a> {
                 let identity =
                     [&pattern["apiVersion"], &pattern["kind"], &metadata["namespace"], &metadata["name"]];
                 let labels = Deserialize::deserialize(&metadata["labels"]).unwrap_or_default();
-                let query =
-                    query_of(cx, identity.map(|text| text.as_str().unwrap_or_default()), &labels, limit)
-                        .await;
+                let identity = identity.map(|text| text.as_str().unwrap_or_default());
+                let query = query_of(cx, identity, &labels, limit).await;
                 let query = query.inspect_err(|error| cx.note_error(error, place))?;
                 // With its kind in lower case, a pattern would match nothing, and an errors file could
                 // never fail.
@@ -129,14 +116,11 @@ impl<'a> Checks<'a> {
                 query_of(cx, [&to.api_version, &to.kind, &to.namespace, &to.name], &to.labels, limit).await?;
             checks.variables.push((query, &to.variable));
         }
-        let patterns = checks.present.iter().chain(&checks.absent).map(|(query, _)| query);
-        for query in patterns.chain(checks.variables.iter().map(|(query, _)| query)) {
+        for query in [queries(&checks.present), queries(&checks.absent), queries(&checks.variables)].concat()
+        {
             cx.log(format_args!("waiting for {}", subject(query)));
-            checks
-                .watches
-                .add(&cx.cluster.server, query, limit)
-                .await
-                .with_context(|| format!("cannot watch {}", subject(query)))?;
+            let added = checks.watches.add(&cx.cluster.server, query, limit).await;
+            added.with_context(|| format!("cannot watch {}", subject(query)))?;
         }
         Ok(checks)
     }
@@ -152,13 +136,8 @@ impl<'a> Checks<'a> {
             let Some(differences) = differences.collect::<Option<Vec<_>>>() else { continue };
             let closest = differences.into_iter().min_by_key(|text| text.matches("; ").count());
             let nothing = if query.name.is_some() { "it does not exist" } else { "0 matched" };
-            missing.push(format!(
-                "{}: {}{}{}",
-                subject(query),
-                closest.as_deref().unwrap_or(nothing),
-                at(place),
-                last_seen(&objects)
-            ));
+            let why = closest.as_deref().unwrap_or(nothing);
+            missing.push(format!("{}: {why}{}{}", subject(query), at(place), last_seen(&objects)));
         }
         missing
     }
@@ -170,18 +149,14 @@ impl<'a> Checks<'a> {
             let mut objects = self.watches.objects(query);
             objects.retain(|object| matches_in_order(pattern, object).is_ok());
             if !objects.is_empty() {
-                missing.push(format!(
-                    "{}: it matches an errors file{}{}",
-                    subject(query),
-                    at(place),
-                    last_seen(&objects)
-                ));
+                let seen = last_seen(&objects);
+                missing.push(format!("{}: it matches an errors file{}{seen}", subject(query), at(place)));
             }
         }
         missing
     }
 
-    fn false_expressions(&self) -> Result<Vec<String>> {
+    fn false_expressions(&self, step: &Step) -> Result<Vec<String>> {
         let mut variables = Vec::new();
         for (query, name) in &self.variables {
             match self.watches.objects(query).pop() {
@@ -189,14 +164,13 @@ impl<'a> Checks<'a> {
                 None => return Ok(vec![format!("{}, which is `{name}`: it does not exist", subject(query))]),
             }
         }
-        let [all, any] = [&self.step.assert.assert_all, &self.step.assert.assert_any].map(|expressions| {
+        let false_among = |expressions: &[Expression]| {
             let checks = expressions.iter().map(|expression| expression.check(&variables));
-            checks
-                .filter_map(|check| check.map(|held| held.err().map(|wrong| wrong.to_string())).transpose())
-                .collect::<Result<Vec<_>>>()
-        });
-        let (mut failed, any) = (all?, any?);
-        if !any.is_empty() && any.len() == self.step.assert.assert_any.len() {
+            checks.filter_map_ok(|check| Some(check.err()?.to_string())).collect::<Result<Vec<_>>>()
+        };
+        let mut failed = false_among(&step.assert.assert_all)?;
+        let any = false_among(&step.assert.assert_any)?;
+        if !any.is_empty() && any.len() == step.assert.assert_any.len() {
             failed.push(format!("none of assertAny holds: {}", any.join("; ")));
         }
         if let Some(last) = failed.last_mut() {
@@ -216,6 +190,10 @@ impl<'a> Checks<'a> {
         };
         with_status.filter_map(describe).collect()
     }
+}
+
+fn queries<T>(checks: &[(Query, T)]) -> Vec<&Query> {
+    checks.iter().map(|(query, _)| query).collect()
 }
 
 fn at(place: &str) -> String {

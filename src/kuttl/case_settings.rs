@@ -9,8 +9,7 @@ use crate::config::{CaseSettings, read_toml};
 
 pub(super) const NAME: &str = "kind-e2e.toml";
 
-/// Returns the settings, and the indexes of the steps that a known bug breaks.
-pub(super) fn read(dir: &Path, steps: &[Step]) -> Result<(CaseSettings, Vec<u32>)> {
+pub(super) fn read(dir: &Path, steps: &[Step]) -> Result<CaseSettings> {
     let path = dir.join(NAME);
     let file: CaseSettings = if path.exists() { read_toml(path)? } else { CaseSettings::default() };
     ensure!(file.filter.is_none(), "{NAME} is for the case in its folder; remove `match`");
@@ -21,7 +20,6 @@ pub(super) fn read(dir: &Path, steps: &[Step]) -> Result<(CaseSettings, Vec<u32>
             kill.step
         );
     }
-    let mut symptom_steps = Vec::new();
     for bug in &file.broken_on {
         let index =
             bug.step.with_context(|| format!("`broken_on` in {NAME} needs the `step` that the bug fails"))?;
@@ -29,7 +27,6 @@ pub(super) fn read(dir: &Path, steps: &[Step]) -> Result<(CaseSettings, Vec<u32>
             steps.iter().any(|step| step.index == index && step.asserts_something()),
             "`broken_on` in {NAME} names step {index}, which asserts nothing; name the step that the bug fails"
         );
-        symptom_steps.push(index);
     }
-    Ok((file, symptom_steps))
+    Ok(file)
 }

@@ -32,13 +32,13 @@ pub(super) async fn run_all(context: &StepContext, commands: &[KuttlCommand]) ->
         }
         let (failure, group) = prepared.finish(output.try_clone()?, output.try_clone()?).await?;
         keep(context, group, None);
-        log_output(context, command, &output);
+        let text = printed(command, &output, OUTPUT_LINES);
+        if !text.is_empty() {
+            context.cx.log(format_args!("it printed:{text}"));
+        }
         if let Some(failure) = failure.filter(|_| !command.ignore_failure) {
-            return Err(failure.error(format!(
-                "{} {failure}{}",
-                title(command),
-                printed(command, &output, 5)
-            )));
+            let message = format!("{} {failure}{}", title(command), printed(command, &output, 5));
+            return Err(failure.error(message));
         }
     }
     Ok(())
@@ -54,17 +54,15 @@ pub(super) async fn try_all(
         let (prepared, output) =
             (prepare(context, command).await?.timeout(NO_DEADLINE), tempfile::tempfile()?);
         // As in kuttl, a program that cannot be started fails only this try, since it may appear later.
-        let failure = prepared.finish(output.try_clone()?, output.try_clone()?).await;
+        let ended = prepared.finish(output.try_clone()?, output.try_clone()?).await;
         text += &format!("run {}{}\n", title(command), printed(command, &output, OUTPUT_LINES));
-        if let Some(failure) = failure.map_or_else(
-            |error| Some(format!("{error:#}")),
-            |(failure, _)| failure.map(|ending| ending.to_string()),
-        ) {
-            return Ok((
-                Some(format!("{} {failure}{}", title(command), printed(command, &output, 5))),
-                text.trim_end().to_owned(),
-            ));
-        }
+        let failure = match ended.map(|(failure, _group)| failure) {
+            Ok(None) => continue,
+            Ok(Some(ending)) => ending.to_string(),
+            Err(error) => format!("{error:#}"),
+        };
+        let message = format!("{} {failure}{}", title(command), printed(command, &output, 5));
+        return Ok((Some(message), text.trim_end().to_owned()));
     }
     Ok((None, text.trim_end().to_owned()))
 }
@@ -95,13 +93,6 @@ fn keep(context: &StepContext, group: Group, background: Option<(KuttlCommand, F
         }
         Ok(())
     });
-}
-
-fn log_output(context: &StepContext, command: &KuttlCommand, output: &File) {
-    let text = printed(command, output, OUTPUT_LINES);
-    if !text.is_empty() {
-        context.cx.log(format_args!("it printed:{text}"));
-    }
 }
 
 /// The last lines of a command's output, each indented after a line break. `skipLogOutput` gives none.

@@ -23,11 +23,6 @@ use crate::{
     output::Warning,
 };
 
-pub(super) struct Folder {
-    pub steps: Vec<Step>,
-    pub warnings: Vec<Warning>,
-}
-
 struct Reader<'a> {
     dir: &'a Path,
     settings: &'a KuttlSettings,
@@ -38,24 +33,20 @@ struct Reader<'a> {
     references: String,
 }
 
-impl Folder {
-    pub fn read(dir: &Path, settings: &KuttlSettings) -> Result<Self> {
-        let mut reader =
-            Reader { dir, settings, warnings: Vec::new(), unread: Vec::new(), references: String::new() };
-        let mut steps = Vec::new();
-        for (index, files) in reader.files_by_step()? {
-            let mut step = Step { index, title: index.to_string(), ..Step::default() };
-            for file in files {
-                reader.add_file(&mut step, &file).with_context(|| format!("in {}", file.display()))?;
-            }
-            steps.push(step);
+pub(super) fn read(dir: &Path, settings: &KuttlSettings) -> Result<(Vec<Step>, Vec<Warning>)> {
+    let mut reader =
+        Reader { dir, settings, warnings: Vec::new(), unread: Vec::new(), references: String::new() };
+    let mut steps = Vec::new();
+    for (index, files) in reader.files_by_step()? {
+        let mut step = Step { index, title: index.to_string(), ..Step::default() };
+        for file in files {
+            reader.add_file(&mut step, &file).with_context(|| format!("in {}", file.display()))?;
         }
-        reader.warnings.extend(
-            reader.unread.iter().filter_map(|file| unchecked::of_unread_file(file, &reader.references)),
-        );
-
-        Ok(Self { steps, warnings: reader.warnings })
+        steps.push(step);
     }
+    let unread = reader.unread.iter().filter_map(|file| unchecked::of_unread_file(file, &reader.references));
+    reader.warnings.extend(unread);
+    Ok((steps, reader.warnings))
 }
 
 impl Reader<'_> {
@@ -68,11 +59,8 @@ impl Reader<'_> {
             let name = name_of(&path);
             match FileName::parse(&name).and_then(|parsed| parsed.index) {
                 _ if ignored.iter().any(|pattern| pattern.matches(&name)) => {}
-                Some(index) => steps.entry(index).or_default().extend(if path.is_dir() {
-                    entries(&path)?
-                } else {
-                    vec![path]
-                }),
+                Some(index) if path.is_dir() => steps.entry(index).or_default().extend(entries(&path)?),
+                Some(index) => steps.entry(index).or_default().push(path),
                 None => self.unread.push(path),
             }
         }
@@ -88,15 +76,12 @@ impl Reader<'_> {
             "Go templates (.gotmpl.yaml) are not supported; use a script with $NAMESPACE"
         );
         let (selectors, objects): (Vec<_>, Vec<_>) =
-            self.objects(file)?.into_iter().partition(|written| is(&written.object, "TestFile"));
+            self.objects(file)?.into_iter().partition(|written| written.object["kind"] == "TestFile");
         ensure!(selectors.len() <= 1, "a file may hold one TestFile");
         if let Some(Written { object, .. }) = selectors.into_iter().next() {
             // As in Kubernetes, a missing selector matches nothing, so the file is then skipped.
-            let selector = self
-                .typed::<TestFile>(object, &name)?
-                .test_run_selector
-                .map(Selector::try_from)
-                .transpose()?;
+            let TestFile { test_run_selector } = self.typed(object, &name)?;
+            let selector = test_run_selector.map(Selector::try_from).transpose()?;
             if !selector.is_some_and(|selector| selector.matches(&self.settings.labels)) {
                 return Ok(());
             }
@@ -120,8 +105,8 @@ impl Reader<'_> {
         }
         let mut named_files = Vec::new();
         for Written { object, place } in objects {
-            match role {
-                Role::Apply if is(&object, "TestStep") => {
+            match (role, object["kind"].as_str()) {
+                (Role::Apply, Some("TestStep")) => {
                     let settings: TestStep = self.typed(object, file)?;
                     settings.check()?;
                     ensure!(step.settings.is_none(), "step {} has two TestSteps; join them", step.index);
@@ -133,15 +118,13 @@ impl Reader<'_> {
                         (Role::Assert, &settings.assert),
                         (Role::Errors, &settings.error),
                     ];
-                    named_files.extend(
-                        lists
-                            .into_iter()
-                            .flat_map(|(role, paths)| paths.iter().map(move |path| (role, path.clone()))),
-                    );
+                    for (role, paths) in lists {
+                        named_files.extend(paths.iter().map(|path| (role, path.clone())));
+                    }
                     self.warnings.extend(unchecked::of_deletions(&settings).map(|warning| warning.of(file)));
                     (step.settings, step.settings_place) = (Some(settings), place);
                 }
-                Role::Assert if is(&object, "TestAssert") => {
+                (Role::Assert, Some("TestAssert")) => {
                     if let Some(earlier) =
                         step.assert_place.replace(place).filter(|_| step.assert.asserts_something())
                     {
@@ -156,15 +139,13 @@ impl Reader<'_> {
                         step.assert.collectors.iter().filter_map(|collector| collector.command().err());
                     self.warnings.extend(complaints.map(|complaint| Warning::minor(complaint).of(file)));
                 }
-                _ if is(&object, "TestStep") => {
-                    bail!("a TestStep cannot be in an assert or errors file; move it")
-                }
-                _ if is(&object, "TestAssert") => {
+                (_, Some("TestStep")) => bail!("a TestStep cannot be in an assert or errors file; move it"),
+                (_, Some("TestAssert")) => {
                     bail!("a TestAssert belongs in a file named NN-assert.yaml; move it")
                 }
-                Role::Apply => step.apply.push(Written { object, place }),
-                Role::Assert => step.present.push(Written { object, place }),
-                Role::Errors => step.absent.push(Written { object, place }),
+                (Role::Apply, _) => step.apply.push(Written { object, place }),
+                (Role::Assert, _) => step.present.push(Written { object, place }),
+                (Role::Errors, _) => step.absent.push(Written { object, place }),
             }
         }
         for (role, path) in named_files {
@@ -212,10 +193,8 @@ impl Reader<'_> {
         };
         self.warnings.extend(duplicate.map(warning));
         let file = shown(file);
-        Ok(objects
-            .into_iter()
-            .map(|(line, object)| Written { object, place: format!("{file}:{line}") })
-            .collect())
+        let written = |(line, object)| Written { object, place: format!("{file}:{line}") };
+        Ok(objects.into_iter().map(written).collect())
     }
 
     fn typed<T: DeserializeOwned>(&mut self, object: Value, file: &str) -> Result<T> {
@@ -240,10 +219,6 @@ pub(super) fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
     paths.retain(|path| !manifest::is_editor_file(path));
     paths.sort();
     Ok(paths)
-}
-
-fn is(object: &Value, kind: &str) -> bool {
-    object["kind"] == kind
 }
 
 fn name_of(path: &Path) -> String {

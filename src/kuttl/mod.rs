@@ -16,23 +16,21 @@ mod unchecked;
 mod words;
 
 use std::{
-    collections::HashMap,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context as _, Result, ensure};
-use futures::future::OptionFuture;
+use itertools::Itertools;
 
 use self::{
-    folder::Folder,
     own_operator::OwnOperator,
     step::{Step, StepContext},
 };
 use crate::{
-    case::{Case, CasePolicy, Context, Severity, Suite, SuiteHooks, symptom},
-    config::{KuttlSettings, Settings},
+    case::{Case, CasePolicy, Severity, Suite, SuiteHooks, symptom},
+    config::{CaseSettings, KuttlSettings, Settings},
     deadline::NO_DEADLINE,
     output::Warning,
 };
@@ -45,17 +43,13 @@ fn policy(kuttl: &KuttlSettings) -> CasePolicy {
         unknown_field: Severity::FailIfStrict,
         stale_status: Severity::FailIfStrict,
         object_stays: Severity::FailIfStrict,
-        restarts_operator: false,
         allows_pull_errors: true,
         leaves_objects: kuttl.suite.skip_delete,
         deletes_objects_at_once: true,
-
         clean_up_limit: Duration::from_secs(kuttl.suite.timeout),
         allows_any_name: true,
         is_self_contained: true,
-        records_all_namespaces: false,
-        simulates_pods: false,
-        shows_progress: false,
+        ..CasePolicy::default()
     }
 }
 
@@ -76,17 +70,14 @@ pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
     let hooks =
         SuiteHooks { policy, timeout, namespace: Some("default".to_owned()), ..SuiteHooks::default() };
     let mut suite = set_up::add_to(Suite { hooks, warnings, ..Suite::new("kuttl") }, settings)?;
-    let mut namesakes = HashMap::<_, Vec<_>>::new();
-    folders.iter().for_each(|path| namesakes.entry(path.file_name()).or_default().push(path.clone()));
-    let read = |path: &PathBuf| {
+    let namesakes = folders.iter().into_group_map_by(|path| path.file_name());
+    for path in &folders {
         let name = name_among(path, &namesakes[&path.file_name()]);
-        case(&name, path, kuttl).unwrap_or_else(|refusal| Case {
+        let mut case = case(&name, path, kuttl).unwrap_or_else(|refusal| Case {
             refusal: Some(refusal),
             policy,
             ..Case::new(&name, |_| async { anyhow::bail!("it was refused") })
-        })
-    };
-    for mut case in folders.iter().map(read) {
+        });
         case.gates.operator = settings.operator.is_some() || case.gates.own_operator;
         case.timeout = timeout;
         suite = suite.case(case);
@@ -95,47 +86,43 @@ pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
 }
 
 fn case(name: &str, path: &Path, kuttl: &KuttlSettings) -> Result<Case> {
-    let Folder { steps, mut warnings } = Folder::read(path, kuttl)?;
-    let (case_settings, symptom_steps) = case_settings::read(path, &steps)?;
-    if !case_settings.must_not_panic && !case_settings.must_reconcile {
+    let (steps, mut warnings) = folder::read(path, kuttl)?;
+    let settings = Arc::new(case_settings::read(path, &steps)?);
+    if !settings.must_not_panic && !settings.must_reconcile {
         warnings.extend(unchecked::of_steps(&steps));
     }
-    let steps = Arc::new(steps);
-    let (dir, suite) = (path.to_owned(), kuttl.suite.clone());
-    let (own, must_not_panic) =
-        (Some(case_settings.clone()).filter(OwnOperator::is_needed), case_settings.must_not_panic);
-    let body = move |cx: Context| {
-        let own = own.clone();
-        let timeout = Duration::from_secs(if suite.timeout == 0 { 30 } else { suite.timeout });
-        let (context, steps, symptom_steps) =
-            (StepContext { cx, dir: dir.clone(), timeout }, steps.clone(), symptom_steps.clone());
-        async move {
-            let operator = OptionFuture::from(own.as_ref().map(|own| OwnOperator::start(&context.cx, own)))
-                .await
-                .transpose()?;
-            for step in steps.iter() {
-                operator.iter().try_for_each(|operator| operator.begin_step(step.index))?;
-                let ended = run::run(step, &context).await.with_context(|| format!("step {}", step.title));
-                if symptom_steps.contains(&step.index) { symptom(ended) } else { ended }?;
-            }
-            OptionFuture::from(operator.map(|operator| operator.finish(&context.cx))).await.transpose()?;
-            if must_not_panic { own_operator::ensure_no_panic(&context.cx) } else { Ok(()) }
-        }
-    };
+    let timeout = Duration::from_secs(if kuttl.suite.timeout == 0 { 30 } else { kuttl.suite.timeout });
+    let (steps, own, dir) = (Arc::<[Step]>::from(steps), settings.clone(), path.to_owned());
+    let body = move |cx| run_steps(steps.clone(), own.clone(), StepContext { cx, dir: dir.clone(), timeout });
     let mut case = Case { warnings, policy: policy(kuttl), ..Case::new(name, body) };
-    if must_not_panic {
+    if settings.must_not_panic {
         // Another case's panic must not be taken for this one's.
         (case.policy.operator_exit, case.alone) = (Severity::Fail, true);
     }
-    let case = if OwnOperator::is_needed(&case_settings) { case.starts_operators() } else { case }
-        .with_settings(&case_settings);
-    let case = case.with_context(|| format!("in {}", case_settings::NAME))?;
-    Ok(if kuttl.suite.namespace.is_empty() {
-        case
-    } else {
-        Case { namespace: Some(kuttl.suite.namespace.clone()), ..case }
-            .lock(&format!("namespace/{}", kuttl.suite.namespace))
-    })
+    if OwnOperator::is_needed(&settings) {
+        case = case.starts_operators();
+    }
+    if !kuttl.suite.namespace.is_empty() {
+        case.namespace = Some(kuttl.suite.namespace.clone());
+        case = case.lock(&format!("namespace/{}", kuttl.suite.namespace));
+    }
+    case.with_settings(&settings).with_context(|| format!("in {}", case_settings::NAME))
+}
+
+async fn run_steps(steps: Arc<[Step]>, settings: Arc<CaseSettings>, context: StepContext) -> Result<()> {
+    let cx = &context.cx;
+    let operator =
+        if OwnOperator::is_needed(&settings) { Some(OwnOperator::start(cx, &settings).await?) } else { None };
+    for step in steps.iter() {
+        operator.iter().try_for_each(|operator| operator.begin_step(step.index))?;
+        let ended = run::run(step, &context).await.with_context(|| format!("step {}", step.title));
+        let shows_a_bug = settings.broken_on.iter().any(|bug| bug.step == Some(step.index));
+        if shows_a_bug { symptom(ended) } else { ended }?;
+    }
+    if let Some(operator) = operator {
+        operator.finish(cx).await?;
+    }
+    if settings.must_not_panic { own_operator::ensure_no_panic(cx) } else { Ok(()) }
 }
 
 fn case_folders(dir: &Path, warnings: &mut Vec<Warning>) -> Result<Vec<PathBuf>> {
@@ -159,7 +146,7 @@ fn case_folders(dir: &Path, warnings: &mut Vec<Warning>) -> Result<Vec<PathBuf>>
 }
 
 /// Names a case after its folder, with as many parent folders as it takes to make the name unique.
-fn name_among(path: &Path, all: &[PathBuf]) -> String {
+fn name_among(path: &Path, all: &[&PathBuf]) -> String {
     let parts: Vec<_> = path.iter().collect();
     let mut endings = (0..parts.len()).rev().map(|start| parts[start..].iter().collect::<PathBuf>());
     let unique = endings.find(|ending| all.iter().filter(|other| other.ends_with(ending)).count() == 1);

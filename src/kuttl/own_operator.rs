@@ -12,20 +12,19 @@ use crate::{
 };
 
 /// A process of the operator for one case.
-pub(super) struct OwnOperator {
-    kill: Option<Kill>,
-    must_reconcile: bool,
+pub(super) struct OwnOperator<'a> {
+    settings: &'a CaseSettings,
     process: Arc<Process>,
     /// It restarts the process after the chosen write, and ends.
     restart: AbortOnDropHandle<Result<()>>,
 }
 
-impl OwnOperator {
+impl<'a> OwnOperator<'a> {
     pub fn is_needed(settings: &CaseSettings) -> bool {
         settings.kill_operator.is_some() || settings.must_reconcile
     }
 
-    pub async fn start(cx: &Context, settings: &CaseSettings) -> Result<Self> {
+    pub async fn start(cx: &Context, settings: &'a CaseSettings) -> Result<Self> {
         let process = cx.start_own_operator().await?;
         let (watched, cx) = (process.clone(), cx.clone());
         let restart = AbortOnDropHandle::new(tokio::spawn(async move {
@@ -35,17 +34,13 @@ impl OwnOperator {
             cx.log("the operator was killed and restarted");
             watched.start()
         }));
-        Ok(Self {
-            kill: settings.kill_operator.clone(),
-            must_reconcile: settings.must_reconcile,
-            process,
-            restart,
-        })
+        Ok(Self { settings, process, restart })
     }
 
     /// The operator's writes are counted from the start of the chosen step, and may come after its end.
     pub fn begin_step(&self, index: u32) -> Result<()> {
-        let Some(kill) = self.kill.as_ref().filter(|kill| kill.step == index) else { return Ok(()) };
+        let kill = self.settings.kill_operator.as_ref();
+        let Some(kill) = kill.filter(|kill| kill.step == index) else { return Ok(()) };
         let Some(write) = kill.after.clone() else { return self.process.start() };
         let mut traffic = self.process.traffic();
         traffic.begin_step();
@@ -57,7 +52,7 @@ impl OwnOperator {
         if let Some(status) = self.process.exit() {
             cx.fail_or_warn(cx.policy().operator_exit, anyhow!("the operator has ended with {status}"))?;
         }
-        if self.must_reconcile {
+        if self.settings.must_reconcile {
             let errors: Vec<_> =
                 cx.operator_log().iter().filter_map(|line| reconcile_error(&line.text)).collect();
             let (traffic, repeated) = (self.process.traffic(), errors.last().filter(|_| errors.len() >= 4));
@@ -65,7 +60,7 @@ impl OwnOperator {
                 bail!("the operator's reconciles should succeed, but: {error}");
             }
         }
-        match self.kill {
+        match &self.settings.kill_operator {
             _ if self.restart.is_finished() => self.restart.await?,
             Some(Kill { step, after: Some(write), .. }) => {
                 let error = anyhow!(

@@ -58,10 +58,8 @@ fn is_a_check(command: &KuttlCommand) -> bool {
             return false;
         }
         heredoc_end = line.split_once("<<").and_then(|(_, rest)| {
-            rest.trim_start_matches(['-', ' ', '"', '\''])
-                .split([' ', '"', '\'', '<'])
-                .next()
-                .filter(|end| !end.is_empty())
+            let rest = rest.trim_start_matches(['-', ' ', '"', '\'']);
+            rest.split([' ', '"', '\'', '<']).next().filter(|end| !end.is_empty())
         });
         !line.ends_with("|| true")
     });

@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use super::{Checked, Finding, Warning, secrets::scrub};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Display, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[display(rename_all = "snake_case")]
 pub(crate) enum Outcome {
     Passed,
+    #[default]
     Failed,
     Skipped,
     Flaky,
@@ -21,20 +24,9 @@ impl Outcome {
     pub fn fails_the_run(self) -> bool {
         matches!(self, Self::Failed | Self::GateStale)
     }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Passed => "passed",
-            Self::Failed => "failed",
-            Self::Skipped => "skipped",
-            Self::Flaky => "flaky",
-            Self::GateConfirmed => "gate_confirmed",
-            Self::GateStale => "gate_stale",
-        }
-    }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct CaseResult {
     pub name: String,
     pub outcome: Outcome,
@@ -87,8 +79,9 @@ pub(crate) struct TimelineEntry {
     pub text: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[display(rename_all = "snake_case")]
 pub(crate) enum Source {
     Step,
     Change,
@@ -97,19 +90,7 @@ pub(crate) enum Source {
     Failure,
 }
 
-impl Source {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Step => "step",
-            Self::Change => "change",
-            Self::Event => "event",
-            Self::Operator => "operator",
-            Self::Failure => "failure",
-        }
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct FailedAttempt {
     pub reason: String,
     pub seconds: f64,
@@ -120,25 +101,7 @@ pub(crate) struct FailedAttempt {
 
 impl CaseResult {
     pub fn new(name: &str, outcome: Outcome, reason: Option<String>) -> Self {
-        Self {
-            name: name.to_owned(),
-            outcome,
-            reason: reason.as_deref().map(scrub),
-            seconds: 0.0,
-            output: String::new(),
-            audited: None,
-            failed_attempts: Vec::new(),
-            timeline: Vec::new(),
-            warnings: Vec::new(),
-            needs_operator: false,
-            skipped_by_version: false,
-            bundle: None,
-            rerun: None,
-            kept_namespace: None,
-            findings: Vec::new(),
-            checks: BTreeMap::new(),
-            not_judged: BTreeMap::new(),
-        }
+        Self { name: name.to_owned(), outcome, reason: reason.as_deref().map(scrub), ..Self::default() }
     }
 }
 

@@ -6,6 +6,7 @@ use base64::{
     Engine,
     prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD},
 };
+use itertools::Itertools;
 use regex::Regex;
 use serde_json::Value;
 
@@ -38,8 +39,7 @@ pub(super) fn spellings(value: &[u8]) -> Vec<String> {
         forms.push(json);
     }
     if (SHORTEST_ENCODED..=LONGEST_PASSWORD).contains(&trimmed.len()) {
-        let bytes =
-            |spell: fn(&u8) -> String, between| trimmed.iter().map(spell).collect::<Vec<_>>().join(between);
+        let bytes = |spell: fn(&u8) -> String, between| trimmed.iter().map(spell).join(between);
         forms.extend([
             bytes(u8::to_string, " "),
             bytes(u8::to_string, ", "),
@@ -66,15 +66,10 @@ fn with_ascii_only(json: &str) -> String {
 /// Each library leaves other punctuation as it is: Python's `quote`, JavaScript's, Java's, and Go's in a URL's user.
 fn in_urls(text: &str) -> impl Iterator<Item = String> {
     let encode = move |kept: &str| {
-        let spell = |byte: u8| match byte {
-            _ if byte.is_ascii_alphanumeric()
-                || b"-._".contains(&byte)
-                || kept.as_bytes().contains(&byte) =>
-            {
-                char::from(byte).to_string()
-            }
-            _ => format!("%{byte:02X}"),
+        let is_kept = |byte: u8| {
+            byte.is_ascii_alphanumeric() || b"-._".contains(&byte) || kept.as_bytes().contains(&byte)
         };
+        let spell = |byte| if is_kept(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") };
         text.bytes().map(spell).collect::<String>()
     };
     ["~", "~/", "~!*'()", "*", "~$&+,;=", "~$&+=:@"]
@@ -110,10 +105,8 @@ pub(super) fn parts(text: &str) -> Vec<String> {
     let text = &*PEM.replace_all(text, "");
     let mut parts: Vec<_> = PGPASS.captures_iter(text).map(|found| found[1].to_owned()).collect();
     for found in IN_A_URL.captures_iter(text) {
-        parts.extend([
-            found[1].to_owned(),
-            percent_encoding::percent_decode_str(&found[1]).decode_utf8_lossy().into_owned(),
-        ]);
+        parts.push(found[1].to_owned());
+        parts.push(percent_encoding::percent_decode_str(&found[1]).decode_utf8_lossy().into_owned());
     }
     for found in SETTING.captures_iter(text) {
         let Some(value) = found.iter().skip(2).flatten().next().map(|value| value.as_str()) else { continue };

@@ -6,6 +6,7 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use itertools::Itertools;
 use regex::Regex;
 use serde_json::Value;
 
@@ -125,15 +126,11 @@ pub(crate) fn replace<'a>(text: &'a str, substitute: impl Fn(&'a str) -> &'a str
     let mut spans = known.always.find_all(text, |_| true);
     spans.extend(known.words.find_all(text, |word| !known.public.holds(word)));
     spans.sort_unstable_by_key(|span| span.start);
-    spans.dedup_by(|next, run| {
-        let overlaps = next.start < run.end;
-        if overlaps {
-            run.end = run.end.max(next.end);
-        }
-        overlaps
+    let runs = spans.into_iter().coalesce(|run, next| {
+        if next.start < run.end { Ok(run.start..run.end.max(next.end)) } else { Err((run, next)) }
     });
     let (mut clean, mut done) = (String::new(), 0);
-    for span in spans {
+    for span in runs {
         clean.extend([&text[done..span.start], substitute(&text[span.clone()])]);
         done = span.end;
     }

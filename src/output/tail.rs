@@ -17,6 +17,7 @@ pub(crate) struct Line {
 }
 
 /// A buffer of timestamped lines that drops the oldest to stay within a size.
+#[derive(Default)]
 pub(crate) struct Tail {
     lines: VecDeque<Line>,
     room: usize,
@@ -27,13 +28,7 @@ pub(crate) struct Tail {
 
 impl Tail {
     pub fn new(max_bytes: usize) -> Self {
-        Self {
-            lines: VecDeque::new(),
-            room: max_bytes,
-            max_line: max_bytes / 4,
-            dropped: 0,
-            last_dropped: None,
-        }
+        Self { room: max_bytes, max_line: max_bytes / 4, ..Self::default() }
     }
 
     pub fn push(&mut self, text: &str) {

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Error, Result};
+use itertools::chain;
 
 use super::Report;
 
@@ -42,11 +43,8 @@ impl Bundles {
 
     /// Like `write`, for a kuttl case, which lies alone in its parent folder. Later runs leave it, so they can run it.
     pub fn write_reproducer(&self, name: &str, files: &[(String, String)]) -> Option<String> {
-        let folder = format!(
-            "{REPRODUCERS}/{}/{}",
-            self.folder_name(name),
-            file_name(&name.replace(['/', '\\'], "+"))
-        );
+        let case = file_name(&name.replace(['/', '\\'], "+"));
+        let folder = format!("{REPRODUCERS}/{}/{case}", self.folder_name(name));
         // The steps of an earlier reproducer would run as part of this one. What a user has put beside them stays.
         for file in self.artifacts.join(&folder).read_dir().into_iter().flatten().flatten() {
             let name = file.file_name().to_string_lossy().into_owned();
@@ -110,11 +108,9 @@ pub(crate) fn copy_bundles(report: &Report, from: &Path, to: &Path) -> Result<()
     let cases = report.runs.iter().flat_map(|run| &run.cases);
     let reproducers = cases.clone().flat_map(|case| &case.findings).map(|finding| &finding.reproducer);
     let attempts = cases.clone().flat_map(|case| &case.failed_attempts).map(|attempt| &attempt.bundle);
-    let named =
-        report.runs.iter().map(|run| &run.bundle).chain(cases.map(|case| &case.bundle)).chain(attempts);
-    for bundle in
-        named.chain(reproducers).flatten().filter(|bundle| is_bundle(bundle) && from.join(bundle).is_dir())
-    {
+    let of_runs = report.runs.iter().map(|run| &run.bundle);
+    let named = chain!(of_runs, cases.map(|case| &case.bundle), attempts, reproducers).flatten();
+    for bundle in named.filter(|bundle| is_bundle(bundle) && from.join(bundle).is_dir()) {
         let (source, copy) = (from.join(bundle), to.join(bundle));
         if source.canonicalize().ok() != copy.canonicalize().ok() {
             copy_folder(&source, &copy).with_context(|| super::cannot_write(to))?;

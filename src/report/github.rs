@@ -2,7 +2,7 @@
 
 use super::Report;
 use crate::{
-    output::{Outcome, progress},
+    output::{Outcome, RunResult, progress},
     tools::cache,
 };
 
@@ -22,7 +22,7 @@ impl Workflow {
 
     pub fn annotate(self, report: &Report) {
         drop(self);
-        annotations(report).iter().for_each(progress::verbatim);
+        report.runs.iter().for_each(annotate_run);
     }
 }
 
@@ -32,28 +32,23 @@ impl Drop for Workflow {
     }
 }
 
-fn annotations(report: &Report) -> Vec<String> {
-    let mut lines = Vec::new();
-    for run in &report.runs {
-        lines.extend(run.error.iter().map(|error| command("error", &run.title(), error)));
-        for (text, fails) in run.own_warnings() {
-            lines.push(command(if fails { "error" } else { "warning" }, &run.title(), &text));
-        }
-        for case in &run.cases {
-            let (title, reason) =
-                (format!("{} on {}", case.name, run.title()), case.reason.as_deref().unwrap_or_default());
-            lines.extend(case.warnings.iter().map(|text| command("warning", &title, text)));
-            // A failed case with no rerun command never ran. The run's error, added above, says why.
-            match (&case.rerun, case.outcome) {
-                (Some(rerun), _) => {
-                    lines.push(command("error", &title, &format!("{reason}\nRerun: {rerun}")))
-                }
-                (None, Outcome::Flaky) => lines.push(command("warning", &title, &format!("flaky: {reason}"))),
-                _ => {}
-            }
+fn annotate_run(run: &RunResult) {
+    let print = |level: &str, title: &str, message: &str| progress::verbatim(command(level, title, message));
+    run.error.iter().for_each(|error| print("error", &run.title(), error));
+    for (text, fails) in run.own_warnings() {
+        print(if fails { "error" } else { "warning" }, &run.title(), &text);
+    }
+    for case in &run.cases {
+        let title = format!("{} on {}", case.name, run.title());
+        let reason = case.reason.as_deref().unwrap_or_default();
+        case.warnings.iter().for_each(|text| print("warning", &title, text));
+        // A failed case with no rerun command never ran. The run's error, printed above, says why.
+        match (&case.rerun, case.outcome) {
+            (Some(rerun), _) => print("error", &title, &format!("{reason}\nRerun: {rerun}")),
+            (None, Outcome::Flaky) => print("warning", &title, &format!("flaky: {reason}")),
+            _ => {}
         }
     }
-    lines
 }
 
 fn command(level: &str, title: &str, message: &str) -> String {

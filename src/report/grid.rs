@@ -1,6 +1,8 @@
 //! The grid of cases by versions.
 
-use std::{collections::BTreeSet, fmt::Write};
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
 
 use crate::output::{CaseResult, RunResult, shorten};
 
@@ -8,44 +10,29 @@ pub(super) fn plain(runs: &[RunResult]) -> String {
     let rows = rows(runs);
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let widths: Vec<_> = (0..=runs.len()).map(width).collect();
-    let mut text = String::new();
-    for row in &rows {
-        let cells: Vec<_> = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        let _ = writeln!(text, "{}", cells.join("  ").trim_end());
-    }
-    notes(runs).fold(text, |text, note| format!("{text}{note}\n"))
+    let line = |row: &Vec<String>| {
+        let padded = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).join("  ");
+        padded.trim_end().to_owned()
+    };
+    rows.iter().map(line).chain(notes(runs)).join("\n") + "\n"
 }
 
 pub(super) fn markdown(runs: &[RunResult]) -> String {
-    let mut text = String::new();
-    for (index, row) in rows(runs).iter().enumerate() {
-        let cells: Vec<_> = row.iter().map(|cell| escaped(cell)).collect();
-        let _ = writeln!(text, "| {} |", cells.join(" | "));
-        if index == 0 {
-            let _ = writeln!(text, "{}|", "|---".repeat(row.len()));
-        }
-    }
-    notes(runs)
-        .chain(failures(runs))
-        .chain(runs.iter().flat_map(super::judged::lines))
-        .fold(text, |text, note| format!("{text}\n{}\n", escaped(&note)))
+    let line = |row: &Vec<String>| format!("| {} |\n", row.iter().map(|cell| escaped(cell)).join(" | "));
+    let mut lines: Vec<_> = rows(runs).iter().map(line).collect();
+    lines.insert(1, "|---".repeat(runs.len() + 1) + "|\n");
+    let notes = notes(runs).chain(failures(runs)).chain(runs.iter().flat_map(super::judged::lines));
+    lines.extend(notes.map(|note| format!("\n{}\n", escaped(&note))));
+    lines.concat()
 }
 
 /// The reasons of the first 50 failed cases, so that a CI job's summary says why it failed.
 fn failures(runs: &[RunResult]) -> impl Iterator<Item = String> {
-    let of_run = |run: &RunResult| {
-        let failed = run.cases.iter().filter(|case| case.rerun.is_some());
-        let line = |case: &CaseResult| {
-            format!(
-                "FAILED {} on {}: {}",
-                case.name,
-                run.title(),
-                shorten(case.reason.as_deref().unwrap_or_default(), 500)
-            )
-        };
-        failed.map(line).collect::<Vec<_>>()
-    };
-    runs.iter().flat_map(of_run).take(50)
+    let cases = runs.iter().flat_map(|run| run.cases.iter().map(move |case| (run, case)));
+    cases.filter(|(_, case)| case.rerun.is_some()).take(50).map(|(run, case)| {
+        let reason = shorten(case.reason.as_deref().unwrap_or_default(), 500);
+        format!("FAILED {} on {}: {reason}", case.name, run.title())
+    })
 }
 
 pub(super) fn case_names(runs: &[RunResult]) -> BTreeSet<&str> {
@@ -55,14 +42,15 @@ pub(super) fn case_names(runs: &[RunResult]) -> BTreeSet<&str> {
 fn rows(runs: &[RunResult]) -> Vec<Vec<String>> {
     let header = std::iter::once("case".to_owned()).chain(runs.iter().map(RunResult::title)).collect();
     let row = |name: &str| {
-        let cells = runs.iter().map(|run| run.cases.iter().find(|case| case.name == name).map_or("-", cell));
-        std::iter::once(name).chain(cells).map(str::to_owned).collect()
+        let cell_of =
+            |run: &RunResult| run.cases.iter().find(|case| case.name == name).map_or("-".to_owned(), cell);
+        std::iter::once(name.to_owned()).chain(runs.iter().map(cell_of)).collect()
     };
     std::iter::once(header).chain(case_names(runs).into_iter().map(row)).collect()
 }
 
-pub(super) fn cell(case: &CaseResult) -> &'static str {
-    if case.audited == Some(false) { "skipped (not audited)" } else { case.outcome.name() }
+pub(super) fn cell(case: &CaseResult) -> String {
+    if case.audited == Some(false) { "skipped (not audited)".to_owned() } else { case.outcome.to_string() }
 }
 
 /// A line for each run's error, and for each warning of a run or a case.

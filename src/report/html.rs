@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use itertools::Itertools;
 use minijinja::{Environment, context};
 
 use super::{bundle::is_bundle, grid, picture::Picture, printable};
@@ -16,20 +17,16 @@ pub(super) fn render(runs: &[RunResult]) -> Result<String> {
     engine.add_filter("plain", |text: &str| printable(text));
     engine.add_filter("link", |path: &str| path.replace('%', "%25").replace('#', "%23").replace('?', "%3F"));
     engine.add_filter("seconds", |seconds: f64| format!("{seconds:.1} s"));
-    // minijinja escapes HTML because the template's name ends in `.html`.
-    engine.add_template("report.html", include_str!("report.html"))?;
 
-    let rows: Vec<_> = grid::case_names(runs)
-        .into_iter()
-        .map(|name| {
-            let cell = |run: &RunResult| {
-                let index = run.cases.iter().position(|case| case.name == name)?;
-                let case = &run.cases[index];
-Some(context! { index, outcome => case.outcome, text => grid::cell(case), has_warnings => !case.warnings.is_empty() })
-            };
-            context! { name, cells => runs.iter().map(cell).collect::<Vec<_>>() }
-        })
-        .collect();
+    let row = |name: &str| {
+        let cell = |run: &RunResult| {
+            let (index, case) = run.cases.iter().find_position(|case| case.name == name)?;
+            let has_warnings = !case.warnings.is_empty();
+            Some(context! { index, outcome => case.outcome, text => grid::cell(case), has_warnings })
+        };
+        context! { name, cells => runs.iter().map(cell).collect::<Vec<_>>() }
+    };
+    let rows: Vec<_> = grid::case_names(runs).into_iter().map(row).collect();
     let titles: Vec<_> = runs.iter().map(RunResult::title).collect();
     let warnings: Vec<_> = runs.iter().map(RunResult::own_warnings).collect();
     let pictures: Vec<Vec<_>> = runs.iter().map(|run| run.cases.iter().map(Picture::of).collect()).collect();
@@ -37,9 +34,9 @@ Some(context! { index, outcome => case.outcome, text => grid::cell(case), has_wa
     let checks: Vec<BTreeSet<_>> =
         runs.iter().map(|run| run.cases.iter().flat_map(|case| case.checks.keys()).collect()).collect();
     let is_red = runs.iter().any(RunResult::is_red);
-    Ok(engine
-        .get_template("report.html")?
-        .render(context! { runs, titles, rows, warnings, pictures, findings, checks, is_red })?)
+    let values = context! { runs, titles, rows, warnings, pictures, findings, checks, is_red };
+    // minijinja escapes HTML because the template's name ends in `.html`.
+    Ok(engine.render_named_str("report.html", include_str!("report.html"), values)?)
 }
 
 #[cfg(test)]

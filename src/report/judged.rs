@@ -11,13 +11,12 @@ const MOST_REASONS: usize = 20;
 pub(super) fn lines(run: &RunResult) -> Vec<String> {
     let mut by_reason = BTreeMap::<_, Vec<_>>::new();
     for case in &run.cases {
-        let own = case
-            .reason
-            .iter()
-            .map(|why| ("not judged".to_owned(), why))
-            .filter(|_| case.outcome == Outcome::Skipped);
-        let of_checks = case.not_judged.iter().map(|(check, why)| (format!("judged without {check}"), why));
-        for (what, why) in own.chain(of_checks.filter(|_| case.outcome != Outcome::Skipped)) {
+        let unjudged: Vec<_> = if case.outcome == Outcome::Skipped {
+            case.reason.iter().map(|why| ("not judged".to_owned(), why)).collect()
+        } else {
+            case.not_judged.iter().map(|(check, why)| (format!("judged without {check}"), why)).collect()
+        };
+        for (what, why) in unjudged {
             let why = why.split("; the server is").next().unwrap_or(why);
             let (reason, detail) = why.split_once(": ").unwrap_or((why, ""));
             by_reason.entry((what, reason)).or_default().push((&case.name, detail));
@@ -28,12 +27,8 @@ pub(super) fn lines(run: &RunResult) -> Vec<String> {
     let is_judged = |case: &&CaseResult| {
         case.outcome != Outcome::Skipped && (case.rerun.is_some() || !case.outcome.fails_the_run())
     };
-    let mut lines = vec![format!(
-        "{} of {} judged on {}",
-        run.cases.iter().filter(is_judged).count(),
-        run.cases.len(),
-        run.title()
-    )];
+    let judged = run.cases.iter().filter(is_judged).count();
+    let mut lines = vec![format!("{judged} of {} judged on {}", run.cases.len(), run.title())];
     for ((what, reason), cases) in reasons.iter().take(MOST_REASONS) {
         let example = match cases[0] {
             (_, "") => String::new(),
@@ -41,12 +36,9 @@ pub(super) fn lines(run: &RunResult) -> Vec<String> {
         };
         lines.push(format!("{} {what}: {reason}{example}", cases.len()));
     }
-    lines.extend(
-        reasons
-            .get(MOST_REASONS..)
-            .filter(|rest| !rest.is_empty())
-            .map(|rest| format!("and {} more reasons", rest.len())),
-    );
+    if reasons.len() > MOST_REASONS {
+        lines.push(format!("and {} more reasons", reasons.len() - MOST_REASONS));
+    }
     lines
 }
 

@@ -15,26 +15,20 @@ pub(super) fn render(runs: &[RunResult]) -> Result<String> {
         let mut suite = TestSuite::new(run.title());
         suite.set_time(duration(run.seconds)).add_property(("provider", run.provider.as_str()));
         suite.add_properties(run.server_version.as_deref().map(|version| ("server_version", version)));
-        if let Some(error) = &run.error {
-            let mut case = TestCase::new(
-                "set-up and teardown",
-                explained(TestCaseStatus::non_success(NonSuccessKind::Error), error),
-            );
+        let mut add_own_case = |name: &str, kind, reason: &str| {
+            let mut case = TestCase::new(name, explained(TestCaseStatus::non_success(kind), reason));
             case.set_classname(run.title());
             suite.add_test_case(case);
+        };
+        if let Some(error) = &run.error {
+            add_own_case("set-up and teardown", NonSuccessKind::Error, error);
+        }
+        if !run.strict_failures.is_empty() {
+            add_own_case("--strict", NonSuccessKind::Failure, &run.strict_failures.join("\n"));
         }
         let warnings = run.own_warnings();
         if !warnings.is_empty() {
             suite.set_system_err(as_lines(warnings.iter().map(|(text, _)| text)));
-        }
-        if !run.strict_failures.is_empty() {
-            let status = explained(
-                TestCaseStatus::non_success(NonSuccessKind::Failure),
-                &run.strict_failures.join("\n"),
-            );
-            let mut case = TestCase::new("--strict", status);
-            case.set_classname(run.title());
-            suite.add_test_case(case);
         }
         suite.add_test_cases(run.cases.iter().map(|case| test_case(run, case)));
         report.add_test_suite(suite);

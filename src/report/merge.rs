@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
+use itertools::Itertools;
 
 use super::{Report, ShardOf};
 use crate::output::RunResult;
@@ -17,10 +18,9 @@ pub(crate) fn merge(reports: Vec<(PathBuf, Report)>) -> Result<Report> {
     let mut columns: Vec<Vec<Part>> = Vec::new();
     for (dir, report) in reports {
         for run in report.runs {
-            let column = columns.iter().position(|parts| is_same_target(&parts[0].run, &run));
             let part = Part { dir: dir.clone(), shard: report.shard.clone(), run };
-            match column {
-                Some(column) => columns[column].push(part),
+            match columns.iter_mut().find(|parts| is_same_target(&parts[0].run, &part.run)) {
+                Some(column) => column.push(part),
                 None => columns.push(vec![part]),
             }
         }
@@ -64,9 +64,9 @@ fn join(mut parts: Vec<Part>) -> Result<RunResult> {
 
 fn check_complete(parts: &[Part]) -> Result<()> {
     let title = parts[0].run.title();
-    for pair in parts.windows(2) {
-        let both = format!("{} and {}", pair[0].dir.display(), pair[1].dir.display());
-        let (Some(a), Some(b)) = (&pair[0].shard, &pair[1].shard) else {
+    for (one, next) in parts.iter().tuple_windows() {
+        let both = format!("{} and {}", one.dir.display(), next.dir.display());
+        let (Some(a), Some(b)) = (&one.shard, &next.shard) else {
             bail!("{both} both hold results for {title}, and are not two shards; name only one of them");
         };
         ensure!(
@@ -78,16 +78,9 @@ fn check_complete(parts: &[Part]) -> Result<()> {
     let Some(first) = &parts[0].shard else { return Ok(()) };
     let is_here = |index: &u32| parts.iter().flat_map(|part| &part.shard).any(|of| of.shard.index == *index);
     let total = first.shard.total;
-    let missing: Vec<_> = (1..=total)
-        .filter(|index| !is_here(index))
-        .take(20)
-        .map(|index| format!("{index}/{total}"))
-        .collect();
-    ensure!(
-        missing.is_empty(),
-        "{title} is missing shard {}; name the folder of every shard",
-        missing.join(", ")
-    );
+    let missing = (1..=total).filter(|index| !is_here(index)).take(20);
+    let missing = missing.map(|index| format!("{index}/{total}")).join(", ");
+    ensure!(missing.is_empty(), "{title} is missing shard {missing}; name the folder of every shard");
     Ok(())
 }
 

@@ -98,10 +98,6 @@ impl Report {
         self.runs.iter().map(|run| judged::lines(run).join("\n    "))
     }
 
-    pub fn has_error(&self) -> bool {
-        self.runs.iter().any(|run| run.error.is_some())
-    }
-
     pub fn has_failure(&self) -> bool {
         self.runs.iter().any(RunResult::has_failure)
     }

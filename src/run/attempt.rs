@@ -68,13 +68,10 @@ impl<'a> Attempt<'a> {
         };
 
         ended.judged = judge::run(members, &scope, interrupt).await;
-        let mut has_failed = false;
-        for judged in ended.judged.iter_mut().filter(|judged| judged.outcome.fails_the_run()) {
-            has_failed = true;
-            judged
-                .reason
-                .iter_mut()
-                .for_each(|reason| *reason += &(scope.retried.remarks() + &scope.log.place_of(reason)));
+        let has_failed = ended.judged.iter().any(|judged| judged.outcome.fails_the_run());
+        let failed = ended.judged.iter_mut().filter(|judged| judged.outcome.fails_the_run());
+        for reason in failed.flat_map(|judged| &mut judged.reason) {
+            *reason += &(scope.retried.remarks() + &scope.log.place_of(reason));
         }
         if has_failed {
             ended.failure = Some((Instant::now(), evidence::collect(&scope).await));
@@ -119,9 +116,9 @@ impl<'a> Attempt<'a> {
     fn write_bundle(&self, result: &CaseResult, evidence: &Evidence) -> Option<String> {
         let mut files = evidence.files.clone();
         let reason = result.reason.as_deref().unwrap_or_default();
-        let moments = result.timeline.iter();
-        let timeline = moments
-            .map(|moment| format!("{:>7.2}s {:8} {}\n", moment.seconds, moment.source.name(), moment.text));
+        let timeline = result.timeline.iter().map(|TimelineEntry { seconds, source, text }| {
+            format!("{seconds:>7.2}s {:8} {text}\n", source.to_string())
+        });
         files.push(("failure.txt".to_owned(), format!("{reason}\n\n{}", result.output)));
         files.push(("timeline.txt".to_owned(), timeline.collect()));
         let round = if self.round > 1 { format!("+{}", self.round) } else { String::new() };
@@ -154,7 +151,7 @@ impl Ended<'_> {
     }
 
     fn result(&self, member: &Member, Judged { outcome, reason, verdict }: &Judged) -> CaseResult {
-        let bare = member.case.result(*outcome, reason.clone());
+        let mut bare = member.case.result(*outcome, reason.clone());
         let Some(scope) = &self.opened else { return bare };
         let failure = self.failure.as_ref().filter(|_| outcome.fails_the_run());
         let span = verdict.as_ref().and_then(|verdict| verdict.span.clone());
@@ -162,40 +159,28 @@ impl Ended<'_> {
             .zip(reason.clone())
             .map(|((at, _), text)| Line { at: span.as_ref().map_or(*at, |span| span.end), text });
         let digest = failure.map_or("", |(_, evidence)| &evidence.digest);
-        let (seconds, output, timeline) = match verdict {
-            None => (
-                scope.log.started.elapsed().as_secs_f64(),
-                scope.log.text(),
-                evidence::timeline(scope, moment),
-            ),
+        let (seconds, output) = match verdict {
+            None => (scope.log.started.elapsed(), scope.log.text()),
             Some(verdict) => {
-                let timeline =
-                    moment.map(|moment| part_of(evidence::timeline(scope, Some(moment)), verdict, scope));
-                (
-                    span.map_or(0.0, |span| (span.end - span.start).as_secs_f64()),
-                    verdict.output.clone(),
-                    timeline.unwrap_or_default(),
-                )
+                (span.map(|span| span.end - span.start).unwrap_or_default(), verdict.output.clone())
             }
         };
-        let first_failure =
-            verdict.iter().filter(|_| *outcome == Outcome::Flaky).map(|verdict| FailedAttempt {
-                reason: scrub(&verdict.reason),
-                seconds: 0.0,
-                output: String::new(),
-                bundle: None,
-            });
+        let timeline = match verdict {
+            None => evidence::timeline(scope, moment),
+            Some(_) if moment.is_none() => Vec::new(),
+            Some(verdict) => part_of(evidence::timeline(scope, moment), verdict, scope),
+        };
+        let first_failure = verdict
+            .iter()
+            .filter(|_| *outcome == Outcome::Flaky)
+            .map(|verdict| FailedAttempt { reason: scrub(&verdict.reason), ..FailedAttempt::default() });
+        bare.warnings.extend(scope.warnings().into_iter().map(|warning| warning.text));
         CaseResult {
-            seconds,
+            seconds: seconds.as_secs_f64(),
             failed_attempts: first_failure.collect(),
             output: scrub(&(output + digest)),
             audited: member.audited_bug.as_ref().map(|_| *outcome != Outcome::Skipped),
             timeline,
-            warnings: [
-                bare.warnings.clone(),
-                scope.warnings().into_iter().map(|warning| warning.text).collect(),
-            ]
-            .concat(),
             findings: scope.findings.stored(|name, files| self.attempt.bundles.write_reproducer(name, files)),
             checks: scope.findings.checks(),
             not_judged: scope.findings.not_judged(),

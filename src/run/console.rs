@@ -10,6 +10,7 @@ use std::{
     },
 };
 
+use itertools::Itertools;
 use libtest_mimic::{Arguments, Completion, Failed, FormatSetting, Trial};
 use tokio::task::JoinHandle;
 
@@ -33,12 +34,8 @@ pub(super) fn is_json(selection: &Selection) -> bool {
 
 pub(super) fn list(plan: &Plan, selection: &Selection) {
     let trials = plan.cases.iter().map(|case| Trial::test(&case.name, || Err("listed only".into())));
-    let _ = printer::print(
-        Arguments { list: true, ..arguments(selection) },
-        trials.collect(),
-        Turns::default().number(0),
-        || 0,
-    );
+    let arguments = Arguments { list: true, ..arguments(selection) };
+    let _ = printer::print(arguments, trials.collect(), Turns::default().number(0), || 0);
 }
 
 /// Starts printing. Returns a sender for each case of the plan, which must be sent that case's result.
@@ -59,11 +56,8 @@ pub(super) fn start(
             of_cases.fetch_add(result.warnings.len(), Ordering::SeqCst);
             completion(&result, &artifacts)
         });
-        trials.push(if matches!(decision, GateDecision::Audit(_)) {
-            trial.with_kind("audit")
-        } else {
-            trial
-        });
+        let is_audit = matches!(decision, GateDecision::Audit(_));
+        trials.push(if is_audit { trial.with_kind("audit") } else { trial });
         senders.push(sender);
     }
     // These trials never run. They exist so that the summary line counts them as filtered out.
@@ -93,17 +87,12 @@ pub(super) fn findings(cases: &[CaseResult], artifacts: &Path) -> Vec<String> {
         let mut lines = vec![format!("{label}: {}", group[0].cause)];
         if group[0].result() == Checked::Failed {
             lines.extend(group[0].summary.lines().take(4).map(|line| shorten(line, 600)));
-            lines.extend(
-                group[0]
-                    .reproducer
-                    .iter()
-                    .map(|path| format!("Reproducer: {}", artifacts.join(path).display())),
-            );
+            if let Some(path) = &group[0].reproducer {
+                lines.push(format!("Reproducer: {}", artifacts.join(path).display()));
+            }
         }
-        let mut fields: Vec<_> =
-            group.iter().map(|finding| format!("{} ({})", finding.subject(), finding.check)).collect();
-        fields.dedup();
-        lines.push(format!("Seen with: {}", fields.join(", ")));
+        let fields = group.iter().map(|finding| format!("{} ({})", finding.subject(), finding.check));
+        lines.push(format!("Seen with: {}", fields.dedup().join(", ")));
         lines.join("\n    ")
     };
     Finding::grouped(cases).into_iter().map(describe).collect()

@@ -18,7 +18,7 @@ pub(crate) enum Exit {
 impl Exit {
     pub fn of(report: &Report, fail_if_all_skipped: bool) -> Self {
         let nothing_ran = report.runs.iter().any(|run| run.skipped_everything());
-        if report.has_error() {
+        if report.runs.iter().any(|run| run.error.is_some()) {
             Self::Environment
         } else if report.has_failure() || (fail_if_all_skipped && nothing_ran) {
             Self::CaseFailed

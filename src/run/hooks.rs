@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
-use anyhow::{Context, Error, Result, anyhow};
+use anyhow::{Context, Error, Result, bail};
 
 use super::{body, signals::Interrupt};
 use crate::{
@@ -28,30 +28,19 @@ impl<'a> OpenSuites<'a> {
         suite: &str,
         hooks: &'a SuiteHooks,
     ) -> Result<()> {
-        let scope = self
-            .interrupt
-            .bound(CaseScope::open(
-                environment,
-                suite,
-                hooks.namespace.as_deref(),
-                hooks.policy,
-                &Gates::default(),
-            ))
-            .await??;
+        let gates = Gates::default();
+        let opening = CaseScope::open(environment, suite, hooks.namespace.as_deref(), hooks.policy, &gates);
+        let scope = self.interrupt.bound(opening).await??;
         self.open.push((hooks, scope.clone()));
         for step in hooks.set_up.iter().chain(&hooks.fixtures) {
             let work = body::run(step, &scope, hooks.timeout.unwrap_or(environment.case_timeout));
-            progress::step(format!("Setting up {suite}"), self.interrupt.guard(work)).await.map_err(
-                |error| {
-                    anyhow!(
-                        "the set-up of {suite} failed: {error:#}{}{}{}\n{}",
-                        scope.retried.remarks(),
-                        scope.log.place_of(&format!("{error:#}")),
-                        deadline::advice(&error),
-                        scope.log.text()
-                    )
-                },
-            )?;
+            if let Err(error) =
+                progress::step(format!("Setting up {suite}"), self.interrupt.guard(work)).await
+            {
+                let place = scope.log.place_of(&format!("{error:#}"));
+                let hints = scope.retried.remarks() + &place + &deadline::advice(&error);
+                bail!("the set-up of {suite} failed: {error:#}{hints}\n{}", scope.log.text());
+            }
         }
         raise_warnings(&scope);
         Ok(())
@@ -82,8 +71,7 @@ impl<'a> OpenSuites<'a> {
 
 /// A set-up has no result of its own, so its warnings are the run's.
 fn raise_warnings(scope: &CaseScope) {
-    scope
-        .warnings()
-        .into_iter()
-        .for_each(|warning| warning.of(format!("the set-up of {}", scope.suite)).raise());
+    for warning in scope.warnings() {
+        warning.of(format!("the set-up of {}", scope.suite)).raise();
+    }
 }

@@ -21,7 +21,7 @@ mod testbed;
 mod turn;
 mod versions;
 
-use std::io::Write;
+use std::{io::Write, sync::Arc};
 
 use anyhow::{Result, ensure};
 
@@ -29,7 +29,7 @@ pub(crate) use exit::Exit;
 pub(crate) use rerun::Caller;
 pub(crate) use runtime::block_on as on_a_runtime;
 
-use self::{plan::Plan, signals::Interrupt};
+use self::{on_version::Job, plan::Plan, signals::Interrupt};
 use crate::{
     case::{FrontEnd, Suite},
     cluster,
@@ -71,7 +71,7 @@ pub(crate) fn run(args: RunArgs, caller: Caller, suites: Vec<Suite>, front_ends:
         if settings.args.clusters.is_none() {
             settings.clusters = cluster::clusters_that_fit(&settings.targets[0], settings.clusters).await;
         }
-        run_everywhere(&settings, caller, &plan).await
+        run_everywhere(&Arc::new(settings), caller, &plan).await
     })
 }
 
@@ -82,25 +82,19 @@ pub(crate) fn check(args: RunArgs, suites: Vec<Suite>, front_ends: &[FrontEnd]) 
         Err(error) => return Exit::BadInput.because(&error),
     };
     plan.all_warnings().for_each(Warning::raise);
-    block_on(async {
-        let is_our_cluster = cluster::capabilities_of(settings.targets[0].provider).is_ours;
-        if let Some(operator) = &settings.operator
-            && let Err(error) = crate::operator::check(operator, is_our_cluster).await
-        {
-            return Ok(Exit::BadInput.because(&error));
+    let checked = async {
+        if let Some(operator) = &settings.operator {
+            let is_our_cluster = cluster::capabilities_of(settings.targets[0].provider).is_ours;
+            crate::operator::check(operator, is_our_cluster).await?;
         }
         let warnings = Warnings::current().take();
-        let serious = warnings.iter().filter(|warning| warning.is_serious).count();
-        if settings.strict && serious > 0 {
-            let error = anyhow::anyhow!("{serious} of the warnings above would fail a run. {STRICT_ADVICE}");
-            return Ok(Exit::BadInput.because(&error));
-        }
-        if let Err(error) = plan.ensure_operator_is_tested(&settings) {
-            return Ok(Exit::BadInput.because(&error));
-        }
+        let serious = warnings.iter().filter(|warning| warning.is_serious && settings.strict).count();
+        ensure!(serious == 0, "{serious} of the warnings above would fail a run. {STRICT_ADVICE}");
+        plan.ensure_operator_is_tested(&settings)?;
         let _ = writeln!(std::io::stdout(), "ok; cases: {}, warnings: {}", plan.cases.len(), warnings.len());
         Ok(Exit::Success)
-    })
+    };
+    block_on(async { Ok(checked.await.unwrap_or_else(|error| Exit::BadInput.because(&error))) })
 }
 
 /// Validates the settings and the front ends' cases, and counts the warnings that would fail a run.
@@ -134,10 +128,10 @@ fn validate(args: RunArgs, mut suites: Vec<Suite>, front_ends: &[FrontEnd]) -> R
     Ok((settings, plan))
 }
 
-async fn run_everywhere(settings: &Settings, caller: Caller, plan: &Plan) -> Result<Exit> {
+async fn run_everywhere(settings: &Arc<Settings>, caller: Caller, plan: &Plan) -> Result<Exit> {
     let interrupt = Interrupt::listen()?;
     let workflow = Workflow::detect();
-    let report = versions::run(settings, caller, plan, &interrupt)?;
+    let report = versions::run(Job { settings, caller, plan, interrupt: &interrupt })?;
     if report.runs.len() > 1 || settings.audit_gates {
         let grid = format!("\n{}", report.grid());
         if console::is_json(&settings.selection) {
@@ -151,5 +145,5 @@ async fn run_everywhere(settings: &Settings, caller: Caller, plan: &Plan) -> Res
     }
     progress::note(format_args!("Reports are in {}", settings.artifacts.display()));
     report.judged().for_each(progress::note);
-    Ok(interrupt.signal().map_or_else(|| Exit::of(&report, settings.fail_if_all_skipped), Exit::Signal))
+    Ok(interrupt.signal().map_or_else(|| Exit::of(&report, settings.args.fail_if_all_skipped), Exit::Signal))
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use futures::{FutureExt, future::join_all};
 
 use super::{
-    batch::Batch,
+    batch,
     plan::Plan,
     rerun::{Caller, RerunCommands},
     retries::{FAILED_FAST, Retries},
@@ -30,43 +30,47 @@ use crate::{
     tools::PINS,
 };
 
-/// The result of a run that has not ended, or never began.
-pub(super) fn unfinished(target: &Target, plan: &Plan) -> RunResult {
-    let not_run =
-        |case: &Arc<Case>| case.result(Outcome::Failed, Some("not run: see the run's error".to_owned()));
-    RunResult {
-        provider: target.provider.name().to_owned(),
-        requested_version: target
-            .takes_a_version()
-            .then(|| target.version.unwrap_or(PINS.default_kubernetes).to_string()),
-        error: Some("the run did not finish".to_owned()),
-        cases: plan.cases.iter().map(not_run).collect(),
-        ..RunResult::default()
+/// What is the same for every version.
+#[derive(Clone, Copy)]
+pub(super) struct Job<'a> {
+    pub settings: &'a Arc<Settings>,
+    pub caller: Caller,
+    pub plan: &'a Plan,
+    pub interrupt: &'a Interrupt,
+}
+
+impl Job<'_> {
+    /// The result of a run that has not ended, or never began.
+    pub fn unfinished(self, target: &Target) -> RunResult {
+        let result = self.result(target, Outcome::Failed, "not run: see the run's error");
+        RunResult { error: Some("the run did not finish".to_owned()), ..result }
     }
-}
 
-/// The result of a version that `--fail-fast` left out.
-pub(super) fn left_out(target: &Target, plan: &Plan) -> RunResult {
-    let skipped = |case: &Arc<Case>| case.result(Outcome::Skipped, Some(FAILED_FAST.to_owned()));
-    RunResult { error: None, cases: plan.cases.iter().map(skipped).collect(), ..unfinished(target, plan) }
-}
+    /// The result of a version that `--fail-fast` left out.
+    pub fn left_out(self, target: &Target) -> RunResult {
+        self.result(target, Outcome::Skipped, FAILED_FAST)
+    }
 
-/// Runs the cases on up to `most_copies` clusters of one version.
-pub(super) async fn run(
-    target: &Target,
-    most_copies: usize,
-    turn: Turn,
-    settings: &Settings,
-    caller: Caller,
-    plan: &Plan,
-    interrupt: &Interrupt,
-) -> RunResult {
-    let result = RunResult { error: None, must_check: Some(plan.must_check), ..unfinished(target, plan) };
-    let bundles = Arc::new(Bundles::new(&settings.artifacts, &result.title()));
-    let commands = RerunCommands::new(caller, &settings.args, &result);
-    let label = (settings.clusters > 1 && settings.targets.len() > 1).then(|| result.title());
-    let run = Run { settings, plan, interrupt, bundles, commands, result, retried: Retried::default() };
-    progress::about(label, run_and_conclude(run, target, most_copies, turn)).await
+    fn result(self, target: &Target, outcome: Outcome, reason: &str) -> RunResult {
+        let version = target.version.unwrap_or(PINS.default_kubernetes);
+        RunResult {
+            provider: target.provider.to_string(),
+            requested_version: target.takes_a_version().then(|| version.to_string()),
+            cases: self.plan.cases.iter().map(|case| case.result(outcome, Some(reason.to_owned()))).collect(),
+            ..RunResult::default()
+        }
+    }
+
+    /// Runs the cases on up to `most_copies` clusters of one version.
+    pub async fn run(self, target: &Target, most_copies: usize, turn: Turn) -> RunResult {
+        let Self { settings, caller, plan, interrupt } = self;
+        let result = RunResult { error: None, must_check: Some(plan.must_check), ..self.unfinished(target) };
+        let bundles = Arc::new(Bundles::new(&settings.artifacts, &result.title()));
+        let commands = RerunCommands::new(caller, &settings.args, &result);
+        let label = (settings.clusters > 1 && settings.targets.len() > 1).then(|| result.title());
+        let run = Run { settings, plan, interrupt, bundles, commands, result, retried: Retried::default() };
+        progress::about(label, run_and_conclude(run, target, most_copies, turn)).await
+    }
 }
 
 async fn run_and_conclude(mut run: Run<'_>, target: &Target, most_copies: usize, turn: Turn) -> RunResult {
@@ -109,18 +113,15 @@ async fn run_and_conclude(mut run: Run<'_>, target: &Target, most_copies: usize,
     }
     for case in run.result.cases.iter().filter(|case| case.outcome == Outcome::Flaky) {
         let first = case.failed_attempts.first().and_then(|attempt| attempt.reason.lines().next());
-        progress::note(format_args!(
-            "FLAKY: {} passed only on a retry. It first failed with: {}",
-            case.name,
-            first.unwrap_or_default()
-        ));
+        let first = first.unwrap_or_default();
+        progress::note(format!("FLAKY: {} passed only on a retry. It first failed with: {first}", case.name));
     }
 
     RunResult { seconds: started.elapsed().as_secs_f64(), ..run.result }
 }
 
 struct Run<'a> {
-    settings: &'a Settings,
+    settings: &'a Arc<Settings>,
     plan: &'a Plan,
     interrupt: &'a Interrupt,
     bundles: Arc<Bundles>,
@@ -163,12 +164,7 @@ impl<'a> Run<'a> {
         let decision =
             |case: &Arc<Case>| self.skip_if_slow(case).unwrap_or_else(|| case.gates.decide(&facts));
         let decisions: Vec<_> = plan.cases.iter().map(decision).collect();
-        let will_run = plan
-            .cases
-            .iter()
-            .zip(&decisions)
-            .filter(|(_, decision)| !matches!(decision, GateDecision::Skip { .. }));
-        let will_run: Vec<_> = will_run.map(|(case, _)| &**case).collect();
+        let will_run = self.will_run(&decisions);
 
         let needed =
             schedule::clusters_needed(will_run.iter().copied(), settings.test_threads(), testbeds.len());
@@ -195,6 +191,12 @@ impl<'a> Run<'a> {
         cases.filter(|case| case.gates.skips.is_empty() && self.skip_if_slow(case).is_none())
     }
 
+    fn will_run(&self, decisions: &[GateDecision]) -> Vec<&'a Case> {
+        let decided = self.plan.cases.iter().zip(decisions);
+        let will_run = decided.filter(|(_, decision)| !matches!(decision, GateDecision::Skip { .. }));
+        will_run.map(|(case, _)| &**case).collect()
+    }
+
     /// The images to build while the cluster boots. Some may go unused, as most gates need the server first.
     fn likely_images(&self) -> Vec<Image> {
         let some_case = |needs: fn(&Case) -> bool| self.may_run().any(needs);
@@ -213,7 +215,7 @@ impl<'a> Run<'a> {
         let has_failed = self.interrupt.signal().is_none() && self.result.is_red();
         let leaves_objects =
             self.settings.keep && self.plan.cases.iter().any(|case| case.policy.leaves_objects);
-        if has_kept_case || leaves_objects || (self.settings.keep_failed && has_failed) {
+        if has_kept_case || leaves_objects || (self.settings.args.keep_failed && has_failed) {
             Retention::KeepForInspection
         } else if self.settings.keep {
             Retention::KeepForReuse
@@ -224,12 +226,11 @@ impl<'a> Run<'a> {
 
     fn keep_logs(&mut self, mut logs: Vec<(String, String)>) {
         logs.iter_mut().for_each(|(_, text)| *text = scrub(text));
-        if let Some(bundle) = (!logs.is_empty()).then(|| self.bundles.write("provisioning", &logs)).flatten()
+        if !logs.is_empty()
+            && let Some(bundle) = self.bundles.write("provisioning", &logs)
         {
-            progress::note(format_args!(
-                "The cluster's logs are in {}",
-                self.settings.artifacts.join(&bundle).display()
-            ));
+            let folder = self.settings.artifacts.join(&bundle);
+            progress::note(format_args!("The cluster's logs are in {}", folder.display()));
             self.result.bundle = Some(bundle);
         }
     }
@@ -257,10 +258,8 @@ impl<'a> Run<'a> {
             copies => turn.begin_with(format!("Testing on {}, on {copies} clusters", self.result.title())),
         }
         self.warn_of_what_is_left_out(decisions);
-        let Self { settings, plan, interrupt, .. } = *self;
-        let rounds = Arc::new(Retries::new(settings, self.bundles.clone(), self.commands.clone()));
-        let batch = Batch { settings, plan, decisions, interrupt, rounds, turn };
-        batch.run(environments, &mut self.result.cases).await?;
+        let retries = Retries::new(self.settings, self.interrupt, &self.bundles, &self.commands);
+        batch::run(self.plan, decisions, retries, turn, environments, &mut self.result.cases).await?;
         // A case may also skip once it has begun.
         if self.result.skipped_everything() {
             Warning::minor(self.result.nothing_ran()).raise();
@@ -270,14 +269,12 @@ impl<'a> Run<'a> {
 
     /// Warns before the cases run. `RunResult::fail_if_unchecked` decides afterwards whether that fails the run.
     fn warn_of_what_is_left_out(&self, decisions: &[GateDecision]) {
-        let decided = self.plan.cases.iter().zip(decisions);
-        let mut will_run =
-            decided.filter(|(_, decision)| !matches!(decision, GateDecision::Skip { .. })).peekable();
-        if will_run.peek().is_none() && !decisions.is_empty() {
+        let will_run = self.will_run(decisions);
+        if will_run.is_empty() && !decisions.is_empty() {
             Warning::minor(self.result.nothing_ran()).raise();
         } else if self.settings.operator.is_some()
             && self.plan.shard.is_none()
-            && will_run.all(|(case, _)| !case.gates.operator)
+            && will_run.iter().all(|case| !case.gates.operator)
         {
             Warning::minor(OPERATOR_UNTESTED).raise();
         }
@@ -295,10 +292,6 @@ impl<'a> Run<'a> {
 /// Runs a step on all copies at once. If there are several, each one's progress lines have its number.
 async fn on_each<F: Future>(steps: impl ExactSizeIterator<Item = F>) -> Vec<F::Output> {
     let has_several = steps.len() > 1;
-    join_all(
-        steps
-            .zip(1..)
-            .map(|(step, copy)| progress::about(has_several.then(|| format!("cluster {copy}")), step)),
-    )
-    .await
+    let marked = |(step, copy)| progress::about(has_several.then(|| format!("cluster {copy}")), step);
+    join_all(steps.zip(1..).map(marked)).await
 }

@@ -3,11 +3,12 @@
 use std::{collections::HashSet, sync::Arc};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use itertools::Itertools;
 
 use crate::{
     case::{Case, Suite, SuiteHooks},
     cluster::capabilities_of,
-    config::{Project, Selection, Settings},
+    config::{Project, Selection, Settings, is_plain_name},
     manifest::nearest,
     output::{MustCheck, Warning},
     report::ShardOf,
@@ -33,9 +34,9 @@ impl Plan {
         let (project, selection, mut warnings) =
             (&*settings.project, &settings.selection, settings.warnings.clone());
         let readers = suites.iter().filter(|suite| !suite.sources.is_empty());
-        project.check_suite_tables(&readers.map(|suite| suite.name.as_str()).collect::<Vec<_>>())?;
+        project.check_suite_tables(&readers.map(|suite| suite.name.as_str()).collect_vec())?;
+        project.check_listed_suites(&suites.iter().map(|suite| suite.name.as_str()).collect_vec())?;
 
-        project.check_listed_suites(&suites.iter().map(|suite| suite.name.as_str()).collect::<Vec<_>>())?;
         let (mut all, mut hooks, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
         for mut suite in suites {
             let cases = take_cases(&mut suite, project)?;
@@ -50,15 +51,15 @@ impl Plan {
             }
         }
         all.sort_by(|a, b| a.name.cmp(&b.name));
-        let mut seen = HashSet::new();
-        if let Some(twice) = all.iter().find(|case| !seen.insert(&case.name)) {
+        if let Some(twice) = all.iter().duplicates_by(|case| &case.name).next() {
             bail!("two cases are named {}; rename one", twice.name);
         }
 
-        let selected = select(&all, selection).map_err(|error| match &left_out[..] {
-[] => error,
-[first, ..] => anyhow!("{error}\n`suites` in e2e.toml leaves out {}. A filter that begins like `{first}::` adds its suite.", left_out.join(", ")),
-})?;
+        let selected = select(&all, selection).map_err(|error| {
+            let Some(first) = left_out.first() else { return error };
+            let names = left_out.join(", ");
+            anyhow!("{error}\n`suites` in e2e.toml leaves out {names}. A filter that begins like `{first}::` adds its suite.")
+        })?;
         let shard = selection.shard.map(|shard| ShardOf { shard, selection: fingerprint(&selected) });
         let is_selected = |case: &Case| selected.binary_search(&case.name).is_ok();
         let is_of_the_operator = |case: &Case| case.gates.operator && case.gates.skips.is_empty();
@@ -76,23 +77,15 @@ impl Plan {
             is_selected(case) && selection.shard.is_none_or(|shard| shard.holds(unit))
         };
         let (cases, others): (Vec<_>, Vec<_>) = all.into_iter().partition(is_ours);
-        let refusals =
-            cases.iter().filter_map(|case| Some(format!("{}: {:#}", case.name, case.refusal.as_ref()?)));
-        let refusals = refusals.collect::<Vec<_>>().join("\n");
+        let refusal = |case: &Case| Some(format!("{}: {:#}", case.name, case.refusal.as_ref()?));
+        let refusals = cases.iter().filter_map(refusal).join("\n");
         ensure!(
             selection.list || refusals.is_empty(),
             "{refusals}\nTo run the other cases, add --skip with these names."
         );
         let filtered_out = others.into_iter().map(|case| case.name).collect();
-        Ok(Self {
-            cases: cases.into_iter().map(Arc::new).collect(),
-            filtered_out,
-            hooks,
-            shard,
-            must_check,
-            is_narrowed,
-            warnings,
-        })
+        let cases = cases.into_iter().map(Arc::new).collect();
+        Ok(Self { cases, filtered_out, hooks, shard, must_check, is_narrowed, warnings })
     }
 
     /// Refuses settings under which no case can test their operator. A part of the cases is not judged.
@@ -122,11 +115,9 @@ impl Plan {
 
     /// The warnings about the settings, the suites and the selected cases.
     pub fn all_warnings(&self) -> impl Iterator<Item = Warning> {
-        let of_cases = self
-            .cases
-            .iter()
-            .flat_map(|case| case.warnings.iter().map(|warning| warning.clone().of(&case.name)));
-        self.warnings.iter().cloned().chain(of_cases)
+        let of_case =
+            |case: &Arc<Case>| case.warnings.iter().map(|it| it.clone().of(&case.name)).collect_vec();
+        self.warnings.iter().cloned().chain(self.cases.iter().flat_map(of_case))
     }
 }
 
@@ -140,7 +131,7 @@ fn must_check(settings: &Settings, leaves_operator_out: bool) -> MustCheck {
             && settings.operator.is_some()
             && !selection.exact
             && !is_left_out_on_purpose,
-        on_every_version: settings.asks_for_strict || settings.fail_if_all_skipped,
+        on_every_version: settings.asks_for_strict || settings.args.fail_if_all_skipped,
     }
 }
 
@@ -156,10 +147,8 @@ fn take_cases(suite: &mut Suite, project: &Project) -> Result<Vec<Case>> {
     );
     for case in &mut cases {
         for name in [&suite.name, &case.name] {
-            let is_plain =
-                !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
             ensure!(
-                is_plain || case.policy.allows_any_name,
+                is_plain_name(name) || case.policy.allows_any_name,
                 "the name {name:?} must consist of letters, digits, `_`, `-` and `.`"
             );
         }

@@ -55,11 +55,9 @@ impl RerunCommands {
     }
 
     pub fn rerun(&self, case: &Case) -> String {
+        let selection = vec!["--exact".to_owned(), case.name.clone()];
         let slow = words(if case.slow { "--include-ignored" } else { "" });
-        line(
-            &[self.start.clone(), words("--exact"), vec![case.name.clone()], self.options.clone(), slow]
-                .concat(),
-        )
+        line(&[self.start.clone(), selection, self.options.clone(), slow].concat())
     }
 
     pub fn look_into(&self, namespace: &str) -> String {

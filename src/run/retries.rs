@@ -8,6 +8,7 @@ use std::{
     },
 };
 
+use itertools::izip;
 use tokio::sync::Semaphore;
 
 use super::{
@@ -32,10 +33,8 @@ const MAX_NAMESPACES_GOING: usize = 128;
 
 /// Decides how often each case runs. All cases of one version share it, so `--fail-fast` sees them all.
 pub(super) struct Retries {
-    retries: u32,
-    repeat: u32,
-    fail_fast: bool,
-    keep_failed: bool,
+    pub settings: Arc<Settings>,
+    interrupt: Interrupt,
     bundles: Arc<Bundles>,
     commands: RerunCommands,
     has_failure: AtomicBool,
@@ -45,18 +44,21 @@ pub(super) struct Retries {
 }
 
 impl Retries {
-    pub fn new(settings: &Settings, bundles: Arc<Bundles>, commands: RerunCommands) -> Self {
-        Self {
-            retries: settings.retries,
-            repeat: settings.repeat,
-            fail_fast: settings.fail_fast,
-            keep_failed: settings.keep_failed,
-            bundles,
-            commands,
+    pub fn new(
+        settings: &Arc<Settings>,
+        interrupt: &Interrupt,
+        bundles: &Arc<Bundles>,
+        commands: &RerunCommands,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            settings: settings.clone(),
+            interrupt: interrupt.clone(),
+            bundles: bundles.clone(),
+            commands: commands.clone(),
             has_failure: AtomicBool::default(),
             namespaces_going: Semaphore::new(MAX_NAMESPACES_GOING),
             kept_locks: Mutex::default(),
-        }
+        })
     }
 
     /// Runs a case, or several that run together, with their retries or repeats, and passes each final result to
@@ -66,9 +68,9 @@ impl Retries {
         environment: &Arc<Environment>,
         mut members: Vec<Member>,
         permit: Permit,
-        interrupt: &Interrupt,
         finish: &(impl Fn(usize, CaseResult) + Sync),
     ) {
+        let Self { settings, interrupt, bundles, .. } = self;
         members.retain(|Member { index, case, .. }| {
             self.why_not(case)
                 .map(|reason| finish(*index, case.result(Outcome::Skipped, Some(reason))))
@@ -77,55 +79,41 @@ impl Retries {
         let (mut permit, mut pasts, mut round) = (Some(permit), BTreeMap::<usize, Past>::new(), 0);
         while !members.is_empty() {
             round += 1;
-            let (keeps_failure, bundles) = (self.keep_failed && round > self.retries, &self.bundles);
-            let mut ended =
-                Attempt { environment, members: &members, round, keeps_failure, bundles, interrupt }
-                    .run()
-                    .await;
-            let is_last = !self.going_again(&members, &ended, round, interrupt).contains(&true);
+            let keeps_failure = settings.args.keep_failed && round > settings.retries;
+            let attempt =
+                Attempt { environment, members: &members, round, keeps_failure, bundles, interrupt };
+            let mut ended = attempt.run().await;
+            let is_last = !self.going_again(&members, &ended, round).contains(&true);
             let _going = interrupt.guard(async { Ok(self.namespaces_going.acquire().await?) }).await;
             // With a shared namespace the permit is kept, so that the next case meets no terminating object.
             if is_last && members[0].case.namespace.is_none() {
                 permit = None;
             }
             ended.finish().await;
-            let mut endings =
-                self.going_again(&members, &ended, round, interrupt).into_iter().zip(ended.into_results());
-            members.retain(|Member { index, case, .. }| {
-                let past = pasts.entry(*index).or_default();
-                match endings.next() {
-                    Some((true, result)) if permit.is_some() => {
-                        past.add(result);
-                        true
-                    }
-                    last => {
-                        last.into_iter()
-                            .for_each(|(_, result)| finish(*index, self.conclude(case, result, past)));
-                        false
-                    }
+            let going_again = self.going_again(&members, &ended, round);
+            let results = ended.into_results();
+            for (member, goes_again, result) in izip!(std::mem::take(&mut members), going_again, results) {
+                let past = pasts.entry(member.index).or_default();
+                if goes_again && permit.is_some() {
+                    past.add(result);
+                    members.push(member);
+                } else {
+                    finish(member.index, self.conclude(&member.case, result, past));
                 }
-            });
+            }
         }
     }
 
     /// Whether each member gets another attempt. It also records a failure and any kept locks, so it is
     /// called before the permit is dropped and the next case starts.
-    fn going_again(
-        &self,
-        members: &[Member],
-        ended: &Ended<'_>,
-        round: u32,
-        interrupt: &Interrupt,
-    ) -> Vec<bool> {
+    fn going_again(&self, members: &[Member], ended: &Ended<'_>, round: u32) -> Vec<bool> {
         for Member { case, .. } in members.iter().filter(|_| ended.is_kept) {
-            self.kept_locks
-                .lock()
-                .unwrap()
-                .extend(case.locks.iter().map(|lock| (lock.clone(), case.name.clone())));
+            let locks = case.locks.iter().map(|lock| (lock.clone(), case.name.clone()));
+            self.kept_locks.lock().unwrap().extend(locks);
         }
-        let may_go_on = interrupt.signal().is_none() && !self.must_stop();
+        let may_go_on = self.interrupt.signal().is_none() && !self.must_stop();
         let has_failure = ended.judged.iter().any(|judged| judged.outcome == Outcome::Failed);
-        let is_retried = has_failure && round <= self.retries && ended.is_clean;
+        let is_retried = has_failure && round <= self.settings.retries && ended.is_clean;
         // The failure that has confirmed a gate is no reason to leave other cases unchecked.
         let has_confirmed = ended.judged.iter().any(|judged| judged.outcome == Outcome::GateConfirmed);
         let all = || members.iter().zip(&ended.judged);
@@ -143,7 +131,7 @@ impl Retries {
                     Outcome::Skipped => {
                         (is_retried || has_confirmed) && judged.was_not_reached() && !has_begun
                     }
-                    _ => round < self.repeat,
+                    _ => round < self.settings.repeat,
                 };
             self.has_failure.fetch_or(!goes_again && judged.outcome.fails_the_run(), Ordering::SeqCst);
             goes_again
@@ -152,15 +140,15 @@ impl Retries {
     }
 
     fn conclude(&self, case: &Case, mut last: CaseResult, past: &Past) -> CaseResult {
-        let round = past.rounds + 1;
+        let (round, repeat) = (past.rounds + 1, self.settings.repeat);
         if last.outcome == Outcome::Passed && !past.failures.is_empty() {
             (last.outcome, last.reason) = (Outcome::Flaky, Some(format!("passed in attempt {round}")));
         } else if let (Outcome::Skipped, Some(failure)) = (last.outcome, past.failures.last()) {
             // A skip shows nothing, so the failure before it stands.
             (last.outcome, last.reason) =
                 (Outcome::Failed, Some(format!("{}\nIts retry was skipped.", failure.reason)));
-        } else if last.outcome.fails_the_run() && self.repeat > 1 {
-            last.reason = last.reason.map(|reason| format!("in round {round} of {}: {reason}", self.repeat));
+        } else if last.outcome.fails_the_run() && repeat > 1 {
+            last.reason = last.reason.map(|reason| format!("in round {round} of {repeat}: {reason}"));
         }
         let earlier: Vec<_> =
             past.warnings.iter().filter(|text| !last.warnings.contains(text)).cloned().collect();
@@ -184,7 +172,7 @@ impl Retries {
     }
 
     fn must_stop(&self) -> bool {
-        self.fail_fast && self.has_failure.load(Ordering::SeqCst)
+        self.settings.args.fail_fast && self.has_failure.load(Ordering::SeqCst)
     }
 }
 

@@ -43,10 +43,8 @@ where
             };
             let mut fitting = waiting.iter().enumerate().filter(fits);
             // A case that breaks a node mostly waits. On a copy, it leaves the processor to the first cluster's cases.
-            let breaking = fitting
-                .clone()
-                .take_while(|_| cluster > 0)
-                .find(|(_, index)| cases[**index].gates.node_faults);
+            let breaks_a_node = |(_, index): &(usize, &usize)| cases[**index].gates.node_faults;
+            let breaking = fitting.clone().take_while(|_| cluster > 0).find(breaks_a_node);
             breaking.or_else(|| fitting.next()).map(|(position, index)| (position, *index, cluster))
         };
         if let Some((position, index, cluster)) = (0..clusters).find_map(next_on) {

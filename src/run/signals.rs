@@ -25,15 +25,12 @@ pub(super) struct Interrupt {
 
 impl Interrupt {
     pub fn listen() -> Result<Self> {
-        let mut streams = [
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::hangup())?,
-        ];
+        let mut int = signal(SignalKind::interrupt())?;
+        let mut term = signal(SignalKind::terminate())?;
+        let mut hup = signal(SignalKind::hangup())?;
         let interrupt = Self::default();
         let shared = interrupt.clone();
         tokio::spawn(async move {
-            let [int, term, hup] = &mut streams;
             loop {
                 let number = tokio::select! {
                     _ = int.recv() => 2,

@@ -67,21 +67,15 @@ impl<'a> Testbed<'a> {
         match &environment.operator {
             Some(operator) => {
                 let needs_previous = will_run.iter().any(|case| case.gates.previous_operator);
-                let deployed = self
-                    .interrupt
-                    .guard(operator.deploy(environment.destination(), builder, needs_previous))
-                    .await;
+                let deploying = operator.deploy(environment.destination(), builder, needs_previous);
+                let deployed = self.interrupt.guard(deploying).await;
                 if deployed.is_err() && self.interrupt.signal().is_none() {
                     // The error may quote the operator's log, and nothing has watched its Secrets yet.
                     let _ = within(Duration::from_secs(20), environment.observer()).await;
                 }
                 deployed?;
-                if let Some(census) = &mut census {
-                    let mut packages = self
-                        .settings
-                        .operator
-                        .iter()
-                        .flat_map(|it| it.dependencies.iter().chain([&it.current]));
+                if let (Some(census), Some(table)) = (&mut census, &self.settings.operator) {
+                    let mut packages = table.dependencies.iter().chain([&table.current]);
                     let has_command = packages.any(|package| package.command.is_some());
                     self.interrupt.guard(census.add_deployed(&environment.cluster, has_command)).await?;
                 }
@@ -111,7 +105,7 @@ impl<'a> Testbed<'a> {
             let _ = interrupt.guard(operator.refresh()).await;
             errors.extend(unexplained_crash(operator).err());
             let stays_for_inspection = retention == Retention::KeepForInspection
-                || (self.settings.keep_failed && !errors.is_empty() && interrupt.signal().is_none());
+                || (self.settings.args.keep_failed && !errors.is_empty() && interrupt.signal().is_none());
             let removes_objects = !environment.cluster.can.is_ours && !stays_for_inspection;
             let removed = interrupt.bound(operator.remove(environment.destination(), removes_objects)).await;
             errors.extend(removed.flatten().err());

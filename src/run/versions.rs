@@ -7,18 +7,18 @@ use std::sync::{
 
 use anyhow::{Result, anyhow};
 
-use super::{on_version, plan::Plan, rerun::Caller, runtime, signals::Interrupt, turn::Turns};
+use super::{on_version::Job, runtime, turn::Turns};
 use crate::{
-    config::Settings,
     output::{Warnings, secrets::Secrets},
     report::Report,
 };
 
-pub(super) fn run(settings: &Settings, caller: Caller, plan: &Plan, interrupt: &Interrupt) -> Result<Report> {
+pub(super) fn run(job: Job<'_>) -> Result<Report> {
+    let Job { settings, plan, interrupt, .. } = job;
     let (targets, clusters) = (&settings.targets, settings.clusters);
     // An "unfinished" report is written first, so that a killed run leaves no earlier green report behind.
-    let unfinished = targets.iter().map(|target| on_version::unfinished(target, plan));
-    let report = Report::new(plan.shard.clone(), unfinished.collect());
+    let report =
+        Report::new(plan.shard.clone(), targets.iter().map(|target| job.unfinished(target)).collect());
     report.write(&settings.artifacts)?;
 
     let (report, next, reds) = (Mutex::new(report), AtomicUsize::default(), AtomicUsize::default());
@@ -28,11 +28,10 @@ pub(super) fn run(settings: &Settings, caller: Caller, plan: &Plan, interrupt: &
             && let turn = turns.number(index)
             && let Some(target) = targets.get(index).filter(|_| interrupt.signal().is_none())
         {
-            let result = if settings.fail_fast && reds.load(Ordering::SeqCst) > 0 {
-                on_version::left_out(target, plan)
+            let result = if settings.args.fail_fast && reds.load(Ordering::SeqCst) > 0 {
+                job.left_out(target)
             } else {
-                let copies = share(clusters, targets.len(), index);
-                on_version::run(target, copies, turn, settings, caller, plan, interrupt).await
+                job.run(target, share(clusters, targets.len(), index), turn).await
             };
             reds.fetch_add(result.is_red().into(), Ordering::SeqCst);
             let mut report = report.lock().unwrap();

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
+use itertools::{Itertools, chain};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -39,15 +40,10 @@ impl Deployment {
             match candidate.render().await {
                 Err(error) if gaps.len() < 3 => {
                     let why = explain(&error);
-                    let cause = why
-                        .lines()
-                        .find(|line| line.to_lowercase().starts_with("error"))
-                        .or(why.lines().next());
-                    gaps.push(format!(
-                        "{} is not used, because it does not render: {}",
-                        candidate.source(),
-                        cause.unwrap_or_default()
-                    ));
+                    let cause = why.lines().find_or_first(|line| line.to_lowercase().starts_with("error"));
+                    let cause = cause.unwrap_or_default();
+                    let source = candidate.source();
+                    gaps.push(format!("{source} is not used, because it does not render: {cause}"));
                 }
                 Ok(()) if Manager::among(&candidate.objects, None).is_some() => {
                     if candidate.objects.iter().any(|object| text(&object["kind"]).ends_with("RoleBinding")) {
@@ -80,12 +76,10 @@ impl Deployment {
         self.objects = match (&self.kustomize, &self.chart) {
             (Some(folder), _) => render_kustomization(Path::new(folder)).await?,
             (_, Some(folder)) => render_chart(&std::path::absolute(folder)?, NAMESPACE).await?,
-            _ => self
-                .manifests
-                .iter()
-                .map(|path| manifest::read_objects(Path::new(path)))
-                .collect::<Result<Vec<_>>>()?
-                .concat(),
+            _ => {
+                let files = self.manifests.iter().map(|path| manifest::read_objects(Path::new(path)));
+                files.flatten_ok().try_collect()?
+            }
         };
         let Some(manager) = Manager::among(&self.objects, None) else { return Ok(()) };
         // Manifests that name no namespace may still expect one, in the subject of a binding.
@@ -148,11 +142,8 @@ fn candidates(files: &Files) -> Vec<Deployment> {
     let (defaults, mut overlays): (Vec<_>, Vec<_>) = folders(&["kustomization.yaml", "kustomization.yml"])
         .into_iter()
         .partition(|folder| folder.ends_with("config/default"));
-    overlays.retain(|folder| {
-        !["crd", "rbac", "webhook", "certmanager", "prometheus", "scorecard"]
-            .iter()
-            .any(|part| Path::new(folder).ends_with(part))
-    });
+    let parts = ["crd", "rbac", "webhook", "certmanager", "prometheus", "scorecard"];
+    overlays.retain(|folder| !parts.iter().any(|part| Path::new(folder).ends_with(part)));
     overlays.sort_by_key(|folder| !folder.ends_with("default"));
     let mut charts = folders(&["Chart.yaml"]);
     charts.sort_by_key(|folder| !folder.ends_with("operator") && !folder.ends_with("controller"));
@@ -178,10 +169,11 @@ fn candidates(files: &Files) -> Vec<Deployment> {
 
     let kustomization = |folder| Deployment { kustomize: Some(folder), ..Deployment::default() };
     let chart = |folder| Deployment { chart: Some(folder), ..Deployment::default() };
-    let rendered = defaults
-        .into_iter()
-        .map(kustomization)
-        .chain(charts.into_iter().map(chart))
-        .chain(overlays.into_iter().map(kustomization));
-    rendered.chain(plain.into_iter().map(with_its_rights)).collect()
+    chain!(
+        defaults.into_iter().map(kustomization),
+        charts.into_iter().map(chart),
+        overlays.into_iter().map(kustomization),
+        plain.into_iter().map(with_its_rights),
+    )
+    .collect()
 }

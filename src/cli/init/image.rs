@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use itertools::Itertools;
+
 use super::files::{Files, is_aside, shown, text_of};
 
 pub(super) fn dockerfile(files: &Files, image: &str, gaps: &mut Vec<String>) -> Option<String> {
@@ -28,21 +30,12 @@ fn copied(dockerfile: &str) -> Vec<String> {
         line.trim_start().starts_with("COPY ") && !line.contains("--from") && !line.contains(['[', '<', '\\'])
     });
     let sources = copies.flat_map(|line| {
-        line.split_whitespace()
-            .skip(1)
-            .filter(|word| !word.starts_with("--"))
-            .collect::<Vec<_>>()
-            .into_iter()
-            .rev()
-            .skip(1)
+        let paths = line.split_whitespace().dropping(1).filter(|word| !word.starts_with("--"));
+        paths.rev().skip(1)
     });
     let fixed = |source: &str| {
-        source
-            .split('/')
-            .take_while(|part| !part.contains(['$', '*', '?']))
-            .filter(|part| !part.is_empty())
-            .collect::<Vec<_>>()
-            .join("/")
+        let parts = source.split('/').take_while(|part| !part.contains(['$', '*', '?']));
+        parts.filter(|part| !part.is_empty()).join("/")
     };
     sources.map(fixed).filter(|source| !source.is_empty()).collect()
 }

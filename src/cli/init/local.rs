@@ -81,23 +81,14 @@ impl Local {
                     .or_else(|| words.next_if(|next| !next.starts_with('-')))
                     .unwrap_or_default();
                 let listens = ["0.0.0.0:", "127.0.0.1:", ":"].iter().any(|start| value.starts_with(start));
-                self.command.push(format!(
-                    "{flag}={}",
-                    if !is_address {
-                        WEBHOOK_PORT
-                    } else if listens {
-                        ANY_PORT
-                    } else {
-                        &value
-                    }
-                ));
+                let address = if listens { ANY_PORT } else { &value };
+                self.command.push(format!("{flag}={}", if is_address { address } else { WEBHOOK_PORT }));
             } else if flag.ends_with("-leader-elect") || flag.ends_with("-leader-election") {
                 self.command.push(format!("{flag}=false"));
+            } else if let Some(value) = value {
+                self.command.push(format!("{flag}={}", in_volumes(value, manager)));
             } else {
-                self.command.push(value.map_or_else(
-                    || in_volumes(&word, manager),
-                    |value| format!("{flag}={}", in_volumes(value, manager)),
-                ));
+                self.command.push(in_volumes(&word, manager));
             }
         }
         // The container may leave these flags at their defaults.
@@ -128,10 +119,8 @@ fn value_of(variable: &Value, manager: Manager<'_>, namespace: &str) -> Option<S
 
 /// A path in one of the container's volumes is below `$(VOLUMES)` for the process.
 fn in_volumes(value: &str, manager: Manager<'_>) -> String {
-    let is_mounted = manager
-        .mounts()
-        .filter_map(|(mount, _)| mount["mountPath"].as_str())
-        .any(|path| Path::new(value).starts_with(path));
+    let mut mounts = manager.mounts().filter_map(|(mount, _)| mount["mountPath"].as_str());
+    let is_mounted = mounts.any(|path| Path::new(value).starts_with(path));
     if is_mounted { format!("{VOLUMES}{value}") } else { value.to_owned() }
 }
 
@@ -156,12 +145,8 @@ fn in_go(files: &Files, dockerfile: &str) -> Option<Local> {
 
 async fn in_rust(dockerfile: &str) -> Option<Local> {
     Path::new("Cargo.toml").exists().then_some(())?;
-    let printed = Cmd::new("cargo")
-        .args(["metadata", "--no-deps", "--offline", "--format-version=1"])
-        .run()
-        .await
-        .ok()?;
-    let metadata: Value = serde_json::from_str(&printed).ok()?;
+    let query = Cmd::new("cargo").args(["metadata", "--no-deps", "--offline", "--format-version=1"]);
+    let metadata: Value = serde_json::from_str(&query.run().await.ok()?).ok()?;
     let targets = items(&metadata["packages"])
         .flat_map(|package| items(&package["targets"]).map(move |target| (package, target)));
     let (package, target) =
@@ -170,18 +155,8 @@ async fn in_rust(dockerfile: &str) -> Option<Local> {
             let is_named = name.ends_with("operator") || name.ends_with("controller");
             (name.contains("crd"), package["default_run"] != name, !dockerfile.contains(name), !is_named)
         })?;
-    let cargo = |verb: &[&str]| {
-        let words = ["cargo"].iter().chain(verb).copied().chain([
-            "--package",
-            text(&package["name"]),
-            "--bin",
-            text(&target["name"]),
-        ]);
-        words.map(str::to_owned).collect::<Vec<_>>()
-    };
-    Some(Local {
-        build: cargo(&["build"]),
-        command: [cargo(&["run", "--quiet"]), vec!["--".to_owned()]].concat(),
-        ..Local::default()
-    })
+    let (package, bin) = (text(&package["name"]), text(&target["name"]));
+    let build = ["cargo", "build", "--package", package, "--bin", bin].map(str::to_owned).into();
+    let run = ["cargo", "run", "--quiet", "--package", package, "--bin", bin, "--"];
+    Some(Local { build, command: run.map(str::to_owned).into(), ..Local::default() })
 }

@@ -11,6 +11,7 @@ use std::{fs::File, io::Write, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use itertools::Itertools;
 use minijinja::Environment;
 use serde::Serialize;
 
@@ -99,11 +100,8 @@ impl Draft {
                 )),
                 Err(error) => {
                     self.suites.retain(|other| *other != suite);
-                    let why: Vec<_> = explain(&error).lines().take(3).map(str::to_owned).collect();
-                    self.gaps.push(format!(
-                        "The suite {suite} is commented out, because it is refused: {}",
-                        why.join(" ")
-                    ));
+                    let why = explain(&error).lines().take(3).join(" ");
+                    self.gaps.push(format!("The suite {suite} is commented out, because it is refused: {why}"));
                     self.refused.push(suite);
                 }
             }
@@ -119,7 +117,7 @@ impl Draft {
         let quoted = |text: &str| serde_json::Value::from(text).to_string();
         engine.add_filter("quoted", quoted);
         engine.add_filter("list", move |texts: Vec<String>| {
-            format!("[{}]", texts.iter().map(|text| quoted(text)).collect::<Vec<_>>().join(", "))
+            format!("[{}]", texts.iter().map(|text| quoted(text)).join(", "))
         });
         engine.add_filter("line", |text: &str| text.replace(char::is_control, " "));
         Ok(engine.render_str(include_str!("e2e.toml.jinja"), self)?)

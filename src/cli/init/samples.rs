@@ -29,16 +29,10 @@ impl Lifecycle {
         gaps: &mut Vec<String>,
     ) -> Self {
         let is_served = |object: &Value| {
-            deployment
-                .crds()
-                .map(|crd| &crd["spec"])
-                .filter(|spec| spec["names"]["kind"] == object["kind"])
-                .any(|spec| {
-                    let mut served = items(&spec["versions"]).filter(|version| version["served"] == true);
-                    served.any(|version| {
-                        object["apiVersion"] == format!("{}/{}", text(&spec["group"]), text(&version["name"]))
-                    })
-                })
+            versions_of(deployment, object).any(|(group, version)| {
+                version["served"] == true
+                    && object["apiVersion"] == format!("{group}/{}", text(&version["name"]))
+            })
         };
         let mut best = BTreeMap::new();
         for (path, objects) in &files.manifests {
@@ -64,17 +58,14 @@ impl Lifecycle {
         let all: Vec<_> =
             best.into_values().filter(|(rank, ..)| rank.0 < 3 || Some(rank.0) == best_place).collect();
         let has_status = |resource: &Value| {
-            let crds = deployment.crds().filter(|crd| crd["spec"]["names"]["kind"] == resource["kind"]);
-            crds.flat_map(|crd| items(&crd["spec"]["versions"]))
-                .any(|version| version["subresources"]["status"].is_object())
+            versions_of(deployment, resource)
+                .any(|(_, version)| version["subresources"]["status"].is_object())
         };
         // An operator may only read a kind that has no status, and would wait for a resource that another one names.
         let stands_alone = |resource: &Value| {
-            let kinds = deployment
-                .crds()
-                .map(|crd| text(&crd["spec"]["names"]["kind"]))
-                .filter(|kind| resource["kind"] != *kind);
-            let others: Vec<_> = kinds.map(str::to_lowercase).collect();
+            let kinds = deployment.crds().map(|crd| text(&crd["spec"]["names"]["kind"]));
+            let others: Vec<_> =
+                kinds.filter(|kind| resource["kind"] != *kind).map(str::to_lowercase).collect();
             !refers_to(&resource["spec"], &others, 2)
                 && (has_status(resource) || !all.iter().any(|(.., other)| has_status(other)))
         };
@@ -90,6 +81,16 @@ impl Lifecycle {
         }
         found
     }
+}
+
+/// The versions that the operator's CRDs define for a resource's kind, each with its group.
+fn versions_of<'a>(
+    deployment: &'a Deployment,
+    resource: &Value,
+) -> impl Iterator<Item = (&'a str, &'a Value)> {
+    let specs =
+        deployment.crds().map(|crd| &crd["spec"]).filter(|it| it["names"]["kind"] == resource["kind"]);
+    specs.flat_map(|spec| items(&spec["versions"]).map(|version| (text(&spec["group"]), version)))
 }
 
 /// Whether a field within `depth` levels is named after one of `kinds`, as `clusterRef` is after `EtcdCluster`.

@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::files::{Files, folder_of, is_in, shown, text, text_of};
@@ -52,12 +53,9 @@ impl Found {
             let is_e2e = |folder: &&Path| {
                 folder.file_name().is_some_and(|name| name.to_string_lossy().contains("e2e"))
             };
-            path.ancestors()
-                .skip(1)
-                .filter(is_e2e)
-                .last()
-                .into_iter()
-                .for_each(|folder| suites.entry(folder).or_default().push(path));
+            if let Some(folder) = path.ancestors().skip(1).filter(is_e2e).last() {
+                suites.entry(folder).or_default().push(path);
+            }
         }
         for (folder, paths) in suites {
             let sources = |end: &str| -> Vec<_> {
@@ -118,12 +116,8 @@ impl Found {
                         && name.contains("-assert")
                         && !is_in(path, &["templates"])
                 };
-                let folders: BTreeSet<_> = files
-                    .paths
-                    .iter()
-                    .filter(is_step)
-                    .filter_map(|path| Some(folder_of(path.parent()?)))
-                    .collect();
+                let steps = files.paths.iter().filter(is_step);
+                let folders: BTreeSet<_> = steps.filter_map(|path| path.parent().map(folder_of)).collect();
                 let is_chainsaws =
                     |folder: &String| files.named(&CHAINSAW_FILES).any(|test| test.starts_with(folder));
                 self.kuttl_dirs =
@@ -135,11 +129,8 @@ impl Found {
 
 fn chainsaw(files: &Files) -> Option<Entry> {
     let tests: Vec<_> = files.named(&CHAINSAW_FILES).collect();
-    let folder = tests
-        .first()?
-        .ancestors()
-        .skip(1)
-        .find(|folder| tests.iter().all(|test| test.starts_with(folder)))?;
+    let mut folders = tests.first()?.ancestors().skip(1);
+    let folder = folders.find(|folder| tests.iter().all(|test| test.starts_with(folder)))?;
     let mut command = vec!["chainsaw".to_owned(), "test".to_owned(), folder_of(&folder.join("test"))];
     let config = folder.ancestors().map(|folder| folder.join(".chainsaw.yaml")).find(|path| path.exists());
     command.extend(config.map(|path| format!("--config={}", path.display())));
@@ -153,7 +144,7 @@ fn go(folder: &Path, sources: &[String]) -> Option<Entry> {
     let tags = constraints
         .filter_map(|tags| tags.split_whitespace().next())
         .filter(|tag| tag.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'));
-    let tags = Vec::from_iter(tags.filter(|tag| *tag != "ignore").collect::<BTreeSet<_>>()).join(",");
+    let tags = tags.filter(|tag| *tag != "ignore").sorted().dedup().join(",");
     let module = folder.ancestors().find(|folder| folder.join("go.mod").exists())?;
     let packages = Path::new(".").join(folder.strip_prefix(module).ok()?).join("...");
     let words = ["go".to_owned(), "test".to_owned(), "-timeout=1h".to_owned()]
