@@ -37,6 +37,8 @@ pub fn upgrade() -> Suite {
         let body = move |cx: Context| {
             let (sample, subject, accepts) = (sample.clone(), subject.clone(), accepts.clone());
             async move {
+                // The sample is of a version that the previous build serves, and the current one may not.
+                cx.deploy_previous_operator().await?;
                 let setup = Setup::new(&cx, sample).await?;
                 let mut judge = Judge::new(&cx, setup, CaseKind::Upgrade, &subject);
                 judge.check().await?;

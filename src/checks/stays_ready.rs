@@ -40,7 +40,10 @@ async fn run(trials: &mut Trials) -> Result<Outcome> {
             };
             is_judged = true;
             if *fewest < needed {
-                down.push((key, format!("{key} had only {fewest} of {replicas} pods ready, and needs {needed}")));
+                down.push((
+                    key,
+                    format!("{key} had only {fewest} of {replicas} pods ready, and needs {needed}"),
+                ));
             }
         }
         if !down.is_empty() {

@@ -16,7 +16,7 @@ pub(super) const CHECK: Check = Check {
 };
 
 async fn run(trials: &mut Trials) -> Result<Outcome> {
-    let mut trace = trials.run(&[Step::DeployPrevious, Step::Apply(trials.facts.spec.clone())]).await?;
+    let mut trace = trials.run(&[Step::Apply(trials.facts.spec.clone())]).await?;
     if !matches!(trace.last().end, End::Settled) {
         trace = trials.then(&trace, Step::Await(Goal::Ready)).await?;
     }

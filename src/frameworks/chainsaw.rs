@@ -15,14 +15,13 @@ use super::{
     Framework, Invocation, command_of, flags,
     go_pattern::Pattern,
     invoke::{Ended, span},
-    items,
     outputs::{Outputs, bounded},
     own_files::OwnFile,
-    text,
 };
 use crate::{
     case::{Status, Verdict},
     config::Tests,
+    tools::{items, text},
 };
 
 pub(super) struct Chainsaw {

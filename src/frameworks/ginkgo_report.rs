@@ -6,8 +6,11 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{ginkgo_source::Sources, invoke::span, items, outputs::bounded, text};
-use crate::case::{Status, Verdict};
+use super::{ginkgo_source::Sources, invoke::span, outputs::bounded};
+use crate::{
+    case::{Status, Verdict},
+    tools::{items, text},
+};
 
 pub(super) struct Spec {
     pub name: String,

@@ -8,9 +8,11 @@ use super::{
     go_command::TEST_MAIN,
     invoke::{Ended, span},
     outputs::Outputs,
-    text,
 };
-use crate::case::{Status, Verdict};
+use crate::{
+    case::{Status, Verdict},
+    tools::text,
+};
 
 /// The name of each selected case, by its package's import path and its function.
 pub(super) type Cases<'a> = BTreeMap<(&'a str, &'a str), &'a str>;

@@ -26,7 +26,6 @@ use std::{
 
 use anyhow::{Context as _, Result, ensure};
 use futures::FutureExt;
-use serde_json::Value;
 
 use crate::{
     case::{Case, CasePolicy, SharedBody, Suite, Verdict},
@@ -191,12 +190,4 @@ fn command_of(tests: &Tests, words: &[String]) -> Cmd {
 
 fn env_of(tests: &Tests) -> Env {
     tests.env.iter().fold(Env::default(), |env, (name, value)| env.set(name, value))
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

@@ -12,15 +12,13 @@ use serde_json::{Value, json};
 use super::{
     Framework, Invocation, command_of, env_of,
     invoke::{Ended, span},
-    items,
     outputs::bounded,
     own_files::OwnFile,
-    text,
 };
 use crate::{
     case::{Status, Verdict},
     config::Tests,
-    tools::{Cmd, Env, scripts},
+    tools::{Cmd, Env, items, scripts, text},
 };
 
 pub(super) struct Pytest {

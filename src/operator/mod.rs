@@ -14,7 +14,10 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use self::{install::Declared, runtime::InCluster};
+use self::{
+    install::Declared,
+    runtime::{InCluster, Runtime},
+};
 pub(crate) use self::{
     install::{
         Builder, Destination, Manager, check, defined_kind, is_of_cert_manager, render, render_chart,
@@ -46,8 +49,8 @@ pub(crate) struct Operator {
     images: [OnceLock<Vec<String>>; 2],
     /// The objects of the dependencies.
     dependencies: Mutex<Declared>,
-    in_cluster: InCluster,
-    /// If this is set, the operator is a process on this machine, and `in_cluster` stays idle.
+    runtime: Arc<dyn Runtime>,
+    /// The same runtime, if it is a process on this machine. Only that can start more processes.
     pub local: Option<Arc<Local>>,
     pub monitor: Arc<Monitor>,
     /// Set from the start of a switch to the previous build, until the current one is ready again.
@@ -68,7 +71,10 @@ impl Operator {
             settings: settings.clone(),
             images: Default::default(),
             dependencies: Mutex::default(),
-            in_cluster: InCluster::new(cluster, monitor.clone()),
+            runtime: match local.clone() {
+                Some(local) => local,
+                None => Arc::new(InCluster::new(cluster, monitor.clone())),
+            },
             local,
             monitor,
             runs_previous: AtomicBool::default(),
@@ -113,9 +119,10 @@ impl Operator {
 
     /// Deploys a build over whatever runs, and waits until it is ready.
     pub async fn switch_to(&self, build: Build, destination: Destination<'_>) -> Result<()> {
-        let package = match build {
-            Build::Current => Some(&self.settings.current),
-            Build::Previous => self.settings.previous.as_ref(),
+        let package = if build == Build::Current {
+            Some(&self.settings.current)
+        } else {
+            self.settings.previous.as_ref()
         };
         let (package, images) = package
             .zip(self.images[build as usize].get())
@@ -124,10 +131,7 @@ impl Operator {
         let earlier = self.dependencies.lock().unwrap().clone();
         let deployed = install::deploy(&self.settings, package, images, &earlier, destination).await?;
         self.runs_previous.store(build == Build::Previous, Ordering::SeqCst);
-        match &self.local {
-            Some(local) => local.start(package, &deployed, destination).await,
-            None => self.in_cluster.start(build, package, &deployed).await,
-        }
+        self.runtime.start(build, package, &deployed, destination).await
     }
 
     /// Makes later cases fail at once with `why`, because the build under test is not running.
@@ -150,35 +154,23 @@ impl Operator {
         if !self.monitor.has_exits() {
             return Ok(());
         }
-        // These futures are boxed, so that they add nothing to the size of each case's future.
-        let ready = match &self.local {
-            Some(local) => Box::pin(local.ready()).await,
-            None => Box::pin(self.in_cluster.ready()).await,
-        };
-        ready.inspect_err(|error| self.give_up(error))
+        self.runtime.ready().await.inspect_err(|error| self.give_up(error))
     }
 
     /// Updates the monitor now, so that an exit that has just happened is not missed.
     pub async fn refresh(&self) -> Result<()> {
-        let Some(local) = &self.local else { return self.in_cluster.refresh().await };
-        local.refresh().await;
-        Ok(())
+        self.runtime.refresh().await
     }
 
     /// Ends the running operator without warning, and returns once it is dead. A new one starts.
     pub async fn kill(&self, timeout: &Timeout) -> Result<()> {
-        match &self.local {
-            Some(local) => Box::pin(local.kill()).await?,
-            None => Box::pin(self.in_cluster.kill(timeout)).await?,
-        }
-        self.refresh().await
+        self.runtime.kill(timeout).await?;
+        self.runtime.refresh().await
     }
 
     /// Stops a local process. With `objects` it also uninstalls the packages, for a cluster that stays.
     pub async fn remove(&self, destination: Destination<'_>, objects: bool) -> Result<()> {
-        if let Some(local) = &self.local {
-            local.stop(destination.cluster).await?;
-        }
+        self.runtime.stop(destination.cluster).await?;
         let mut first_error = Ok(());
         for package in
             self.settings.dependencies.iter().chain([&self.settings.current]).rev().filter(|_| objects)

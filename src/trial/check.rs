@@ -123,9 +123,7 @@ impl Found {
         let more =
             (all.len() > SHOWN_DIFFERENCES).then(|| format!("and {} more", all.len() - SHOWN_DIFFERENCES));
         let lines = shown.chain(more).chain(Some(self.seen.clone()).filter(|text| !text.is_empty()));
-        lines
-            .chain(self.advice.iter().map(|why| format!("This is advice: {why}.")))
-.join("\n")
+        lines.chain(self.advice.iter().map(|why| format!("This is advice: {why}."))).join("\n")
     }
 }
 

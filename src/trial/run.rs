@@ -128,7 +128,6 @@ impl Trial {
             self.process.iter().for_each(|process| process.traffic().begin_step());
         }
         let observation = match self.act(step).await {
-            Ok(_) if *step == Step::DeployPrevious => Observation::default(),
             Ok(Some(end)) => self.observe(Observation { end, ..Observation::default() }).await?,
             Ok(None) => {
                 let waited = self.settle(step).await?;
@@ -253,7 +252,6 @@ impl Trial {
                     .with_context(|| format!("{key} is gone"))?;
                 cx.delete_object(&serde_json::from_value(object)?).await?;
             }
-            Step::DeployPrevious => cx.deploy_previous_operator().await?,
             Step::Upgrade => {
                 cx.upgrade_operator().await?;
                 cx.log(format_args!("observe for {}", humantime::format_duration(self.setup.sample.observe)));

@@ -18,7 +18,7 @@ pub(crate) enum Step {
     Delete,
     /// Deletes one of the resource's objects, and waits for it to come back.
     DeleteOwned(ObjectKey),
-    DeployPrevious,
+    /// Replaces the previous build, which the case has deployed, by the current one.
     Upgrade,
     /// Gives the last step all the time that a wait may take.
     Await(Goal),
@@ -56,7 +56,7 @@ pub(super) fn story(steps: &[Step], describe: impl Fn(&Value) -> String) -> Stri
             Step::Delete => "deleted".to_owned(),
             Step::DeleteOwned(key) if index + 1 == steps.len() => format!("{key} was deleted"),
             Step::Upgrade => "the operator was upgraded".to_owned(),
-            Step::DeleteOwned(_) | Step::DeployPrevious | Step::Await(_) => continue,
+            Step::DeleteOwned(_) | Step::Await(_) => continue,
         });
     }
     parts.join(", then ")

@@ -10,11 +10,12 @@ use itertools::{Itertools, chain};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::files::{Files, folder_of, is_aside, is_in, items, shown, text};
+use super::files::{Files, folder_of, is_aside, is_in, shown};
 use crate::{
     manifest,
     operator::{Manager, is_of_cert_manager, render_chart, render_kustomization},
     output::explain,
+    tools::{items, text},
 };
 
 /// The namespace for manifests that name none.

@@ -71,11 +71,3 @@ pub(super) fn folder_of(path: &Path) -> String {
 pub(super) fn shown(path: &Path) -> String {
     path.display().to_string()
 }
-
-pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-pub(super) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}

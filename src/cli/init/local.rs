@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, path::Path};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::files::{Files, folder_of, is_aside, items, text, text_of};
+use super::files::{Files, folder_of, is_aside, text_of};
 use crate::{
     operator::{Manager, VOLUMES, WEBHOOK_PORT},
-    tools::Cmd,
+    tools::{Cmd, items, text},
 };
 
 const GO_PROGRAM: &str = "bin/e2e-operator";

@@ -7,9 +7,12 @@ use serde_json::Value;
 
 use super::{
     deployment::Deployment,
-    files::{Files, is_in, items, shown, text},
+    files::{Files, is_in, shown},
 };
-use crate::operator::Manager;
+use crate::{
+    operator::Manager,
+    tools::{items, text},
+};
 
 const MAX_SAMPLES: usize = 6;
 

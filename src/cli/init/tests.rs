@@ -8,7 +8,8 @@ use std::{
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::files::{Files, folder_of, is_in, shown, text, text_of};
+use super::files::{Files, folder_of, is_in, shown, text_of};
+use crate::tools::text;
 
 /// Words in a suite's source that show that it deploys an operator, or makes a cluster, itself.
 const SETS_ITSELF_UP: [&str; 8] = [

@@ -16,8 +16,8 @@ pub(super) const PROTOBUF: &[u8] = b"k8s\0";
 /// The annotation with which a ConfigMap or an Endpoints object serves as a lock.
 const LEADER: &str = "control-plane.alpha.kubernetes.io/leader";
 
-/// Each lock as the bytes that the process has sent, by its resource and its name.
-pub(super) type Locks = HashMap<(String, String), Vec<u8>>;
+/// Each lock as the bytes that the process has sent, by its resource, its namespace and its name.
+pub(super) type Locks = HashMap<(String, Option<String>, String), Vec<u8>>;
 
 pub(super) async fn handle(state: Arc<State>, call: Call, next: Next) -> Result<Reply> {
     let (route, method, metadata) = (&call.route, call.head.method.clone(), Metadata::of(&call.body));
@@ -28,7 +28,7 @@ pub(super) async fn handle(state: Arc<State>, call: Call, next: Next) -> Result<
     if !may_lock || name.is_empty() || route.is_watch() {
         return next.oneshot(call).await;
     }
-    let key = (route.resource().to_owned(), name.to_owned());
+    let key = (route.resource().to_owned(), route.namespace.clone(), name.to_owned());
     // A Lease in the trial's namespace is its application's, unless the operator has asked for it as it started.
     let may_lead = route.namespace.as_deref() != Some(state.view.namespace())
         || state.traffic.lock().unwrap().is_from_the_start(name);
@@ -37,7 +37,7 @@ pub(super) async fn handle(state: Arc<State>, call: Call, next: Next) -> Result<
         let owners = &metadata.owner_references;
         // operator-sdk's "leader for life" is whoever creates a ConfigMap that its pod owns.
         let is_for_life =
-            owners.iter().any(is_of_its_pod) && ["lock", "leader"].iter().any(|word| key.1.contains(word));
+            owners.iter().any(is_of_its_pod) && ["lock", "leader"].iter().any(|word| key.2.contains(word));
         metadata.annotations.contains_key(LEADER)
             || is_for_life
             || (is_lease && may_lead && owners.iter().all(is_of_its_pod))

@@ -6,8 +6,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use async_trait::async_trait;
 
-use super::{Build, Deployed, Monitor, READY_WITHIN, leader, pods::PodWatch, workload::Workload};
+use super::{
+    Build, Deployed, Destination, Monitor, READY_WITHIN, Runtime, leader, pods::PodWatch, workload::Workload,
+};
 use crate::{
     api::{Server, Timeout, within},
     cluster::Cluster,
@@ -40,8 +43,17 @@ impl InCluster {
     fn running(&self) -> Option<Arc<Running>> {
         self.running.lock().unwrap().clone()
     }
+}
 
-    pub async fn start(&self, build: Build, package: &Package, deployed: &Deployed) -> Result<()> {
+#[async_trait]
+impl Runtime for InCluster {
+    async fn start(
+        &self,
+        build: Build,
+        package: &Package,
+        deployed: &Deployed,
+        _: Destination<'_>,
+    ) -> Result<()> {
         let workloads = workloads_of(package, deployed);
         let images =
             |workloads: &[Workload]| Vec::from_iter(workloads.iter().flat_map(|it| it.images.clone()));
@@ -57,17 +69,17 @@ impl InCluster {
         Ok(())
     }
 
-    pub async fn ready(&self) -> Result<()> {
+    async fn ready(&self) -> Result<()> {
         let Some(running) = self.running() else { return Ok(()) };
         wait_until_ready(&running.workloads, &self.server, false, self.may_release).await
     }
 
-    pub async fn refresh(&self) -> Result<()> {
+    async fn refresh(&self) -> Result<()> {
         let Some(running) = self.running() else { return Ok(()) };
         within(Duration::from_secs(30), running.pods.refresh()).await
     }
 
-    pub async fn kill(&self, timeout: &Timeout) -> Result<()> {
+    async fn kill(&self, timeout: &Timeout) -> Result<()> {
         let running = self.running().filter(|running| !running.workloads.is_empty());
         let running = running.context("the operator has no Deployment, StatefulSet or DaemonSet to kill")?;
         let kills = running.workloads.iter().map(|workload| workload.kill_pods(&self.server, timeout));

@@ -1,5 +1,4 @@
-//! Where the operator runs: in its pods, or as a process on this machine. Both report its log and its exits to a
-//! `Monitor`.
+//! Where the operator runs: in its pods, or as a process on this machine.
 
 mod errors;
 mod in_cluster;
@@ -9,6 +8,9 @@ mod monitor;
 mod panic;
 mod pods;
 pub(super) mod workload;
+
+use anyhow::Result;
+use async_trait::async_trait;
 
 pub(crate) use self::{
     errors::{is_a_network_error, is_transient, reconcile_error},
@@ -21,3 +23,31 @@ pub(super) use self::{
     local::warn_of_conversions,
 };
 use super::{Build, Destination, READY_WITHIN, install::Deployed};
+use crate::{api::Timeout, cluster::Cluster, config::Package};
+
+/// Runs the operator that serves all namespaces, and reports its log and its exits to a `Monitor`.
+#[async_trait]
+pub(super) trait Runtime: Send + Sync {
+    /// Runs a package that has just been installed, and returns once it works.
+    async fn start(
+        &self,
+        build: Build,
+        package: &Package,
+        deployed: &Deployed,
+        destination: Destination<'_>,
+    ) -> Result<()>;
+
+    /// Waits until it works again after an exit.
+    async fn ready(&self) -> Result<()>;
+
+    /// Updates the monitor now, so that an exit that has just happened is not missed.
+    async fn refresh(&self) -> Result<()>;
+
+    /// Ends it without warning, and returns once it is dead. A new one starts.
+    async fn kill(&self, timeout: &Timeout) -> Result<()>;
+
+    /// Ends what would not go with the cluster's objects.
+    async fn stop(&self, _cluster: &Cluster) -> Result<()> {
+        Ok(())
+    }
+}

@@ -26,7 +26,7 @@ pub(super) fn files(setup: &Setup, found: &Found, summary: &str) -> Files {
         })
         .map(|(step, observation)| (step.clone(), observation))
         .unzip();
-    if matches!(expected, Expectation::Undisturbed) || steps.contains(&Step::DeployPrevious) {
+    if matches!(expected, Expectation::Undisturbed) || steps.contains(&Step::Upgrade) {
         return Files::new();
     }
     let mut files = vec![("kind-e2e.toml".to_owned(), settings(setup, expected, &steps, summary))];

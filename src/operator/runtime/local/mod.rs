@@ -15,6 +15,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
 pub(in crate::operator) use self::webhooks::warn_of_conversions;
@@ -24,11 +25,11 @@ pub(crate) use self::{
     process::{Isolation, Process},
 };
 use super::{
-    Deployed, Destination, Monitor, READY_WITHIN,
+    Build, Deployed, Destination, Monitor, READY_WITHIN, Runtime,
     leader::{AsksForElection, LocalElection},
 };
 use crate::{
-    api::{Server, within},
+    api::{Server, Timeout, within},
     cluster::{Account, Cluster},
     config::{LocalProcess, Package},
     deadline,
@@ -95,7 +96,7 @@ impl Local {
         // It polls, because there is no portable way to watch a log or a process.
         tokio::spawn(async move {
             while let Some(local) = watched.upgrade() {
-                local.refresh().await;
+                let _ = local.refresh().await;
                 drop(local);
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
@@ -147,64 +148,6 @@ impl Local {
         Ok(())
     }
 
-    /// Runs a package that has just been installed, and returns once it works.
-    pub(in crate::operator) async fn start(
-        &self,
-        package: &Package,
-        deployed: &Deployed,
-        destination: Destination<'_>,
-    ) -> Result<()> {
-        let (launch, routes) = launch::prepare(&self.settings, package, deployed, destination).await?;
-        let _ = self.launch.set(Arc::new(launch));
-        if !self.is_shared && !routes.are_in_use() {
-            return routes.open(destination.cluster, || Ok(())).await.map(drop);
-        }
-        self.start_shared().await?;
-        let _ = self.routes.set(routes.open(destination.cluster, || self.ensure_running()).await?);
-        self.wait_until_leading().await
-    }
-
-    pub(in crate::operator) async fn ready(&self) -> Result<()> {
-        // Another case's object may keep crashing the operator until that case has cleaned up.
-        let runs = || async { self.ensure_running() };
-        deadline::retry(Duration::from_secs(30), Duration::from_millis(50), |_| true, runs).await?;
-        self.wait_until_leading().await?;
-        // A process that crashes again is restarted, and may listen then.
-        let Some(routes) = self.routes.get() else { return Ok(()) };
-        routes.wait_until_listening(READY_WITHIN, || Ok(())).await
-    }
-
-    pub(in crate::operator) async fn refresh(&self) {
-        let mut state = self.state.lock().await;
-        let Some(process) = self.process() else { return };
-        process.read_log();
-        match *state {
-            State::Starting | State::Leading if process.exit().is_some() => {
-                process.kill();
-                self.monitor.report(true, None, "its process exited".to_owned());
-                *state = State::Died(Instant::now());
-            }
-            State::Died(moment) if moment.elapsed() > RESTART_AFTER => {
-                self.release().await;
-                *state = process.start().map_or(State::Died(Instant::now()), |()| State::Starting);
-            }
-            _ => {}
-        }
-    }
-
-    pub(in crate::operator) async fn kill(&self) -> Result<()> {
-        self.refresh().await;
-        self.ensure_running()?;
-        self.monitor.report(false, None, "its process was killed".to_owned());
-        self.start_shared().await
-    }
-
-    pub(in crate::operator) async fn stop(&self, cluster: &Cluster) -> Result<()> {
-        self.replace(None).await?;
-        let Some(routes) = self.routes.get() else { return Ok(()) };
-        within(Duration::from_secs(30), routes.close(cluster)).await
-    }
-
     fn launch(&self) -> Result<Arc<Launch>> {
         self.launch.get().cloned().context("the operator has not been deployed")
     }
@@ -254,5 +197,67 @@ impl Local {
     /// An error is ignored: the server may be gone, and otherwise the Lease only runs out later.
     async fn release(&self) {
         let _ = within(Duration::from_secs(5), self.election.release()).await;
+    }
+}
+
+#[async_trait]
+impl Runtime for Local {
+    async fn start(
+        &self,
+        _: Build,
+        package: &Package,
+        deployed: &Deployed,
+        destination: Destination<'_>,
+    ) -> Result<()> {
+        let (launch, routes) = launch::prepare(&self.settings, package, deployed, destination).await?;
+        let _ = self.launch.set(Arc::new(launch));
+        if !self.is_shared && !routes.are_in_use() {
+            return routes.open(destination.cluster, || Ok(())).await.map(drop);
+        }
+        self.start_shared().await?;
+        let _ = self.routes.set(routes.open(destination.cluster, || self.ensure_running()).await?);
+        self.wait_until_leading().await
+    }
+
+    async fn ready(&self) -> Result<()> {
+        // Another case's object may keep crashing the operator until that case has cleaned up.
+        let runs = || async { self.ensure_running() };
+        deadline::retry(Duration::from_secs(30), Duration::from_millis(50), |_| true, runs).await?;
+        self.wait_until_leading().await?;
+        // A process that crashes again is restarted, and may listen then.
+        let Some(routes) = self.routes.get() else { return Ok(()) };
+        routes.wait_until_listening(READY_WITHIN, || Ok(())).await
+    }
+
+    async fn refresh(&self) -> Result<()> {
+        let mut state = self.state.lock().await;
+        let Some(process) = self.process() else { return Ok(()) };
+        process.read_log();
+        match *state {
+            State::Starting | State::Leading if process.exit().is_some() => {
+                process.kill();
+                self.monitor.report(true, None, "its process exited".to_owned());
+                *state = State::Died(Instant::now());
+            }
+            State::Died(moment) if moment.elapsed() > RESTART_AFTER => {
+                self.release().await;
+                *state = process.start().map_or(State::Died(Instant::now()), |()| State::Starting);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    async fn kill(&self, _: &Timeout) -> Result<()> {
+        self.refresh().await?;
+        self.ensure_running()?;
+        self.monitor.report(false, None, "its process was killed".to_owned());
+        self.start_shared().await
+    }
+
+    async fn stop(&self, cluster: &Cluster) -> Result<()> {
+        self.replace(None).await?;
+        let Some(routes) = self.routes.get() else { return Ok(()) };
+        within(Duration::from_secs(30), routes.close(cluster)).await
     }
 }
