@@ -58,7 +58,8 @@ impl PublicWords {
     }
 
     fn add(&mut self, text: &str) {
-        if self.seen.len() < MAX_WORDS {
+        // Objects repeat the same strings, and one hash of a whole string is cheaper than those of its words.
+        if self.seen.len() < MAX_WORDS && self.seen.insert(self.hasher.hash_one([text])) {
             self.seen.extend(hashes(&self.hasher, text));
         }
     }

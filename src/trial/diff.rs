@@ -31,7 +31,7 @@ static CLOCK: LazyLock<Regex> = LazyLock::new(|| regex(r"\b\d\d:\d\d:\d\d\b"));
 /// What Kubernetes changes by itself, or what shows only that an object was written.
 static NEVER_COMPARED: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        r"^\.(status|apiVersion|kind|secrets)$|^\.metadata\.(name|namespace|resourceVersion|generation|selfLink)$|^\.spec\.renewTime$|annotations\.(deployment|pv|volume)\\\.(beta\\\.)?kubernetes\\\.io/",
+        r"^\.(status|apiVersion|kind|secrets)$|^\.metadata\.(name|namespace|resourceVersion|generation|selfLink|managedFields)$|^\.spec\.renewTime$|annotations\.(deployment|pv|volume)\\\.(beta\\\.)?kubernetes\\\.io/",
     )
 });
 /// What the server or a scheduler chooses anew for each object.

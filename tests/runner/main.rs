@@ -88,9 +88,9 @@ fn main() -> ExitCode {
         return kind_e2e::command(fixtures::all());
     }
     let mut arguments = Arguments::from_args();
-    // A small machine carries three bare control planes at a time, or one kind cluster.
+    // A small machine carries four bare control planes at a time, or one kind cluster.
     let has_kind = arguments.ignored || arguments.include_ignored;
-    arguments.test_threads.get_or_insert(if has_kind { 1 } else { 3 });
+    arguments.test_threads.get_or_insert(if has_kind { 1 } else { 4 });
     let nightly = [
         viewers::trials(),
         crowd::trials(),

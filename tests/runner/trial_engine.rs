@@ -8,6 +8,7 @@ crate::trials![
     a_claim_that_the_operator_writes_is_compared,
     a_cluster_wide_resource_is_checked_like_any_other,
     failures_are_red_unless_the_simulation_is_their_cause,
+    a_leak_is_found_among_large_objects,
     a_known_finding_is_accepted_and_a_misspelt_entry_is_refused,
 ];
 
@@ -74,9 +75,9 @@ fn a_cluster_wide_resource_is_checked_like_any_other() {
 }
 
 fn failures_are_red_unless_the_simulation_is_their_cause() {
-    let faults = ["never-ready", "dials fails", "fails", "bad-name", "other-condition", "leaks"];
+    let faults = ["never-ready", "dials fails", "fails", "bad-name", "other-condition"];
     let sandbox = kettle::project(&faults.map(|faults| (faults.split(' ').next().unwrap(), faults)), "");
-    let ran = sandbox.run_shipped("run becomes_ready dials::is_acted_on leaks::deletion");
+    let ran = sandbox.run_shipped("run becomes_ready dials::is_acted_on");
     ran.exits(101)
         .case("lifecycle::never-ready::becomes_ready", "failed", &["Ready=False (Heating)"])
         .case("lifecycle::fails::becomes_ready", "failed", &["failing_reconcile: ", "no water"])
@@ -85,7 +86,6 @@ fn failures_are_red_unless_the_simulation_is_their_cause() {
             "failed",
             &["refused_write: ", "Invalid value: \"Upper\""],
         )
-        .case("lifecycle::leaks::deletion_leaves_nothing", "failed", &["these are left: ConfigMap leaks-5;"])
         .case("lifecycle::other-condition::becomes_ready", "skipped", &["Brewing=True (Hot)"])
         .case("lifecycle::dials::becomes_ready", "skipped", &["it has dialled"])
         .case("lifecycle::dials::is_acted_on", "passed", &[]);
@@ -93,13 +93,19 @@ fn failures_are_red_unless_the_simulation_is_their_cause() {
         assert_has(
             text,
             &[
-                "6 of 8 judged",
+                "4 of 6 judged",
                 "1 not judged: the operator waits for an application",
                 "1 judged without failing_reconcile",
                 "no water",
             ],
         );
     }
+}
+
+fn a_leak_is_found_among_large_objects() {
+    let name = "lifecycle::pot::deletion_leaves_nothing";
+    let ran = kettle::project(&[("pot", "leaks")], "").run_shipped(&format!("run {name}"));
+    ran.exits(101).case(name, "failed", &["these are left: ConfigMap pot-5;"]);
 }
 
 fn a_known_finding_is_accepted_and_a_misspelt_entry_is_refused() {

@@ -40,7 +40,7 @@ impl Simulator {
         let (mut informers, mut tasks) = (Vec::new(), JoinSet::new());
         let slow_namespaces = Arc::<Mutex<HashSet<String>>>::default();
         let start = async {
-            volumes::drop_first_scheduling_warnings(server).await?;
+            volumes::drop_scheduling_warnings(server).await?;
             nodes::register(server).await?;
             tasks.spawn(nodes::beat(server.clone()));
             volumes::add_default_class(server).await?;

@@ -24,15 +24,15 @@ pub(super) async fn add_default_class(server: &Server) -> Result<()> {
 }
 
 /// The class binds claims at once, so the scheduler may see a pod a moment before its volume, and warn. kind's own
-/// class would cause no such event, so the server drops it. It keeps one that is repeated.
-pub(super) async fn drop_first_scheduling_warnings(server: &Server) -> Result<()> {
+/// class would cause no such event, so the server drops it. The condition of a pod that stays pending still says why.
+pub(super) async fn drop_scheduling_warnings(server: &Server) -> Result<()> {
     let (api_version, metadata) =
         ("admissionregistration.k8s.io/v1", json!({"name": "kind-e2e-simulated-volumes"}));
     if !server.serves(api_version, "ValidatingAdmissionPolicy").await? {
         return Ok(());
     }
     let events = json!({"apiGroups": ["events.k8s.io"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["events"]});
-    let is_kept = "has(object.series) || !has(object.note) || !object.note.contains('unbound immediate')";
+    let is_kept = "!has(object.note) || !object.note.contains('unbound immediate')";
     let policy = json!({"failurePolicy": "Ignore", "matchConstraints": {"matchPolicy": "Exact", "resourceRules": [events]}, "validations": [{"expression": is_kept}]});
     let binding = json!({"policyName": metadata["name"], "validationActions": ["Deny"]});
     for (kind, spec) in [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)]
