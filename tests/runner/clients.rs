@@ -1,11 +1,19 @@
 //! What clients in other languages need of a bare cluster: strict certificates, a token, watch lists and WebSockets.
 
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{
+    Api, Client, Config, ResourceExt,
+    config::Kubeconfig,
+    runtime::watcher::{self, Event},
+};
+
 use crate::{
     kuttl::{case, kuttl},
     sandbox::{Sandbox, from_conda},
 };
 
-crate::trials![a_strict_client_watches_directly_and_through_the_proxy];
+crate::trials![a_strict_client_watches_directly_and_through_the_proxy, kube_rs_gets_a_list_as_a_stream];
 
 fn a_strict_client_watches_directly_and_through_the_proxy() {
     let mut sandbox = Sandbox::with_project("clients");
@@ -27,4 +35,23 @@ fn a_strict_client_watches_directly_and_through_the_proxy() {
         .exits(0)
         .case("client::run", "passed", &[])
         .case("kuttl::proxy", "passed", &[]);
+}
+
+#[tokio::main]
+async fn kube_rs_gets_a_list_as_a_stream() {
+    let guest = Sandbox::new();
+    let _owner = Sandbox::lend_to(&guest);
+    let kubeconfig = Kubeconfig::from_yaml(&guest.read("kubeconfig")).unwrap();
+    let config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
+    let namespaces = Api::<Namespace>::all(Client::try_from(config).unwrap());
+    let mut events = watcher::watcher(namespaces, watcher::Config::default().streaming_lists()).boxed();
+    let mut names = Vec::new();
+    loop {
+        match events.try_next().await.unwrap().unwrap() {
+            Event::InitApply(namespace) => names.push(namespace.name_any()),
+            Event::InitDone => break,
+            _ => {}
+        }
+    }
+    assert!(names.contains(&"kube-system".to_owned()), "{names:?}");
 }
