@@ -6,12 +6,15 @@ use std::{fs, path::Path};
 use super::ALL;
 use crate::trial::{Check, Outcome, Trials};
 
-async fn finds_something(check: &Check, outcome: &str) -> bool {
+fn stored(check: &Check, outcome: &str) -> Trials {
     let path =
         Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/traces/{}.{outcome}.json", check.name));
     let text = fs::read_to_string(&path)
         .unwrap_or_else(|_| panic!("{} is missing; see CONTRIBUTING.md", path.display()));
-    let mut trials: Trials = serde_json::from_str(&text).unwrap();
+    serde_json::from_str(&text).unwrap()
+}
+
+async fn finds_something(check: &Check, mut trials: Trials) -> bool {
     match (check.run)(&mut trials).await.unwrap_or_else(|error| panic!("{}: {error:#}", check.name)) {
         Outcome::Found(found) => found.advice.is_none(),
         Outcome::Passed => false,
@@ -21,13 +24,29 @@ async fn finds_something(check: &Check, outcome: &str) -> bool {
 #[tokio::test]
 async fn each_check_finds_its_planted_fault() {
     for check in ALL {
-        assert!(finds_something(check, "found").await, "{} is blind", check.name);
+        assert!(finds_something(check, stored(check, "found")).await, "{} is blind", check.name);
     }
 }
 
 #[tokio::test]
 async fn each_check_passes_a_sound_operator() {
     for check in ALL {
-        assert!(!finds_something(check, "passed").await, "{} has a false finding", check.name);
+        assert!(!finds_something(check, stored(check, "passed")).await, "{} has a false finding", check.name);
+    }
+}
+
+#[tokio::test]
+async fn a_complaint_of_the_missing_application_excuses_no_ignored_change() {
+    let check = ALL.iter().find(|check| check.name == "not_undone").unwrap();
+    for (said, is_found) in [
+        ("Warning event ReconcileFailed: checks failed desired:1, ready:1, started:0", true),
+        ("Warning event Ignored: this setting cannot be changed", false),
+    ] {
+        let mut trials = stored(check, "found");
+        for seen in trials.traces.iter_mut().flat_map(|trace| trace.observations.iter_mut().skip(2)) {
+            seen.missing_application = Some("it has dialled an address where nothing runs".to_owned());
+            seen.complaints.insert(said.to_owned());
+        }
+        assert_eq!(finds_something(check, trials).await, is_found, "{said}");
     }
 }

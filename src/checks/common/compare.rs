@@ -1,6 +1,7 @@
 //! Tells a change that the operator has ignored from one that it has reported, or that it cannot make yet.
 
 use anyhow::{Result, bail};
+use regex::regex;
 
 use super::{WAITS, at_rest};
 use crate::{
@@ -31,7 +32,13 @@ pub(in crate::checks) async fn must_follow(
     let is_new = |said: &&String| {
         !expected.complaints.contains(*said) && !trace.observations[0].complaints.contains(*said)
     };
-    let report = last.complaints.iter().filter(is_new).find(|said| !is_a_network_error(said));
+    // An operator that misses its application complains of that sooner or later, whatever has changed.
+    let field = trials.variant().map(|variant| variant.path.name().to_lowercase()).ok();
+    let is_a_report = |said: &&String| {
+        !is_a_network_error(said)
+            && (last.missing_application.is_none() || is_about_a_change(said, field.as_deref()))
+    };
+    let report = last.complaints.iter().filter(is_new).find(is_a_report);
     let has_grown_claims = last.changed.iter().any(|key| key.kind == "PersistentVolumeClaim");
     let differences = |seen: &Observation| {
         let mut all = expected.snapshot.diff(&seen.snapshot, rules);
@@ -50,11 +57,7 @@ pub(in crate::checks) async fn must_follow(
     if !last.refused_writes.is_empty() {
         bail!(DoesNotApply);
     }
-    if let Some(said) = report.filter(|_| {
-        last.missing_application.is_none()
-            || !matches!(last.end, End::NotReady(..))
-            || last.end == expected.end
-    }) {
+    if let Some(said) = report {
         trials.log(format_args!("the operator does not follow, and reports: {said}"));
         return Ok(Outcome::Passed);
     }
@@ -81,6 +84,15 @@ pub(in crate::checks) async fn must_follow(
         }
         (None, _) => Ok(Outcome::Passed),
     }
+}
+
+/// Whether a complaint names the field, or says that a change or a value is not taken.
+fn is_about_a_change(said: &str, field: Option<&str>) -> bool {
+    let said = said.to_lowercase();
+    let refusal = regex!(
+        "immutable|(cannot|can't|may not) (be )?(chang|updat|modif)|(not ?|un)(supported|allowed)|ignor|invalid|forbid|reject"
+    );
+    refusal.is_match(&said) || field.is_some_and(|name| said.contains(name))
 }
 
 /// The differences that no timer of the operator will remove, and a note if a restart does. A restart costs little and
