@@ -19,6 +19,16 @@ jobs:
         with:
           cache-key: check
       - run: .ci/run
+
+  e2e:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/actions/set-up
+        with:
+          cache-key: e2e
+      - run: make e2e ARGS=--fail-if-all-skipped
       - if: always()
         uses: actions/upload-artifact@v6
         with:

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::{ran::Ran, sandbox::Sandbox};
 
-crate::trials![a_sound_operator_has_no_findings, a_crash_is_found_and_reproduced, it_says_what_it_cannot_do];
+crate::trials![a_crash_is_found_and_reproduced, it_says_what_it_cannot_do; nightly: a_sound_operator_has_no_findings];
 
 /// Settings with which a plain `run` explores the example. `more` is added to the suite's table.
 pub fn settings(fault: Option<&str>, more: &str) -> String {

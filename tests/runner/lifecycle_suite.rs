@@ -4,8 +4,8 @@ use crate::sandbox::Sandbox;
 
 crate::trials![
     a_sound_operator_passes_every_check,
-    each_check_catches_its_fault,
-    what_does_not_apply_is_skipped
+    what_does_not_apply_is_skipped;
+    nightly: each_check_catches_its_fault
 ];
 
 const CHECKS: [&str; 7] = [

@@ -60,12 +60,16 @@ use std::{process::ExitCode, sync::Mutex, time::Instant};
 
 use libtest_mimic::{Arguments, Trial};
 
-/// Makes trials of plain functions that panic to fail.
+/// Makes trials of plain functions that panic to fail. Those after `nightly:` take too long for `make test`.
 macro_rules! trials {
-    ($($test:ident),* $(,)?) => {
+    ($($test:ident),* $(,)? $(; nightly: $($slow:ident),+ $(,)?)?) => {
         pub fn trials() -> Vec<libtest_mimic::Trial> {
             let module = module_path!().trim_start_matches("runner::");
-            vec![$(crate::timed(format!("{module}::{}", stringify!($test)), $test)),*]
+            let trial = |name: &str, test: fn()| crate::timed(format!("{module}::{name}"), test);
+            vec![
+                $(trial(stringify!($test), $test),)*
+                $($(trial(stringify!($slow), $slow).with_ignored_flag(true),)+)?
+            ]
         }
     };
 }

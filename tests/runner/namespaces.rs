@@ -4,8 +4,8 @@ use crate::sandbox::Sandbox;
 
 crate::trials![
     a_namespace_goes_without_its_controller,
-    writers_leave_no_orphan,
-    a_write_that_a_webhook_holds_leaves_no_orphan,
+    a_write_that_a_webhook_holds_leaves_no_orphan;
+    nightly: writers_leave_no_orphan
 ];
 
 const LIST_EVERYTHING: &str = r#"exec -- sh -ec 'kubectl get --all-namespaces --no-headers \

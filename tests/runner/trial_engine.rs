@@ -3,13 +3,13 @@
 use crate::{explore::findings, kettle, sandbox::assert_has};
 
 crate::trials![
-    no_object_is_overlooked,
     a_sound_operators_habits_are_no_findings,
     a_claim_that_the_operator_writes_is_compared,
     a_cluster_wide_resource_is_checked_like_any_other,
     failures_are_red_unless_the_simulation_is_their_cause,
     a_leak_is_found_among_large_objects,
-    a_known_finding_is_accepted_and_a_misspelt_entry_is_refused,
+    a_known_finding_is_accepted_and_a_misspelt_entry_is_refused;
+    nightly: no_object_is_overlooked
 ];
 
 fn no_object_is_overlooked() {
