@@ -75,7 +75,7 @@ fn case(sample: &Arc<Sample>, subject: Subject, accepts: &Arc<Accepts>) -> Case 
 }
 
 /// Only the server knows all kinds, and a run asks it. What is plainly misspelt is refused before.
-fn check_spelling(entry: &str) -> Result<()> {
+pub(super) fn check_spelling(entry: &str) -> Result<()> {
     let (kind, name) = entry.split_once('/').unwrap_or((entry, "any"));
     let usual = nearest(kind, USUAL_KINDS.split(' '), 1)[0];
     let is_nearly_usual = strsim::osa_distance(&kind.to_lowercase(), &usual.to_lowercase())

@@ -53,7 +53,12 @@ pub(crate) struct Explore {
     /// Findings that are known, and that fail no case.
     #[serde(default)]
     pub(super) accept: Vec<Accept>,
-    /// Picks among enum values, ports and crash points. The same seed gives the same trials.
+    /// Objects that need not be repaired or go, each as "Kind" or "Kind/name". Those of [suite.lifecycle] count too.
+    #[serde(default)]
+    pub(super) ignore: Vec<String>,
+    /// How many pairs of fields are changed together. The default is 12.
+    pub(super) pairs: Option<usize>,
+    /// Picks among enum values, ports, pairs and crash points. The same seed gives the same trials.
     #[serde(default)]
     pub(super) seed: u64,
     /// A file or a folder with the resource's CRD, if the operator's manifests do not have it.
@@ -145,7 +150,8 @@ pub(super) fn own_or_first_sample(
     let file = file
         .or(listed.as_ref().map(|(file, _)| *file))
         .context("it has no sample; set `sample`, or `samples` in [suite.lifecycle]")?;
-    read(project, file, ready.or(listed.and_then(|(_, ready)| ready)))
+    let sample = read(project, file, ready.or(listed.and_then(|(_, ready)| ready)))?;
+    Ok(Sample { ignore: lifecycle.iter().flat_map(|table| table.ignore.clone()).collect(), ..sample })
 }
 
 fn read(project: &Project, file: &Path, ready: Option<Readiness>) -> Result<Sample> {

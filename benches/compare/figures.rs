@@ -17,7 +17,7 @@ enum Reach {
     AtMost(f64),
 }
 
-const KEYS: [(&str, Option<Reach>); 12] = [
+const KEYS: [(&str, Option<Reach>); 13] = [
     ("suite_vs_best_peer", Some(AtLeast(2.0))),
     ("suite_vs_best_peer_existing", Some(AtLeast(1.0))),
     ("verdicts_vs_fastest_peer", Some(AtLeast(1.5))),
@@ -30,6 +30,7 @@ const KEYS: [(&str, Option<Reach>); 12] = [
     ("time_1000_vs_100", Some(AtMost(11.0))),
     ("peak_mb_1000", Some(AtMost(100.0))),
     ("peak_mb_secrets", Some(AtMost(200.0))),
+    ("explore_seconds", None),
 ];
 
 /// One value for each round, by what was measured.

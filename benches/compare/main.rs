@@ -4,6 +4,7 @@
 
 mod cold;
 mod control_plane;
+mod explore;
 mod figures;
 mod floor;
 mod matrix;
@@ -36,6 +37,7 @@ enum Part {
     Matrix,
     Warm,
     Cold,
+    Explore,
 }
 
 #[derive(Parser)]
@@ -88,6 +90,7 @@ async fn compare(args: &Args) -> Result<()> {
             Part::Matrix => matrix::compare(rounds, &mut figures).await?,
             Part::Warm => warm::compare(rounds, &mut figures).await?,
             Part::Cold => cold::compare(rounds, &mut figures).await?,
+            Part::Explore => explore::measure(rounds, &mut figures).await?,
         }
         figures.save()?;
     }

@@ -43,6 +43,7 @@ pub(crate) struct CasePolicy {
     pub records_all_namespaces: bool,
     /// A bare cluster simulates pods if this case is selected, whatever the settings say.
     pub simulates_pods: bool,
-    /// The run says from time to time how many such cases are done, and how long the rest will take.
-    pub shows_progress: bool,
+    /// The case is one of many generated ones, and those with a lower rank are likelier to find a bug. The run shows
+    /// their progress, deals them out to shards in turn, and starts them only while `--budget` lasts.
+    pub rank: Option<usize>,
 }

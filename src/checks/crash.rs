@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::common::first_problem;
+use super::common::first_problem_before;
 use crate::trial::{CaseKind, Check, End, Expectation, Found, Observation, Outcome, Trials};
 
 pub(super) const CHECK: Check = Check {
@@ -13,7 +13,8 @@ pub(super) const CHECK: Check = Check {
         CaseKind::Lifecycle,
         CaseKind::Sample,
         CaseKind::Field,
-        CaseKind::CrashPoint,
+        CaseKind::Fault,
+        CaseKind::Scenario(""),
         CaseKind::Upgrade,
     ],
     run: |trials| Box::pin(run(trials)),
@@ -24,7 +25,7 @@ async fn run(trials: &mut Trials) -> Result<Outcome> {
         End::Crash { text, cause, is_a_panic } => Some((text.clone(), cause.clone(), *is_a_panic)),
         _ => None,
     };
-    match first_problem(trials, crash)? {
+    match first_problem_before(trials, |_| false, crash)? {
         Some((trace, (text, cause, is_certain))) => {
             Found { is_certain, ..Expectation::NoCrash.but(trace, text, cause) }.into()
         }

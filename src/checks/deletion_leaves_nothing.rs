@@ -1,49 +1,44 @@
 //! A deleted resource goes, and takes along what was made for it.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
-use super::common::{at_rest, created, is_gone};
-use crate::trial::{CaseKind, Check, End, Expectation, Goal, Outcome, Step, Trials};
+use super::common::{created, is_gone, leaves_nothing};
+use crate::trial::{CaseKind, Check, DoesNotApply, End, Goal, Outcome, Step, Target, Trials};
 
 pub(super) const CHECK: Check = Check {
     name: "deletion_leaves_nothing",
     about: "it can be deleted, and all that was made for it goes too",
     decides: &[CaseKind::Lifecycle],
-    also_in: &[],
+    also_in: &[CaseKind::Sample, CaseKind::Field],
     run: |trials| Box::pin(run(trials)),
 };
 
 async fn run(trials: &mut Trials) -> Result<Outcome> {
+    if let Some(baseline) = &trials.facts.baseline {
+        let spec = match &trials.target {
+            Target::Field(variant) if baseline.is_deletable => variant.to.clone(),
+            Target::Sample => trials.facts.spec.clone(),
+            _ => bail!(DoesNotApply),
+        };
+        let trace = trials.run(&[Step::Apply(spec), Step::DELETE]).await?;
+        // `stuck` judges a resource that stays.
+        if trace.has_ended() || !trace.last().resource.is_null() {
+            bail!(DoesNotApply);
+        }
+        return leaves_nothing(trials, trace).await;
+    }
     // A resource that never becomes ready must be deletable too.
     let mut trace = created(trials).await?;
-    let (resource, last) = (trace.last().resource.clone(), trace.last());
+    let last = trace.last();
     if matches!(last.end, End::NotReady(..))
         && trials.facts.ready.is_some()
         && last.missing_application.is_none()
     {
         trace = trials.then(&trace, Step::Await(Goal::Ready)).await?;
     }
-    trace = trials.then(&trace, Step::Delete).await?;
-    if let stays @ Outcome::Found(_) = is_gone(&trace)? {
-        return Ok(stays);
+    trace = trials.then(&trace, Step::DELETE).await?;
+    match is_gone(&trace)? {
+        Outcome::Passed => leaves_nothing(trials, trace).await,
+        stays => Ok(stays),
     }
-    trace = trials.then(&trace, Step::Await(Goal::CleanUp)).await?;
-    at_rest(trace.last())?;
-    let left = trace
-        .last()
-        .snapshot
-        .left_of(&resource, &trace.observations[0].snapshot)
-        .map(|entry| entry.key.clone());
-    let left: Vec<_> = left.filter(|key| !trials.facts.ignores(key)).collect();
-    let Some(cause) = left.first().map(|key| format!("{} left after a deletion", key.kind)) else {
-        return Ok(Outcome::Passed);
-    };
-    let names = Vec::from_iter(left.iter().map(ToString::to_string)).join(", ");
-    Expectation::Gone(left)
-        .but(
-            trace,
-            format_args!("these are left: {names}; if that is meant, list them under `ignore`"),
-            cause,
-        )
-        .into()
 }

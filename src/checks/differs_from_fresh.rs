@@ -18,7 +18,7 @@ pub(super) const CHECK: Check = Check {
 
 async fn run(trials: &mut Trials) -> Result<Outcome> {
     let variant = trials.variant()?;
-    if matches!(variant.purpose, Purpose::Recovery | Purpose::Creation) {
+    if variant.purpose == Purpose::Recovery || !variant.purpose.is_a_change() {
         bail!(DoesNotApply);
     }
     let mut reference = fresh(trials).await?.first(1);

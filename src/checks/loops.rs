@@ -9,7 +9,7 @@ pub(super) const CHECK: Check = Check {
     name: "loop",
     about: "the operator does not keep changing one object",
     decides: &[],
-    also_in: &[CaseKind::Sample, CaseKind::Field, CaseKind::CrashPoint],
+    also_in: &[CaseKind::Sample, CaseKind::Field, CaseKind::Fault, CaseKind::Scenario("")],
     run: |trials| Box::pin(run(trials)),
 };
 

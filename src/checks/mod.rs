@@ -1,28 +1,41 @@
 //! The checks of `lifecycle`, `explore` and `upgrade`. CONTRIBUTING.md shows how to add one.
 
+mod api_error;
+mod autoscaler;
 mod becomes_ready;
+mod changed_reference;
 mod common;
 mod crash;
 mod crash_point;
+mod deletion;
 mod deletion_leaves_nothing;
 mod differs_from_fresh;
+mod drift;
 mod failing_reconcile;
+mod foreign_label;
 mod goes_quiet;
 mod is_acted_on;
 mod loops;
+mod misplaced_value;
+mod missing_reference;
+mod names;
+mod neighbours;
 mod no_effect;
 mod not_undone;
 mod owned_objects_come_back;
 mod rbac_is_enough;
 mod refused_write;
 mod restart_changes_nothing;
+mod stale_status;
+mod stale_view;
 mod stays_ready;
 mod stuck;
 #[cfg(test)]
 mod tests;
+mod unstable_order;
 mod upgrade;
 
-pub(crate) use self::common::{fresh, is_no_trial};
+pub(crate) use self::common::{fresh, is_no_trial, wanted_keys};
 use crate::trial::{CaseKind, Check};
 
 /// A case runs its checks in this order. Those that judge every trace come last.
@@ -39,8 +52,21 @@ pub(crate) const ALL: &[Check] = &[
     not_undone::CHECK,
     no_effect::CHECK,
     stays_ready::CHECK,
+    misplaced_value::CHECK,
+    unstable_order::CHECK,
+    names::CHECK,
+    missing_reference::CHECK,
+    changed_reference::CHECK,
+    drift::CHECK,
+    foreign_label::CHECK,
+    autoscaler::CHECK,
+    deletion::CHECK,
+    neighbours::CHECK,
     crash_point::CHECK,
+    api_error::CHECK,
+    stale_view::CHECK,
     upgrade::CHECK,
+    stale_status::CHECK,
     crash::CHECK,
     loops::CHECK,
     refused_write::CHECK,
@@ -50,5 +76,5 @@ pub(crate) const ALL: &[Check] = &[
 /// The checks of a case. With `only`, that is the one check that decides it.
 pub(crate) fn of_case(kind: CaseKind, only: Option<&str>) -> Vec<&'static Check> {
     let decides = |check: &Check| check.decides.contains(&kind) && only.is_none_or(|name| name == check.name);
-    ALL.iter().filter(|check| decides(check) || check.also_in.contains(&kind)).collect()
+    ALL.iter().filter(|check| decides(check) || check.runs_afterwards_in(kind)).collect()
 }

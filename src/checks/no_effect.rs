@@ -1,13 +1,16 @@
 //! Some value of a field changes an object or the status.
 
 use anyhow::{Result, bail};
+use regex::regex;
 use serde_json::json;
 
 use super::common::{changed, fresh, why_it_is_bad};
 use crate::{
     manifest::ObjectKey,
-    schema::Purpose,
-    trial::{CaseKind, Check, DoesNotApply, Expectation, Found, Observation, Outcome, Rules, Trials, leaves},
+    schema::{Purpose, Variant},
+    trial::{
+        CaseKind, Check, DoesNotApply, Expectation, Found, Observation, Outcome, Rules, Step, Trials, leaves,
+    },
 };
 
 pub(super) const CHECK: Check = Check {
@@ -24,7 +27,7 @@ async fn run(trials: &mut Trials) -> Result<Outcome> {
         bail!(DoesNotApply);
     }
     let (fresh, trace) = (fresh(trials).await?.observations.remove(0), changed(trials, 3).await?);
-    let (first, baseline) = (&trace.observations[0], trials.baseline()?);
+    let (first, baseline) = (&trace.observations[0], trials.baseline()?.clone());
     if !fresh.is_at_rest() || why_it_is_bad(&fresh, first).is_some() {
         bail!(DoesNotApply);
     }
@@ -73,6 +76,7 @@ async fn run(trials: &mut Trials) -> Result<Outcome> {
         {
             None
         }
+        None if variant.must_reach && is_dropped(trials, &variant, first).await? => None,
         None => Some("the field may need another one, or may matter only later".to_owned()),
     };
     let cause = if advice.is_some() {
@@ -86,4 +90,27 @@ async fn run(trials: &mut Trials) -> Result<Outcome> {
         cause,
     );
     Found { advice, ..found }.into()
+}
+
+/// Whether a marker reaches no object, although its section is in use and the other fields there are set too.
+async fn is_dropped(trials: &mut Trials, variant: &Variant, first: &Observation) -> Result<bool> {
+    let baseline = trials.baseline()?.clone();
+    let is_in_use = variant.path.parents().all(|section| !section.of(&trials.facts.spec).is_null())
+        || !baseline.created.snapshot.diff(&first.snapshot, &baseline.across).is_empty();
+    // An operator may only read the object that a field names, and some texts are for people.
+    let is_for_reading = variant.path.names_a_reference()
+        || regex!("(?i)description|comment|note|display|ref$").is_match(variant.path.name());
+    if !is_in_use || is_for_reading || first.snapshot.created().next().is_none() {
+        return Ok(false);
+    }
+    let mut seen = Vec::new();
+    for spec in [&variant.from, &variant.to] {
+        let full =
+            variant.siblings.iter().fold(spec.clone(), |spec, (path, value)| path.set(&spec, value.clone()));
+        seen.push(trials.run(&[Step::Apply(full)]).await?.observations.remove(0));
+    }
+    let is_sound = |it: &Observation| {
+        it.is_at_rest() && it.missing_application.is_none() && why_it_is_bad(it, first).is_none()
+    };
+    Ok(seen.iter().all(is_sound) && seen[0].snapshot.diff(&seen[1].snapshot, &baseline.across).is_empty())
 }

@@ -24,7 +24,7 @@ async fn run(trials: &mut Trials) -> Result<Outcome> {
     let mut trace = trials.run(&[Step::Apply(trials.facts.spec.clone())]).await?;
     if trace.last().denials.is_empty() {
         let settled = settled(trials).await?;
-        trace = trials.then(&settled, Step::Delete).await?;
+        trace = trials.then(&settled, Step::DELETE).await?;
     }
     let denials = Vec::from_iter(trace.last().denials.iter().take(10).map(String::as_str)).join("\n");
     if denials.is_empty() {

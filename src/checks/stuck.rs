@@ -5,8 +5,7 @@ use anyhow::{Result, bail};
 use super::common::{WAITS, changed, created, is_gone, must_follow};
 use crate::{
     case::Skip,
-    schema::Purpose,
-    trial::{CaseKind, Check, DoesNotApply, Expectation, Found, Outcome, Step, Trials, not_judged},
+    trial::{CaseKind, Check, DoesNotApply, Expectation, Found, Outcome, Step, Target, Trials, not_judged},
 };
 
 pub(super) const CHECK: Check = Check {
@@ -18,16 +17,17 @@ pub(super) const CHECK: Check = Check {
 };
 
 async fn run(trials: &mut Trials) -> Result<Outcome> {
-    let Ok(variant) = trials.variant() else {
+    if let Target::Sample = trials.target {
         let created = created(trials).await?;
-        return is_gone(&trials.then(&created, Step::Delete).await?);
-    };
+        return is_gone(&trials.then(&created, Step::DELETE).await?);
+    }
+    let variant = trials.variant()?;
     let mut deletion = Err(DoesNotApply.into());
     if trials.baseline()?.is_deletable {
-        let trace = trials.run(&[Step::Apply(variant.to), Step::Delete]).await?;
+        let trace = trials.run(&[Step::Apply(variant.to), Step::DELETE]).await?;
         deletion = if trace.steps.len() == 2 { is_gone(&trace) } else { deletion };
     }
-    if variant.purpose == Purpose::Creation || matches!(deletion, Ok(Outcome::Found(_))) {
+    if !variant.purpose.is_a_change() || matches!(deletion, Ok(Outcome::Found(_))) {
         return deletion;
     }
     match recovers(trials).await {

@@ -149,6 +149,9 @@ pub(crate) struct RunArgs {
     /// Start no more cases or versions after a failure
     #[arg(long, env = "E2E_FAIL_FAST", value_parser = BoolishValueParser::new())]
     pub fail_fast: bool,
+    /// Start the likeliest cases of `explore` first, and no more of them after this time
+    #[arg(long, env = "E2E_BUDGET", value_name = "TIME", value_parser = parse_time)]
+    pub budget: Option<Duration>,
     /// Where the reports go [default: target/e2e]
     #[arg(long, env = "E2E_ARTIFACTS", value_name = "DIR")]
     pub artifacts: Option<PathBuf>,

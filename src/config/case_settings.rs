@@ -1,6 +1,6 @@
 //! The gates and locks of a case that is not written in Rust: kind-e2e.toml, or an entry of `tests.gates`.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -39,6 +39,8 @@ pub(crate) struct CaseSettings {
     pub simulate_pods: bool,
     #[cfg_attr(test, schemars(skip))]
     pub kill_operator: Option<Kill>,
+    #[cfg_attr(test, schemars(skip))]
+    pub disturb_operator: Option<Disturbance>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -69,4 +71,34 @@ pub(crate) struct Kill {
     pub after: Option<String>,
     /// Which of the writes of that name is meant. The default is the first.
     pub occurrence: Option<std::num::NonZeroUsize>,
+}
+
+/// In a kuttl case, a fault at one write of the operator. `step`, `write` and `occurrence` are as in `Kill`.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Disturbance {
+    pub step: u32,
+    pub fault: FaultKind,
+    pub write: String,
+    pub occurrence: Option<std::num::NonZeroUsize>,
+    /// The step at whose start a pause ends.
+    pub until: Option<u32>,
+}
+
+/// What can happen to the operator at one of its writes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum FaultKind {
+    /// The write is stored, and the operator is killed and restarted before it learns that.
+    Kill,
+    /// The write is stored, and the operator gets no answers until it is resumed.
+    Pause,
+    /// The write fails once with 409.
+    Conflict,
+    /// The write fails once with 500.
+    ServerError,
+    /// The write is stored, and the operator gets 504.
+    LostReply,
+    /// For two seconds from the write on, the operator's watches of that kind are held back.
+    HoldWatch,
 }

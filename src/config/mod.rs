@@ -15,7 +15,7 @@ mod shard;
 mod tests;
 
 pub(crate) use args::{EngineChoice, ProviderName, RunArgs, Selection};
-pub(crate) use case_settings::{CaseSettings, Kill};
+pub(crate) use case_settings::{CaseSettings, Disturbance, FaultKind, Kill};
 #[cfg(test)]
 pub(crate) use file::Root;
 pub(crate) use file::{Time, read_toml};

@@ -21,6 +21,11 @@ impl Shard {
         let hash = Sha256::digest(case);
         u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]]) % self.total == self.index - 1
     }
+
+    /// Whether the case at this place of a list is in this shard, when the shards take one each in turn.
+    pub fn is_dealt(self, place: usize) -> bool {
+        place % self.total as usize == self.index as usize - 1
+    }
 }
 
 impl FromStr for Shard {

@@ -53,8 +53,11 @@ impl Tests {
         );
         for gate in &self.gates {
             ensure!(
-                !gate.must_not_panic && !gate.must_reconcile && gate.kill_operator.is_none(),
-                "`must_not_panic`, `must_reconcile` and `kill_operator` are for kuttl cases; remove them"
+                !gate.must_not_panic
+                    && !gate.must_reconcile
+                    && gate.kill_operator.is_none()
+                    && gate.disturb_operator.is_none(),
+                "`must_not_panic`, `must_reconcile`, `kill_operator` and `disturb_operator` are for kuttl cases; remove them"
             );
             ensure!(gate.filter.is_some(), "a gate has no `match`; write match = \"\" for all of the tests");
             ensure!(

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::step::Step;
-use crate::config::{CaseSettings, read_toml};
+use crate::config::{CaseSettings, FaultKind, read_toml};
 
 pub(super) const NAME: &str = "kind-e2e.toml";
 
@@ -13,13 +13,28 @@ pub(super) fn read(dir: &Path, steps: &[Step]) -> Result<CaseSettings> {
     let path = dir.join(NAME);
     let file: CaseSettings = if path.exists() { read_toml(path)? } else { CaseSettings::default() };
     ensure!(file.filter.is_none(), "{NAME} is for the case in its folder; remove `match`");
-    if let Some(kill) = &file.kill_operator {
-        ensure!(
-            steps.iter().any(|step| step.index == kill.step),
-            "`kill_operator` in {NAME} names step {}, and there is none",
-            kill.step
-        );
+    let disturbance = file.disturb_operator.as_ref();
+    for (key, index) in [
+        ("kill_operator", file.kill_operator.as_ref().map(|kill| kill.step)),
+        ("disturb_operator", disturbance.map(|it| it.step)),
+        ("until", disturbance.and_then(|it| it.until)),
+    ] {
+        if let Some(index) = index {
+            ensure!(
+                steps.iter().any(|step| step.index == index),
+                "`{key}` in {NAME} names step {index}, and there is none"
+            );
+        }
     }
+    ensure!(
+        disturbance.is_none() || file.kill_operator.is_none(),
+        "{NAME} has both `kill_operator` and `disturb_operator`; a case takes one of them"
+    );
+    ensure!(
+        disturbance
+            .is_none_or(|it| (it.fault == FaultKind::Pause) == it.until.is_some_and(|until| until > it.step)),
+        "in `disturb_operator` of {NAME}, the fault \"pause\" needs a later step as `until`, and no other takes one"
+    );
     for bug in &file.broken_on {
         let index =
             bug.step.with_context(|| format!("`broken_on` in {NAME} needs the `step` that the bug fails"))?;

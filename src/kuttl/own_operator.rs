@@ -1,4 +1,5 @@
-//! The keys of kind-e2e.toml that are about the operator's process: `kill_operator`, `must_reconcile` and `must_not_panic`.
+//! The keys of kind-e2e.toml that are about the operator's process: `kill_operator`, `disturb_operator`,
+//! `must_reconcile` and `must_not_panic`.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,8 +8,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     case::{Context, Severity},
-    config::{CaseSettings, Kill},
-    operator::{Panic, Process, WriteId, reconcile_error},
+    config::{CaseSettings, Disturbance, FaultKind, Kill},
+    operator::{Fault, Injection, Panic, Process, WriteId, reconcile_error},
 };
 
 /// A process of the operator for one case.
@@ -21,14 +22,14 @@ pub(super) struct OwnOperator<'a> {
 
 impl<'a> OwnOperator<'a> {
     pub fn is_needed(settings: &CaseSettings) -> bool {
-        settings.kill_operator.is_some() || settings.must_reconcile
+        settings.kill_operator.is_some() || settings.disturb_operator.is_some() || settings.must_reconcile
     }
 
     pub async fn start(cx: &Context, settings: &'a CaseSettings) -> Result<Self> {
         let process = cx.start_own_operator().await?;
         let (watched, cx) = (process.clone(), cx.clone());
         let restart = AbortOnDropHandle::new(tokio::spawn(async move {
-            while !watched.traffic().is_cut() {
+            while !watched.traffic().injection.has_stopped(FaultKind::Kill) {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
             cx.log("the operator was killed and restarted");
@@ -39,13 +40,25 @@ impl<'a> OwnOperator<'a> {
 
     /// The operator's writes are counted from the start of the chosen step, and may come after its end.
     pub fn begin_step(&self, index: u32) -> Result<()> {
-        let kill = self.settings.kill_operator.as_ref();
-        let Some(kill) = kill.filter(|kill| kill.step == index) else { return Ok(()) };
-        let Some(write) = kill.after.clone() else { return self.process.start() };
-        let mut traffic = self.process.traffic();
-        traffic.begin_step();
-        traffic.cut_after = Some(WriteId { write, occurrence: kill.occurrence.map_or(1, Into::into) });
+        match (self.disturbance(), &self.settings.kill_operator) {
+            (Some(it), _) if it.step == index => {
+                let write = WriteId { write: it.write, occurrence: it.occurrence.map_or(1, Into::into) };
+                let mut traffic = self.process.traffic();
+                traffic.begin_step();
+                traffic.injection = Injection::of(Fault { kind: it.fault, write });
+            }
+            (Some(it), _) if it.until == Some(index) => self.process.traffic().injection.resume(),
+            (None, Some(kill)) if kill.step == index => return self.process.start(),
+            _ => {}
+        }
         Ok(())
+    }
+
+    fn disturbance(&self) -> Option<Disturbance> {
+        let of_a_kill = |Kill { step, after, occurrence }| {
+            Some(Disturbance { step, fault: FaultKind::Kill, write: after?, occurrence, until: None })
+        };
+        self.settings.disturb_operator.clone().or(self.settings.kill_operator.clone().and_then(of_a_kill))
     }
 
     pub async fn finish(self, cx: &Context) -> Result<()> {
@@ -60,11 +73,14 @@ impl<'a> OwnOperator<'a> {
                 bail!("the operator's reconciles should succeed, but: {error}");
             }
         }
-        match &self.settings.kill_operator {
+        match self.disturbance() {
             _ if self.restart.is_finished() => self.restart.await?,
-            Some(Kill { step, after: Some(write), .. }) => {
+            Some(Disturbance { step, fault, write, .. })
+                if !self.process.traffic().injection.has_happened =>
+            {
+                let what = if fault == FaultKind::Kill { "killed" } else { "disturbed" };
                 let error = anyhow!(
-                    "the operator was not killed, because from step {step} on it made no write `{write}`"
+                    "the operator was not {what}, because from step {step} on it made no write `{write}`"
                 );
                 cx.fail_or_warn(Severity::FailIfStrict, error)
             }

@@ -23,7 +23,7 @@ pub(crate) use self::{
         Builder, Destination, Manager, check, defined_kind, is_of_cert_manager, render, render_chart,
         render_kustomization,
     },
-    proxy::{View, WriteId, Written},
+    proxy::{Fault, Injection, Traffic, View, WriteId, Written},
     runtime::{
         Isolation, Local, Monitor, OperatorExit, Panic, Process, VOLUMES, WEBHOOK_PORT, is_a_network_error,
         is_transient, reconcile_error,

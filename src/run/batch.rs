@@ -27,7 +27,7 @@ pub(super) async fn run(
     let (printers, printing) = console::start(plan, decisions, settings, turn);
     let ended = Arc::new(Mutex::new(std::mem::take(results)));
     let is_counted = |(case, decision): (&Arc<Case>, _)| {
-        case.policy.shows_progress && !matches!(decision, &GateDecision::Skip { .. })
+        case.policy.rank.is_some() && !matches!(decision, &GateDecision::Skip { .. })
     };
     let counted: Vec<_> = cases.iter().zip(decisions).map(is_counted).collect();
     let estimate = Arc::new(Mutex::new(Estimate::of(counted.iter().filter(|is| **is).count())));
@@ -59,7 +59,10 @@ pub(super) async fn run(
         let first = firsts.find(|first| case.runs_with(&cases[*first])).unwrap_or(index);
         groups.entry(first).or_default().push(Member { index, case: case.clone(), audited_bug });
     }
-    let chosen = groups.keys().copied().collect();
+    let mut chosen: Vec<_> = groups.keys().copied().collect();
+    if settings.args.budget.is_some() {
+        chosen.sort_by_key(|index| cases[*index].policy.rank);
+    }
     let start = |first: usize, cluster: usize, permit| {
         if counted[first] {
             estimate.lock().unwrap().begin_case(Instant::now());

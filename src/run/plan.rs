@@ -8,7 +8,7 @@ use itertools::Itertools;
 use crate::{
     case::{Case, Suite, SuiteHooks},
     cluster::capabilities_of,
-    config::{Project, Selection, Settings, is_plain_name},
+    config::{Project, Selection, Settings, Shard, is_plain_name},
     manifest::nearest,
     output::{MustCheck, Warning},
     report::ShardOf,
@@ -72,9 +72,14 @@ impl Plan {
                 && (is_of_the_operator(case) || !selection.filters.is_empty())
         });
         let must_check = must_check(settings, is_narrowed && !selects_operator_cases);
+        let ranked = all.iter().filter(|case| is_selected(case) && case.policy.rank.is_some());
+        let dealt = ranked.sorted_by_key(|case| case.policy.rank).map(|case| case.name.clone()).collect_vec();
         let is_ours = |case: &Case| {
-            let unit = case.sequence.as_ref().unwrap_or(&case.name);
-            is_selected(case) && selection.shard.is_none_or(|shard| shard.holds(unit))
+            let holds = |shard: Shard| match dealt.iter().position(|name| *name == case.name) {
+                Some(place) => shard.is_dealt(place),
+                None => shard.holds(case.sequence.as_ref().unwrap_or(&case.name)),
+            };
+            is_selected(case) && selection.shard.is_none_or(holds)
         };
         let (cases, others): (Vec<_>, Vec<_>) = all.into_iter().partition(is_ours);
         let refusal = |case: &Case| Some(format!("{}: {:#}", case.name, case.refusal.as_ref()?));

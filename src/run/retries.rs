@@ -1,11 +1,12 @@
-//! How often a case runs: `--retries`, `--repeat` and `--fail-fast`.
+//! How often a case runs: `--retries`, `--repeat`, `--fail-fast` and `--budget`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
+    time::Instant,
 };
 
 use itertools::izip;
@@ -38,6 +39,8 @@ pub(super) struct Retries {
     bundles: Arc<Bundles>,
     commands: RerunCommands,
     has_failure: AtomicBool,
+    /// When the first case started that counts against `--budget`.
+    budget_began: OnceLock<Instant>,
     namespaces_going: Semaphore,
     /// Maps each lock to the case that still holds it, because `--keep-failed` has left its pods running.
     kept_locks: Mutex<BTreeMap<String, String>>,
@@ -56,6 +59,7 @@ impl Retries {
             bundles: bundles.clone(),
             commands: commands.clone(),
             has_failure: AtomicBool::default(),
+            budget_began: OnceLock::new(),
             namespaces_going: Semaphore::new(MAX_NAMESPACES_GOING),
             kept_locks: Mutex::default(),
         })
@@ -168,7 +172,12 @@ impl Retries {
         let held = held.map(|(lock, holder)| {
             format!("not run: --keep-failed has kept {holder}, which holds the lock {lock}")
         });
-        self.must_stop().then(|| FAILED_FAST.to_owned()).or(held)
+        let budget = self.settings.args.budget.filter(|_| case.policy.rank.is_some());
+        let spent = budget.filter(|budget| self.budget_began.get_or_init(Instant::now).elapsed() > *budget);
+        let spent = spent.map(|budget| {
+            format!("not run, because --budget {} is spent", humantime::format_duration(budget))
+        });
+        self.must_stop().then(|| FAILED_FAST.to_owned()).or(held).or(spent)
     }
 
     fn must_stop(&self) -> bool {

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::{FieldPath, catalog, node};
+use super::{FieldPath, MARKERS, catalog, node};
 
 const MAX_DEPTH: usize = 10;
 const MAX_FIELDS: usize = 2000;
@@ -14,7 +14,8 @@ pub(crate) struct Field {
     pub skip: Option<String>,
 }
 
-/// Every field and section below `spec`. Of a list, only the first item that the sample has is entered.
+/// Every field and section below `spec`. Of a list, only the first item that the sample has is entered. Of a map of
+/// objects, that is its first entry, or a new one.
 pub(super) fn list(schema: &Value, sample: &Value, skip: &[String]) -> Result<Vec<Field>> {
     let (mut fields, mut due) = (Vec::new(), children(&FieldPath::default(), schema, sample));
     while let Some((path, node)) = due.pop() {
@@ -41,8 +42,15 @@ fn children<'a>(path: &FieldPath, node: &'a Value, sample: &Value) -> Vec<(Field
     if !path.0.is_empty() && catalog::entry(path, node).is_some() {
         return Vec::new();
     }
-    let (path, node) =
-        if path.of(sample)[0].is_object() { (path.child("0"), &node["items"]) } else { (path.clone(), node) };
+    let (path, node) = match path.of(sample) {
+        list if list[0].is_object() => (path.child("0"), &node["items"]),
+        map if node::properties(&node["additionalProperties"]).is_some() => {
+            let first = map.as_object().and_then(|entries| entries.keys().next());
+            let entry = path.child(first.map_or(MARKERS[0], String::as_str));
+            return vec![(entry, &node["additionalProperties"])];
+        }
+        _ => (path.clone(), node),
+    };
     let Some(properties) = node::properties(node) else { return Vec::new() };
     let is_an_object = properties.contains_key("metadata") && properties.contains_key("spec");
     let is_the_users = |key: &str| !is_an_object || !matches!(key, "apiVersion" | "kind" | "status");

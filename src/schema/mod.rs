@@ -3,6 +3,7 @@
 mod catalog;
 mod fields;
 mod node;
+mod pairs;
 mod path;
 mod pattern;
 #[cfg(test)]

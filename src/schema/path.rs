@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use regex::regex;
 use serde_json::Value;
 
 /// The keys from `spec` down. An item of a list has its index as its key.
@@ -39,6 +40,13 @@ impl FieldPath {
         name.contains("hostnetwork") || name.contains("hostport")
     }
 
+    /// Whether the field's name, or that of its section if it is just `name`, says that it names a Secret or a ConfigMap.
+    pub fn names_a_reference(&self) -> bool {
+        let words =
+            regex!(r"(?i)(secret|configmap|cert|certificate|\bca|credentials?)s?(key)?(ref)?s?\.?(name)?s?$");
+        words.is_match(&self.to_string())
+    }
+
     /// Whether nothing in the path names a component, as in `spec.pod.labels` and unlike `spec.proxy.resources`.
     pub fn is_of_the_main_pods(&self) -> bool {
         let Some((name, sections)) = self.0.split_last() else { return false };
@@ -61,7 +69,7 @@ impl FieldPath {
     }
 
     /// A copy of `spec` in which the field has this value. Null leaves it out. The field's parent must be there.
-    pub(super) fn set(&self, spec: &Value, value: Value) -> Value {
+    pub fn set(&self, spec: &Value, value: Value) -> Value {
         let (mut spec, Some((last, above))) = (spec.clone(), self.0.split_last()) else { return value };
         let escaped = above.iter().map(|key| format!("/{}", key.replace('~', "~0").replace('/', "~1")));
         match spec.pointer_mut(&escaped.collect::<String>()) {

@@ -72,6 +72,38 @@ fn a_section_is_switched_on_and_gets_what_it_requires() {
     );
 }
 
+const STORAGE: &str = "
+type: object
+properties:
+  backend: {type: string, enum: [memory, S3]}
+  s3: {type: object, properties: {secretName: {type: string}}}
+  tls: {type: object, properties: {enabled: {type: boolean}, secretName: {type: string}}}
+  labels: {type: object, additionalProperties: {type: string}}
+  pools: {type: object, additionalProperties: {type: object, properties: {size: {type: integer}}}}
+";
+
+#[test]
+fn a_map_is_tried_full_and_empty_and_one_of_objects_is_entered() {
+    let subject = try_subject(STORAGE, json!({}), "").unwrap();
+    let sizes =
+        variants(&subject, "spec.labels").into_iter().map(|it| it.to["labels"].as_object().unwrap().len());
+    assert_eq!(Vec::from_iter(sizes), [1, 12, 0]);
+    assert!(subject.fields.iter().any(|field| field.path.to_string() == "spec.pools.explore-1.size"));
+    assert_eq!(
+        variants(&subject, "spec.pools.explore-1.size")[0].to,
+        json!({"pools": {"explore-1": {"size": 2}}})
+    );
+}
+
+#[test]
+fn the_first_pair_gives_two_references_one_name_in_sections_that_are_in_use() {
+    let subject = try_subject(STORAGE, json!({}), "").unwrap();
+    let [both, ..] = subject.pair(&subject.pairs(3)[0], &subject.spec).unwrap();
+    let [s3, tls] = [json!({"secretName": "explore-2"}), json!({"enabled": true, "secretName": "explore-2"})];
+    assert_eq!(both.to, json!({"backend": "S3", "s3": s3, "tls": tls}));
+    assert_eq!((subject.pairs(3).len(), subject.pairs(0).len()), (3, 0));
+}
+
 #[test]
 fn the_seed_alone_decides_the_values() {
     let modes = |seed: u8| values(&subject(&format!("seed = {seed}")), "spec.mode");

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex, regex};
 use serde_json::{Map, Value, json};
 
 use super::{FieldPath, catalog, node, pattern};
@@ -13,6 +13,9 @@ pub(crate) const MARKERS: [&str; 2] = ["explore-1", "explore-2"];
 /// A section is of no use without these, although a schema often does not require them.
 const IDENTIFYING: [&str; 4] = ["name", "key", "secretName", "image"];
 pub(super) const SWITCHES: [&str; 2] = ["enabled", "enable"];
+
+/// Go returns a small map's entries in the same order too often for fewer to show that it is random.
+const MANY: usize = 12;
 
 static LAST_NUMBER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(\d{1,9})\D*$").expect("it is fixed"));
 
@@ -118,6 +121,49 @@ pub(super) fn added(
         json_patch::merge(&mut whole, &part);
     }
     whole
+}
+
+/// A map or a list in which the made-up entry of `value` stands many times, each time with other names.
+pub(super) fn many(value: &Value, own: &Value) -> Option<Value> {
+    let copy = |entry: &Value, number: usize, marker: &str| {
+        let text = regex!("explore(-1)?|EXPLORE|7717")
+            .replace_all(&entry.to_string(), |found: &Captures| match &found[0] {
+                "7717" => (7717 + number).to_string(),
+                "explore-1" => format!("{marker}-{number}"),
+                word => format!("{word}{number}"),
+            })
+            .into_owned();
+        serde_json::from_str::<Value>(&text).ok().filter(|copy| copy != entry)
+    };
+    match value {
+        Value::Array(items) => {
+            let (last, others) = items.split_last()?;
+            others
+                .iter()
+                .cloned()
+                .map(Some)
+                .chain((1..=MANY).map(|number| copy(last, number, "explore")))
+                .collect()
+        }
+        Value::Object(fields) => {
+            let (key, inner) = fields.iter().find(|(key, _)| key.contains("explore"))?;
+            let mut whole = if own.is_object() { own.clone() } else { json!({}) };
+            for number in 1..=MANY {
+                // The texts in a map seldom name objects, so they get no marker, for which objects would be made.
+                let marker = if inner.is_string() { "explored" } else { "explore" };
+                json_patch::merge(&mut whole, &copy(&json!({key: inner}), number, marker)?);
+            }
+            Some(whole)
+        }
+        _ => None,
+    }
+}
+
+/// A map or a list with no entry.
+pub(super) fn empty(node: &Value) -> Option<Value> {
+    (node["type"] == "array")
+        .then(|| json!([]))
+        .or(node["additionalProperties"].is_object().then(|| json!({})))
 }
 
 /// The same text with its last number raised, as for the next version of an image or a larger size.

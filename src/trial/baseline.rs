@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
+use kube::api::PostParams;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -10,9 +11,11 @@ use super::{
     snapshot::NAMESPACE,
 };
 use crate::{
+    api,
     case::Context,
+    manifest::ObjectKey,
     output::{Warning, last_lines},
-    schema::{Purpose, Schema},
+    schema::Schema,
 };
 
 /// How many changes of a pod's fields are tried, to see whether the operator makes any without its application.
@@ -26,6 +29,12 @@ pub(crate) struct Baseline {
     pub across: Rules,
     pub over_time: Rules,
     pub is_deletable: bool,
+    /// What is left after the sample's deletion.
+    #[serde(default)]
+    pub left: Vec<ObjectKey>,
+    /// The length of the longest name that the server takes for the resource.
+    #[serde(default)]
+    pub longest_name: usize,
     /// The operator has been seen to change a workload although its application does not run.
     pub updates_workloads: bool,
 }
@@ -55,7 +64,7 @@ pub(crate) async fn learn(cx: &Context, sample: &Sample, schema: &Schema) -> Res
 
     let create = Step::Apply(schema.spec.clone());
     let restarted = Vec::from_iter([create.clone()].into_iter().chain((!is_real).then_some(Step::Restart)));
-    let deleted = [create, Step::Delete];
+    let deleted = [create, Step::DELETE];
     let together = futures::future::join(run(cx, &setup, &restarted), run(cx, &setup, &deleted)).await;
     let (one, other) = match why_not_side_by_side(&together) {
         Some(why) if !setup.runs_alone => {
@@ -77,6 +86,13 @@ pub(crate) async fn learn(cx: &Context, sample: &Sample, schema: &Schema) -> Res
 
     let mut baseline = Baseline {
         is_deletable: other.last().resource.is_null() && !other.has_ended(),
+        left: other
+            .last()
+            .snapshot
+            .left_of(&created.resource, &created.snapshot)
+            .map(|it| it.key.clone())
+            .collect(),
+        longest_name: longest_name(cx, &setup).await?,
         ..Baseline::default()
     };
     if one.last().is_at_rest() {
@@ -107,13 +123,37 @@ async fn run(cx: &Context, setup: &Setup, steps: &[Step]) -> Result<Trace> {
     trials.finish().await.and(trace)
 }
 
+/// Dry runs tell, since a CRD or a webhook may set a limit below that of Kubernetes.
+async fn longest_name(cx: &Context, setup: &Setup) -> Result<usize> {
+    let (api, mut resource) =
+        (setup.kind.api(&cx.cluster.server, Some(cx.namespace())), setup.sample.resource.clone());
+    let (mut taken, mut refused) = (ObjectKey::of(&resource).name.len(), 254);
+    let shortest = taken;
+    // A server before 1.13 would store the resource.
+    if cx.cluster.server.version.is_in("<1.13")? {
+        return Ok(refused - 1);
+    }
+    while taken + 1 < refused {
+        let length = taken.midpoint(refused);
+        resource["metadata"]["name"] =
+            format!("{:x<length$}", ObjectKey::of(&setup.sample.resource).name).into();
+        let (params, object) =
+            (PostParams { dry_run: true, ..Default::default() }, serde_json::from_value(resource.clone())?);
+        let create = || async { Ok(api.create(&params, &object).await?) };
+        match api::retry_while_webhook_is_down(cx.cluster.timeout.limit, create).await {
+            Err(error) if api::refusal(&error).is_some() => refused = length,
+            created => taken = created.map(|_| length)?,
+        }
+    }
+    // A webhook that needs the sample's other objects refuses every length here.
+    Ok(if taken == shortest { 253 } else { taken })
+}
+
 /// Some operators change their pods only while the application answers. A few changes show whether this one does.
 async fn updates_workloads(cx: &Context, setup: &Setup, schema: &Schema) -> Result<bool> {
     let fields = schema.fields.iter().filter(|field| field.skip.is_none() && !field.path.needs_a_port());
-    let first = fields.filter_map(|field| schema.variants(&field.path, &schema.spec).into_iter().next());
-    let controls = first
-        .filter(|it| it.purpose == Purpose::Effect && (it.must_have_effect || it.path.name() == "image"))
-        .take(CONTROLS);
+    let first = fields.filter_map(|field| schema.first_change(&field.path, &schema.spec));
+    let controls = first.filter(|it| it.must_have_effect || it.path.name() == "image").take(CONTROLS);
     let scenarios: Vec<_> = controls.map(|variant| [variant.from, variant.to].map(Step::Apply)).collect();
     let traces = futures::future::try_join_all(scenarios.iter().map(|steps| run(cx, setup, steps))).await?;
     let changes_pods = |trace: &Trace| {

@@ -31,9 +31,17 @@ pub(crate) enum CaseKind {
     Sample,
     /// `explore::field::spec.PATH`
     Field,
-    /// `explore::crash::create` and `explore::crash::change`
-    CrashPoint,
+    /// `explore::crash::create`, `explore::conflict::change` and the like
+    Fault,
+    /// `explore::NAME`, which one check decides. In `also_in`, the empty name stands for all.
+    Scenario(&'static str),
     Upgrade,
+}
+
+impl Check {
+    pub fn runs_afterwards_in(&self, kind: CaseKind) -> bool {
+        self.also_in.contains(&if let CaseKind::Scenario(_) = kind { CaseKind::Scenario("") } else { kind })
+    }
 }
 
 pub(crate) enum Outcome {
@@ -90,12 +98,22 @@ pub(crate) enum Expectation {
     Back(ObjectKey),
     #[display("nothing of it should stay")]
     Gone(Vec<ObjectKey>),
+    #[display("{_0} should not be made again")]
+    NotMadeAgain(ObjectKey),
+    /// The place of an `observedGeneration` in the resource, as a JSONPath.
+    #[display("the status should show the present generation")]
+    Observed(String),
+    #[display("it should not claim to be ready")]
+    NotReady,
     /// The field of this name changes some object.
     #[display("some object should differ")]
     Effect(String),
     /// No pod is replaced, and what was ready stays so.
     #[display("what runs should keep running")]
     Undisturbed,
+    /// The operator creates and deletes no more than in an undisturbed trial.
+    #[display("the operator should create and delete only what it otherwise does")]
+    SameWrites,
 }
 
 impl Expectation {

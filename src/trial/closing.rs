@@ -11,7 +11,7 @@ use std::{
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{snapshot::owners, tracker::Tracker};
+use super::{scenario::OTHER_NAMESPACE, snapshot::owners, tracker::Tracker};
 use crate::{
     api::{Created, Timeout},
     case::Context,
@@ -54,7 +54,12 @@ impl Opened {
         };
         let traffic = process.traffic();
         // Of what the operator has only written, such as a node, nothing outside the trial's namespace is its own.
-        let near = tracker.made().filter(|object| object["metadata"]["namespace"] == namespace);
+        let near = tracker.made().filter(|object| {
+            ObjectKey::of(object)
+                .namespace
+                .strip_prefix(namespace)
+                .is_some_and(|rest| ["", OTHER_NAMESPACE].contains(&rest))
+        });
         let far = traffic
             .written
             .values()

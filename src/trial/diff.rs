@@ -8,13 +8,13 @@ use std::{
 
 use regex::Regex;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::snapshot::{Entry, Origin, Snapshot};
 use crate::{manifest::ObjectKey, output::shorten};
 
 /// Stands for a UID, a time or an address.
-pub(super) const VARIES: &str = "<varies>";
+pub(crate) const VARIES: &str = "<varies>";
 /// The path of a difference in whether an object exists.
 const EXISTS: &str = ".metadata.name";
 
@@ -91,6 +91,22 @@ impl Rules {
         }
     }
 
+    /// The same rules, with the hashes in pod templates that only `variant` has. They stand for what its field names.
+    pub fn with_hashes_of(&self, variant: &Snapshot, sample: &Snapshot) -> Self {
+        let [mut own, mut known] = [Self::default(), Self::default()];
+        own.learn(variant, variant);
+        known.learn(sample, sample);
+        Self {
+            steady_hashes: &self.steady_hashes | &(&own.steady_hashes - &known.steady_hashes),
+            ..self.clone()
+        }
+    }
+
+    /// Whether the value at a JSONPath, or one inside it, differs between undisturbed runs.
+    pub fn has_noise_at(&self, object: &ObjectKey, path: &str) -> bool {
+        self.noise.iter().any(|(key, noisy)| key == object && noisy.starts_with(path))
+    }
+
     /// Adds the labels and annotations that other rules ignore. One that differs by chance may do so at each write.
     pub(super) fn add_metadata_of(&mut self, other: &Self) {
         self.noise.extend(other.noise.iter().filter(|(_, path)| is_metadata(path)).cloned());
@@ -124,6 +140,9 @@ impl Snapshot {
                 }
             }
         }
+        differences.retain(|it| {
+            it.path != ".spec.replicas" || !(self.is_autoscaled(&it.object) || seen.is_autoscaled(&it.object))
+        });
         differences.sort_by_key(|difference| !difference.is_of_existence());
         differences
     }
@@ -226,12 +245,22 @@ fn filters(items: &[Value], rules: &Rules) -> Option<Vec<String>> {
 }
 
 impl Difference {
+    pub fn missing(object: ObjectKey) -> Self {
+        Self { path: EXISTS.to_owned(), expected: Some(object.name.clone()), seen: None, object }
+    }
+
     pub fn is_of_existence(&self) -> bool {
         self.path == EXISTS
     }
 
     pub fn is_secret(&self) -> bool {
         self.object.kind == "Secret" && self.path.starts_with(".data.")
+    }
+
+    /// The same difference, of the whole pod spec if it lies in one. A random order may leave one item in its place.
+    pub(super) fn widened(&self) -> Self {
+        let pod = ".spec.template.spec";
+        Self { path: if self.path.starts_with(pod) { pod } else { &self.path }.to_owned(), ..self.clone() }
     }
 
     pub(super) fn reversed(&self) -> Self {
@@ -264,7 +293,8 @@ impl Difference {
             ["spec" | "metadata", ..] => 2,
             _ => 1,
         };
-        format!("{} {} not updated", self.object.kind, keys[..length.min(keys.len())].join("."))
+        let fault = if self.expected.is_none() { "not removed" } else { "not updated" };
+        format!("{} {} {fault}", self.object.kind, keys[..length.min(keys.len())].join("."))
     }
 }
 
@@ -277,6 +307,14 @@ impl fmt::Display for Difference {
                 self.object,
                 if self.seen.is_some() { "exists, and should not" } else { "is missing" }
             );
+        }
+        let documents =
+            [&self.expected, &self.seen].map(|text| serde_json::from_str::<Value>(text.as_deref()?).ok());
+        if let [Some(expected @ Value::Object(_)), Some(seen @ Value::Object(_))] = documents
+            && let [expected, seen] = [expected, seen].map(|document| json!({"of": document}))
+            && let Some(inner) = Rules::exact().compare(&self.object, &expected, &seen).into_iter().next()
+        {
+            return Self { path: format!("{}{}", self.path, &inner.path[3..]), ..inner }.fmt(f);
         }
         let path = self
             .path
@@ -305,8 +343,6 @@ impl fmt::Display for Difference {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn snapshot(namespace: &str, mut object: Value) -> Snapshot {
@@ -354,6 +390,26 @@ mod tests {
             snapshot("e2e-a", one).diff(&Snapshot::default(), &rules)[0].to_string(),
             "Service db is missing"
         );
+    }
+
+    #[test]
+    fn a_difference_in_json_names_the_key() {
+        // The values are {"db":{"port":1}} and {"db":{"port":2}}.
+        for (kind, values, words) in [
+            (
+                "Secret",
+                ["eyJkYiI6eyJwb3J0IjoxfX0=", "eyJkYiI6eyJwb3J0IjoyfX0="],
+                "expected a value, saw another",
+            ),
+            ("ConfigMap", [r#"{"db":{"port":1}}"#, r#"{"db":{"port":2}}"#], "expected `1`, saw `2`"),
+        ] {
+            let object =
+                |value| json!({"kind": kind, "metadata": {"name": "a"}, "data": {"app.json": value}});
+            let [one, other] =
+                values.map(|value| Snapshot::new(vec![(Origin::Created, object(value))], str::to_owned));
+            let shown = one.diff(&other, &Rules::default())[0].to_string();
+            assert_eq!(shown, format!("{kind} a at data.app.json.db.port: {words}"));
+        }
     }
 
     #[test]

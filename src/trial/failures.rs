@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
+use regex::regex;
 
 use super::{End, Observation, Pods, run::Trial, status};
 use crate::{
@@ -41,7 +42,14 @@ impl Trial {
         tokio::time::sleep(if exit.is_some() { LOG_LAG / 2 } else { Duration::ZERO }).await;
         let log = &self.log_since(self.began);
         // A panic from which the previous build recovers may be just what the upgrade mends.
-        let panic = Panic::first_in(log).filter(|_| !self.operator.runs_previous()).map(|panic| End::Crash {
+        let panic = Panic::first_in(log).filter(|_| !self.operator.runs_previous());
+        // Python and Java log a stack for an error of the API, and try again.
+        let of_the_api = regex!(
+            r"HTTP ?Error|A(pi|PI)\w*(Error|Exception)|KubernetesClientException|ResponseError|NotFound"
+        );
+        let is_provoked =
+            |panic: &Panic| self.is_provoked && exit.is_none() && of_the_api.is_match(&panic.message);
+        let panic = panic.filter(|panic| !is_provoked(panic)).map(|panic| End::Crash {
             text: format!("it panicked: {panic}"),
             cause: format!("a panic at {}", panic.place.unwrap_or(panic.message)),
             is_a_panic: true,

@@ -2,6 +2,7 @@
 //! sample, and gives a trace. Checks say which scenarios to run, and judge their traces.
 
 mod accept;
+mod act;
 mod baseline;
 mod check;
 mod closing;
@@ -26,11 +27,12 @@ pub(crate) use self::{
     accept::{Accept, Accepts, Subject},
     baseline::learn,
     check::{CaseKind, Check, DoesNotApply, Expectation, Found, Outcome, not_judged},
-    diff::{Difference, Rules, leaves},
-    sample::{Readiness, Sample, read as read_sample},
-    scenario::{Goal, Step},
+    diff::{Difference, Rules, VARIES, leaves},
+    sample::{Readiness, Sample, read as read_sample, with_name_replaced},
+    scenario::{Condition, Deletion, Edit, Goal, NEIGHBOUR, Neighbour, Step},
     setup::{Pods, Setup},
-    status::conditions,
+    snapshot::Entry,
+    status::{ABOUT_A_NAME, conditions},
     trace::{End, Observation, Trace},
     trials::{Target, Trials},
     verdict::Judge,

@@ -55,9 +55,11 @@ impl Trial {
                 ..waited
             }
         };
-        seen.writes.extend(
-            self.process.iter().flat_map(|process| process.traffic().writes.clone()).map(|(id, _)| id),
-        );
+        if let Some(traffic) = self.process.as_ref().map(|process| process.traffic()) {
+            seen.writes = traffic.writes.iter().map(|(id, _)| id.clone()).collect();
+            (seen.watched, seen.has_met_the_fault) =
+                (traffic.watched.clone(), traffic.injection.has_happened);
+        }
         seen.end = self.crash().await.unwrap_or(seen.end);
         seen.missing_application = self.missing_application(&seen).await?.map(|text| self.mask(&text));
         let stays = seen.resource["metadata"]["deletionTimestamp"].is_string();

@@ -7,18 +7,14 @@ use std::{
 };
 
 use anyhow::{Context as _, Result};
-use kube::{
-    Api,
-    api::{DeleteParams, DynamicObject, Patch, PatchParams},
-    runtime::watcher::ListSemantic,
-};
-use serde_json::{Value, json};
+use kube::{Api, api::DynamicObject, runtime::watcher::ListSemantic};
+use serde_json::Value;
 
 use super::{
-    End, Observation, Setup, Step, Trace,
+    Condition, End, Observation, Setup, Step, Trace,
     closing::{Opened, close},
-    references::references,
-    tracker::{Tracker, uid},
+    references::{applied_in, generated},
+    tracker::Tracker,
 };
 use crate::{
     api::{self, Informer, Query},
@@ -39,6 +35,10 @@ pub(super) struct Trial {
     pub trace: Trace,
     /// The resource as the server first stored it. It is null until then.
     pub created: Value,
+    /// The sample's other objects, and those that are made up for the spec.
+    pub supplies: Vec<Value>,
+    /// Some step so far provokes errors.
+    pub is_provoked: bool,
     /// When the last step began that did more than wait.
     pub began: Instant,
     /// The objects that the operator keeps changing. No step waits for them.
@@ -81,7 +81,7 @@ impl Trial {
     }
 
     /// Like `open`, for a trial that shares the turn of another.
-    async fn beside(case: &Context, setup: Setup, is_in_own_namespace: bool) -> Result<Self> {
+    pub(super) async fn beside(case: &Context, setup: Setup, is_in_own_namespace: bool) -> Result<Self> {
         let (environment, mut cx) = (&case.scope.environment, case.clone());
         if !is_in_own_namespace {
             cx = Context::new(
@@ -107,6 +107,8 @@ impl Trial {
             process: None,
             trace: Trace::default(),
             created: Value::Null,
+            supplies: Vec::new(),
+            is_provoked: false,
             began: Instant::now(),
             early_dials: 0,
             informers: Vec::new(),
@@ -122,6 +124,7 @@ impl Trial {
         if self.created.is_null() && step.spec().is_some() {
             self.prepare([std::slice::from_ref(step), later].concat()).await?;
         }
+        self.is_provoked |= step.provokes_errors();
         if !matches!(step, Step::Await(_)) {
             self.began = Instant::now();
             self.tracker().begin_step(&self.setup.facts);
@@ -148,7 +151,11 @@ impl Trial {
     }
 
     pub fn isolation(&self) -> Isolation {
-        let view = if self.setup.kind.is_namespaced { View::Namespace } else { View::Cluster };
+        let view = if self.setup.kind.is_namespaced && !self.setup.sees_all_namespaces {
+            View::Namespace
+        } else {
+            View::Cluster
+        };
         Isolation {
             view: view(self.cx.namespace().to_owned()),
             has_own_network: self.setup.sample.own_network,
@@ -159,16 +166,18 @@ impl Trial {
         ObjectKey::of(&self.setup.sample.resource).name
     }
 
-    fn api(&self) -> Api<DynamicObject> {
+    pub(super) fn api(&self) -> Api<DynamicObject> {
         self.setup.kind.api(&self.cx.cluster.server, Some(self.cx.namespace()))
     }
 
     /// Applies the objects that the resource needs, starts the trial's own operator, and begins to follow changes.
     async fn prepare(&mut self, steps: Vec<Step>) -> Result<()> {
-        let (cx, sample) = (self.cx.clone(), self.setup.sample.clone());
-        for object in sample.companions.iter().chain(&references(&steps)) {
-            cx.writer().apply_from_sample(object, true).await?;
+        if let Some(Condition::Name(name)) = steps[0].condition() {
+            self.setup.sample = Arc::new(self.setup.sample.named(name));
         }
+        let (cx, sample) = (self.cx.clone(), self.setup.sample.clone());
+        self.supplies = [sample.companions.clone(), generated(&steps, &self.setup.keys)].concat();
+        self.supply(applied_in(&steps[0], true, &self.supplies)).await?;
         cx.scope.wait_until_pods_are_admitted().await?;
         if self.process.is_some() {
             self.start_process().await?;
@@ -214,57 +223,6 @@ impl Trial {
         Ok(())
     }
 
-    /// Returns how the step has ended, if there is nothing to wait for.
-    async fn act(&mut self, step: &Step) -> Result<Option<End>> {
-        let (cx, name) = (self.cx.clone(), self.name());
-        if let (Step::ApplyAndKill(_, write), Some(process)) = (step, &self.process) {
-            process.traffic().cut_after = Some(write.clone());
-        }
-        match step {
-            Step::Apply(spec) | Step::ApplyAndKill(spec, _) if self.created.is_null() => {
-                self.created =
-                    json!(cx.writer().apply_from_sample(&self.setup.sample.with_spec(spec), false).await?);
-                let mut tracker = self.tracker();
-                uid(&self.created).clone_into(&mut tracker.resource.1);
-                tracker.see(&self.created, false);
-            }
-            Step::Apply(spec) | Step::ApplyAndKill(spec, _) => {
-                // A merge patch would not remove a key from a map.
-                let patch = Patch::<()>::Json(serde_json::from_value(
-                    json!([{"op": "add", "path": "/spec", "value": spec}]),
-                )?);
-                let change = || async { Ok(self.api().patch(&name, &PatchParams::default(), &patch).await?) };
-                api::retry_while_webhook_is_down(cx.cluster.timeout.limit, change).await?;
-            }
-            Step::Restart if self.process.is_some() => self.start_process().await?,
-            Step::Restart => return Box::pin(self.restart_shared_operator()).await,
-            Step::Delete => {
-                cx.log(format_args!("delete {}", ObjectKey::of(&self.created)));
-                self.api().delete(&name, &DeleteParams::background()).await?;
-            }
-            Step::DeleteOwned(key) => {
-                let entry = self.trace.last().snapshot.get(key).with_context(|| format!("{key} is gone"))?;
-                let object = self
-                    .tracker()
-                    .objects
-                    .get(uid(&entry.object))
-                    .cloned()
-                    .with_context(|| format!("{key} is gone"))?;
-                cx.delete_object(&serde_json::from_value(object)?).await?;
-            }
-            Step::Upgrade => {
-                cx.upgrade_operator().await?;
-                cx.log(format_args!("observe for {}", humantime::format_duration(self.setup.sample.observe)));
-                tokio::time::sleep(self.setup.sample.observe).await;
-                return Ok(self.unreadable_version().await?.map(|version| {
-                    End::Refused(format!("the stored resource can no longer be read as {version}"))
-                }));
-            }
-            Step::Await(_) => {}
-        }
-        Ok(None)
-    }
-
     /// Starts a process in place of the present one, and waits until it has listed the resources or has exited.
     pub async fn start_process(&mut self) -> Result<()> {
         let Some(process) = &self.process else { return Ok(()) };
@@ -286,65 +244,5 @@ impl Trial {
         } else {
             Ok(())
         }
-    }
-
-    /// An operator that has not started to work changes nothing either. A second resource shows that it has.
-    async fn restart_shared_operator(&mut self) -> Result<Option<End>> {
-        self.cx.kill_operator().await?;
-        self.operator.ready().await?;
-        self.cx.log("create a second resource, to see that the new process works");
-        let (mut setup, mut sample) = (self.setup.clone(), (*self.setup.sample).clone());
-        let shares_the_namespace = !setup.kind.is_namespaced || sample.namespace.is_some();
-        if shares_the_namespace {
-            (sample.resource["metadata"]["name"], sample.companions) =
-                (json!(format!("{}-2", self.name())), Vec::new());
-        }
-        (setup.sample, setup.waits.quiet, setup.waits.stall) =
-            (Arc::new(sample), Duration::from_secs(1), Duration::from_secs(1));
-        let mut second = Self::beside(&self.cx, setup, false).await?;
-        if shares_the_namespace {
-            second.cx = second.cx.in_namespace(self.cx.namespace());
-        }
-        second.take(&Step::Apply(self.setup.facts.spec.clone()), &[]).await?;
-        let of_the_second: Vec<_> = second.tracker().objects.keys().cloned().collect();
-        close(second.opened.clone()).await?;
-        let mut tracker = self.tracker();
-        tracker.pods.retain(|uid, _| !of_the_second.contains(uid));
-        tracker.objects.retain(|uid, _| !of_the_second.contains(uid));
-        tracker.passed_over.extend(of_the_second);
-        Ok(Some(second.trace.last().end.clone()).filter(|end| matches!(end, End::Ignored | End::Refused(_))))
-    }
-
-    /// Reads the resource in the version in which it was made, and in every other that the server now serves.
-    async fn unreadable_version(&self) -> Result<Option<String>> {
-        let (server, own) = (&self.cx.cluster.server, &self.setup.kind.resource);
-        let mut versions = server.group_versions().await?;
-        versions
-            .retain(|version| version.starts_with(&format!("{}/", own.group)) && *version != own.api_version);
-        let mut apis = vec![(own.api_version.clone(), self.api())];
-        for version in versions {
-            apis.extend(
-                server
-                    .api_of(&version, &own.kind, self.cx.namespace(), Duration::ZERO)
-                    .await
-                    .map(|api| (version, api)),
-            );
-        }
-        for (version, api) in apis {
-            // A conversion webhook may need a moment.
-            let (name, limit) = (self.name(), self.setup.waits.stall);
-            if deadline::retry(
-                limit,
-                Duration::from_millis(200),
-                |_| true,
-                || async { Ok(api.get(&name).await?) },
-            )
-            .await
-            .is_err()
-            {
-                return Ok(Some(version));
-            }
-        }
-        Ok(None)
     }
 }

@@ -3,13 +3,16 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
+use regex::regex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::{NEIGHBOUR, Neighbour, references::is_reference};
 use crate::{
     api::conditions::{Check, condition, has},
     config::Project,
-    manifest::is_built_in,
+    manifest::{ObjectKey, is_built_in},
 };
 
 #[derive(Clone, Default)]
@@ -44,6 +47,57 @@ impl Sample {
         }
         resource
     }
+
+    /// The names of the Secrets and ConfigMaps that come with it.
+    pub fn references(&self) -> Vec<String> {
+        let own = self.companions.iter().filter(|object| is_reference(object, None));
+        own.map(|object| ObjectKey::of(object).name).unique().collect()
+    }
+
+    /// The sample as a user would copy it under another name. An operator may find an object by the resource's name,
+    /// so each that has that in its own gets a copy too.
+    pub(super) fn named(&self, name: &str) -> Self {
+        let (old, mut copy) = (ObjectKey::of(&self.resource).name, self.clone());
+        copy.resource["metadata"]["name"] = json!(name);
+        for mut object in self.companions.iter().filter(|object| is_reference(object, None)).cloned() {
+            let own = ObjectKey::of(&object).name;
+            object["metadata"]["name"] = json!(own.replacen(&old, name, 1));
+            copy.companions
+                .extend((own.contains(&old) && own.len() + name.len() - old.len() <= 253).then_some(object));
+        }
+        copy
+    }
+
+    /// A second resource, after the objects that it needs and the first has not brought.
+    pub(super) fn neighbour(&self, which: Neighbour) -> Vec<Value> {
+        if which == Neighbour::SameName {
+            return [&self.companions[..], std::slice::from_ref(&self.resource)].concat();
+        }
+        let copy = self.named(NEIGHBOUR);
+        let spec = with_name_replaced(&self.resource["spec"], &ObjectKey::of(&self.resource).name, NEIGHBOUR);
+        [&copy.companions[self.companions.len()..], &[copy.with_spec(&spec)]].concat()
+    }
+}
+
+/// The spec with `new` for `old` in each field that may name an object.
+pub(crate) fn with_name_replaced(spec: &Value, old: &str, new: &str) -> Value {
+    match spec {
+        Value::Array(items) => items.iter().map(|item| with_name_replaced(item, old, new)).collect(),
+        Value::Object(fields) => {
+            let replaced = |key: &str, value: &Value| match value.is_string() && !may_name_an_object(key) {
+                true => value.clone(),
+                false => with_name_replaced(value, old, new),
+            };
+            fields.iter().map(|(key, value)| (key.clone(), replaced(key, value))).collect()
+        }
+        _ if spec == old => json!(new),
+        _ => spec.clone(),
+    }
+}
+
+fn may_name_an_object(key: &str) -> bool {
+    regex!("(?i)name$|secret|config|ref$|cert|^ca$|account|credentials").is_match(key)
+        && !regex!("(?i)key$|^user|^(db|database)").is_match(key)
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -7,9 +7,19 @@ use std::{
 };
 
 use anyhow::Result;
+use serde_json::Value;
 
-use super::{End, Goal, Observation, Pods, Step, run::Trial, status, trace::Loop};
-use crate::{deadline, manifest::ObjectKey, observe::Change, operator::is_a_network_error};
+use super::{
+    Deletion, End, Goal, Observation, Pods, Step, run::Trial, snapshot::owners, status, trace::Loop,
+    tracker::uid,
+};
+use crate::{
+    config::FaultKind,
+    deadline,
+    manifest::ObjectKey,
+    observe::Change,
+    operator::{Traffic, is_a_network_error},
+};
 
 const TICK: Duration = Duration::from_millis(100);
 /// An operator that polls is never idle. Its processor time and repeated requests delay the end by no more than this.
@@ -28,7 +38,10 @@ impl Trial {
     /// Returns when the operator has gone quiet or has crashed, with what was seen meanwhile.
     pub(super) async fn settle(&mut self, step: &Step) -> Result<Observation> {
         let (waits, start, mut seen) = (self.setup.waits, Instant::now(), Observation::default());
-        let is_brief = matches!(step, Step::Delete | Step::DeleteOwned(_) | Step::Await(Goal::CleanUp));
+        let is_brief = matches!(
+            step,
+            Step::Delete(_) | Step::DeleteOwned(_) | Step::Await(Goal::CleanUp | Goal::Collected)
+        );
         let quiet = if is_brief { waits.quiet.min(Duration::from_secs(1)) } else { waits.quiet };
         let limit = deadline::scaled(if is_brief { waits.limit.max(COLLECTED_WITHIN) } else { waits.limit });
         let (mut active, mut computed, mut busy, mut looked) = (start, start, start, start);
@@ -40,9 +53,14 @@ impl Trial {
         }
         while !self.has_exited() {
             tokio::time::sleep(TICK).await;
-            if self.process.as_ref().is_some_and(|process| process.traffic().is_cut()) {
+            if self.traffic_shows(|traffic| traffic.injection.has_stopped(FaultKind::Kill)) {
                 self.start_process().await?;
                 active = Instant::now();
+            } else if self.traffic_shows(|traffic| traffic.injection.held_watch().is_some()) {
+                active = Instant::now();
+            } else if self.traffic_shows(|traffic| is_cut_short(step, traffic)) {
+                self.refresh().await?;
+                break;
             }
             let (changes, pods_changed) = (self.changes(), self.tracker().pods_changed);
             for change in changes.iter().filter(|change| change.at > active) {
@@ -106,19 +124,43 @@ impl Trial {
         Ok(seen)
     }
 
+    fn traffic_shows(&self, test: impl Fn(&Traffic) -> bool) -> bool {
+        self.process.as_ref().is_some_and(|process| test(&process.traffic()))
+    }
+
     /// How the step would end now, and how long nothing must have happened for it to end so.
     fn outlook(&self, step: &Step, start: Instant) -> (End, Duration) {
         let (waits, changes) = (self.setup.waits, self.changes());
         let (limit, unless) = (deadline::scaled(waits.limit), |is_done: bool, patience| {
             (End::Settled, if is_done { Duration::ZERO } else { patience })
         });
-        let (errors, refusals) = (self.errors(), self.refusals());
+        let (errors, refusals, collection) =
+            (self.errors(), self.refusals(), deadline::scaled(COLLECTED_WITHIN));
         let has_acted = match &self.process {
             Some(process) => process.traffic().written.values().any(|it| !it.is_early),
             None => self.tracker().has_acted(&self.created),
         };
         match step {
-            Step::Delete => return unless(self.tracker().resource().is_null(), waits.deletion),
+            Step::Delete(how) => {
+                let tracker = self.tracker();
+                let resource = tracker.resource();
+                let waits_for_kubernetes = match how {
+                    Deletion::Background => false,
+                    Deletion::Foreground => {
+                        resource["metadata"]["finalizers"].to_string().contains("foregroundDeletion")
+                    }
+                    Deletion::Namespace => resource["metadata"]["deletionTimestamp"].is_null(),
+                };
+                return unless(
+                    resource.is_null(),
+                    if waits_for_kubernetes { collection } else { waits.deletion },
+                );
+            }
+            Step::Await(Goal::Collected) => {
+                let is_owned =
+                    |object: &Value| owners(object).any(|owner| owner["uid"] == uid(&self.created));
+                return unless(!self.tracker().objects.values().any(is_owned), collection);
+            }
             Step::DeleteOwned(key) => {
                 return unless(self.snapshot().has_replaced(key, &self.trace.last().snapshot), limit);
             }
@@ -129,10 +171,13 @@ impl Trial {
                     .filter(|entry| !self.setup.facts.ignores(&entry.key))
                     .collect();
                 let is_owned = left.iter().any(|entry| entry.is_owned_by(resource));
-                return unless(
-                    left.is_empty(),
-                    if is_owned { limit.max(deadline::scaled(COLLECTED_WITHIN)) } else { limit },
-                );
+                let patience = match self.setup.facts.baseline {
+                    Some(_) if self.setup.facts.is_confirming && is_owned => collection,
+                    Some(_) => waits.deletion,
+                    None if is_owned => limit.max(collection),
+                    None => limit,
+                };
+                return unless(left.is_empty(), patience);
             }
             Step::Await(Goal::Change) if changes.iter().all(|change| change.at < start) => {
                 return unless(false, limit.min(LONGEST_TIMER));
@@ -214,6 +259,13 @@ impl Trial {
         };
         all.into_iter().map(|change| Change { object: self.masked_key(&change.object), ..change }).collect()
     }
+}
+
+/// Whether the step is over although the operator is not quiet: it is paused, or it keeps a deletion from ending.
+fn is_cut_short(step: &Step, traffic: &Traffic) -> bool {
+    let keeps_creating = || traffic.writes.iter().any(|(id, _)| id.verb() == "create" && id.occurrence > 3);
+    traffic.injection.has_stopped(FaultKind::Pause)
+        || (*step == Step::Delete(Deletion::Foreground) && keeps_creating())
 }
 
 /// The object that has changed most often since `start`.

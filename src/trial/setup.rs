@@ -1,6 +1,10 @@
 //! How the trials of one sample are run on one cluster, and what checks may know of that.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -23,6 +27,12 @@ pub(crate) struct Setup {
     pub(super) waits: Waits,
     /// No other trial may run beside one of these, as when they have cluster-wide objects of the same name.
     pub(super) runs_alone: bool,
+    /// The trial's process of the operator sees more than the trial's namespace.
+    pub(super) sees_all_namespaces: bool,
+    /// More keys for the Secrets and ConfigMaps that are made up.
+    pub(super) keys: BTreeSet<String>,
+    /// The symptoms that some case has confirmed. Another case that sees one need not do so again.
+    pub(super) confirmed: Arc<Mutex<BTreeSet<String>>>,
     /// The traces from which the baseline was learnt.
     pub(super) known: Vec<Trace>,
 }
@@ -33,6 +43,9 @@ pub(crate) struct Facts {
     pub spec: Value,
     pub ready: Option<Readiness>,
     pub ignore: Vec<String>,
+    /// The names of the sample's Secrets and ConfigMaps.
+    #[serde(default)]
+    pub references: Vec<String>,
     pub pods: Pods,
     /// Each trial has a process of the operator for itself, behind a proxy.
     pub has_proxy: bool,
@@ -95,6 +108,7 @@ impl Setup {
             spec: sample.resource["spec"].clone(),
             ready: sample.ready.clone(),
             ignore: sample.ignore.clone(),
+            references: sample.references(),
             pods: if cluster.can.runs_pods {
                 Pods::Real
             } else if cluster.simulates_pods() {
@@ -118,6 +132,9 @@ impl Setup {
             kind,
             kinds: kinds.into(),
             waits,
+            sees_all_namespaces: false,
+            keys: BTreeSet::new(),
+            confirmed: Arc::default(),
             known: Vec::new(),
         })
     }

@@ -6,6 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::scenario::OTHER_NAMESPACE;
 use crate::{
     manifest::ObjectKey,
     tools::{cache::fingerprint, random_token},
@@ -49,7 +50,11 @@ impl Snapshot {
                 {
                     let bytes =
                         BASE64_STANDARD.decode(value.as_str().unwrap_or_default()).unwrap_or_default();
-                    *value = fingerprint([&*SALT, &mask(&bytes.escape_ascii().to_string())]).into();
+                    let digest = |text: &str| fingerprint([&*SALT, &mask(text)]).into();
+                    *value = match serde_json::from_slice(&bytes) {
+                        Ok(document @ Value::Object(_)) => with_leaves(&document, &digest),
+                        _ => digest(&bytes.escape_ascii().to_string()),
+                    };
                 }
             }
             let object = masked(object, &mask);
@@ -77,6 +82,11 @@ impl Snapshot {
 
     pub fn has_workloads(&self) -> bool {
         self.created().any(|entry| entry.key.is_a_workload())
+    }
+
+    /// Whether an autoscaler has this workload as its target.
+    pub fn is_autoscaled(&self, workload: &ObjectKey) -> bool {
+        self.0.iter().any(|entry| entry.scale_target().as_ref() == Some(workload))
     }
 
     /// Whether the object that had this key in `before` is gone, and another has taken its place.
@@ -120,9 +130,34 @@ impl Entry {
         owners(&self.object).any(|owner| owner["uid"] == resource["metadata"]["uid"])
     }
 
+    /// The key that it would have if the resource were in the trial's second namespace.
+    pub fn in_other_namespace(&self) -> ObjectKey {
+        let moved = |text: &str| text.replace(NAMESPACE, &format!("{NAMESPACE}{OTHER_NAMESPACE}"));
+        ObjectKey { namespace: moved(&self.key.namespace), name: moved(&self.key.name), ..self.key.clone() }
+    }
+
+    /// The workload that it scales, if it is an autoscaler.
+    pub fn scale_target(&self) -> Option<ObjectKey> {
+        let target = &self.object["spec"]["scaleTargetRef"];
+        let (kind, name) = (target["kind"].as_str().unwrap_or("Deployment"), target["name"].as_str()?);
+        Some(ObjectKey { kind: kind.into(), group: "apps".into(), name: name.into(), ..self.key.clone() })
+    }
+
     /// Whether it is a Job, or a pod that runs to completion.
     pub fn runs_to_completion(&self) -> bool {
         self.key.kind == "Job" || (self.key.kind == "Pod" && self.object["spec"]["restartPolicy"] != "Always")
+    }
+}
+
+/// A JSON document with its keys, and `leaf` of all else, so that a difference can name the key.
+fn with_leaves(value: &Value, leaf: &impl Fn(&str) -> Value) -> Value {
+    // In a map of tokens, the keys are what is secret.
+    let is_a_word = |key: &String| key.len() <= 40 && key.chars().filter(char::is_ascii_digit).count() < 3;
+    match value.as_object().filter(|fields| !fields.is_empty()) {
+        Some(fields) if fields.keys().all(is_a_word) => {
+            fields.iter().map(|(key, value)| (key.clone(), with_leaves(value, leaf))).collect()
+        }
+        _ => leaf(&value.to_string()),
     }
 }
 

@@ -24,6 +24,9 @@ static COMPLAINT: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
+/// The words with which an operator objects to a name, for the crate `regex` and for `grep -E`.
+pub(crate) const ABOUT_A_NAME: &str = "name($|[^s])|too ?long|character|invalid|length";
+
 /// Each condition of a resource, as in `Ready=False (Waiting: for its pods)`.
 pub(crate) fn conditions(resource: &Value) -> Vec<String> {
     each_condition(resource).map(|(.., text)| text).collect()

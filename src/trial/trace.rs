@@ -33,6 +33,10 @@ pub(crate) struct Observation {
     pub changed: BTreeSet<ObjectKey>,
     /// The writes that have changed them. Only a proxy sees these.
     pub writes: Vec<WriteId>,
+    /// The kinds that the operator watches.
+    pub watched: BTreeSet<String>,
+    /// The operator has made the write at which it was to meet a fault.
+    pub has_met_the_fault: bool,
     pub looping: Option<Loop>,
     /// The server's message for each object whose last write it has refused.
     pub refused_writes: Vec<String>,
@@ -123,7 +127,14 @@ impl Observation {
         let End::NotReady(key, why) = &self.end else { return None };
         let is_known =
             matches!(&sound.end, End::NotReady(other, _) if other.is_a_workload() || !key.is_a_workload());
-        (!is_known).then_some((key, why))
+        (!is_known && !self.has_a_stale_status()).then_some((key, why))
+    }
+
+    /// Whether the resource is not ready just because its status is of an earlier generation. `stale_status` judges that.
+    pub fn has_a_stale_status(&self) -> bool {
+        matches!(&self.end, End::NotReady(_, why) if why.contains(" is stale"))
+            && self.complaints.is_empty()
+            && self.missing_application.is_none()
     }
 
     /// Each pod that is new or deleted since an earlier observation, and what has become of it.

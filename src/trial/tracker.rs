@@ -103,6 +103,11 @@ impl Tracker {
         }
     }
 
+    pub fn pass_over(&mut self, uid: &str) {
+        self.objects.remove(uid);
+        self.passed_over.insert(uid.to_owned());
+    }
+
     /// Takes a version of a pod that must not be replaced.
     pub fn see_pod(&mut self, pod: &Value, is_deleted: bool) {
         let is_foreign = self.passed_over.contains(uid(pod));

@@ -1,12 +1,14 @@
 //! What a check works with: it asks for scenarios, and gets their traces.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Context as _, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{DoesNotApply, Setup, Step, Trace, baseline::Baseline, closing::close, run::Trial, setup::Facts};
-use crate::{case::Context, operator::WriteId, output::secrets::scrub, schema::Variant};
+use super::{
+    DoesNotApply, Neighbour, Setup, Step, Trace, baseline::Baseline, closing::close, run::Trial, setup::Facts,
+};
+use crate::{case::Context, operator::Fault, output::secrets::scrub, schema::Variant};
 
 /// The checks of one round share their trials. Without a cluster, it gives the traces that it was stored with.
 #[derive(Serialize, Deserialize)]
@@ -30,9 +32,17 @@ struct Live {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Target {
     Sample,
-    Field(Variant),
-    /// A write in the last step of this scenario.
-    CrashPoint(Vec<Step>, WriteId),
+    Field(Box<Variant>),
+    /// A fault in the last step of this scenario.
+    Fault(Vec<Step>, Fault),
+    /// The name of a case in which one check has a scenario of its own.
+    Scenario(String),
+}
+
+impl Target {
+    pub(super) fn keys(&self) -> BTreeSet<String> {
+        if let Self::Field(variant) = self { variant.keys.clone() } else { BTreeSet::new() }
+    }
 }
 
 impl Trials {
@@ -69,17 +79,29 @@ impl Trials {
     }
 
     pub fn variant(&self) -> Result<Variant> {
-        if let Target::Field(variant) = &self.target { Ok(variant.clone()) } else { Err(DoesNotApply.into()) }
+        if let Target::Field(variant) = &self.target {
+            Ok(*variant.clone())
+        } else {
+            Err(DoesNotApply.into())
+        }
     }
 
     pub fn baseline(&self) -> Result<&Baseline> {
         Ok(self.facts.baseline.as_ref().ok_or(DoesNotApply)?)
     }
 
-    /// Turns to another target. Only the reference of a crash point is kept, since the next point needs it too.
-    pub fn aim_at(&mut self, target: Target) {
-        self.traces.retain(|trace| matches!(&target, Target::CrashPoint(steps, _) if trace.steps == *steps));
+    /// The scenario that the case is about, such as `names::long`. It is empty in other cases.
+    pub fn scenario(&self) -> &str {
+        if let Target::Scenario(name) = &self.target { name } else { "" }
+    }
+
+    /// Turns to another target.
+    pub async fn aim_at(&mut self, target: Target) -> Result<()> {
+        self.finish().await?;
+        self.traces.clear();
+        self.live.iter_mut().for_each(|live| live.setup.keys = target.keys());
         self.target = target;
+        Ok(())
     }
 
     pub fn log(&self, text: impl std::fmt::Display) {
@@ -103,14 +125,21 @@ impl Trials {
 
 impl Live {
     async fn run(&mut self, steps: &[Step]) -> Result<Trace> {
-        if let Some(other) = self.trial.take_if(|trial| !steps.starts_with(&trial.trace.steps)) {
+        let sees_all_namespaces = steps.contains(&Step::AddNeighbour(Neighbour::SameName));
+        let cannot_go_on = |trial: &mut Trial| {
+            !steps.starts_with(&trial.trace.steps)
+                || (sees_all_namespaces && !trial.setup.sees_all_namespaces)
+        };
+        if let Some(other) = self.trial.take_if(cannot_go_on) {
             close(other.opened).await?;
         }
         let trial = match &mut self.trial {
             Some(trial) => trial,
-            none => none.insert(
-                Trial::open(&self.cx, self.setup.clone(), self.setup.facts.baseline.is_none()).await?,
-            ),
+            none => {
+                let runs_alone = self.setup.runs_alone || sees_all_namespaces;
+                let setup = Setup { runs_alone, sees_all_namespaces, ..self.setup.clone() };
+                none.insert(Trial::open(&self.cx, setup, self.setup.facts.baseline.is_none()).await?)
+            }
         };
         while let Some((step, later)) =
             steps[trial.trace.steps.len()..].split_first().filter(|_| !trial.trace.has_ended())

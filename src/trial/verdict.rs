@@ -1,6 +1,6 @@
 //! Runs the checks of one case, confirms what they find, and gives the case its findings and its outcome.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde_json::Value;
@@ -44,6 +44,28 @@ impl<'a> Judge<'a> {
         Ok(())
     }
 
+    /// Drops each finding that its check also has with one of these smaller changes, whose own cases report it.
+    pub async fn unless_found_with(&mut self, smaller: Vec<Target>) -> Result<()> {
+        let is_found = |said: &Verdict| matches!(said, Ok(Outcome::Found(_)));
+        for target in smaller {
+            self.trials.aim_at(target).await?;
+            for (index, all) in
+                self.said.iter_mut().filter(|(_, all)| all.iter().any(|(_, said)| is_found(said)))
+            {
+                // The checks that judge every trace need those of the others.
+                for check in
+                    self.case.checks[..*index].iter().filter(|check| check.decides.contains(&self.kind))
+                {
+                    ask(check, &mut self.trials).await?;
+                }
+                if ask(self.case.checks[*index], &mut self.trials).await?.as_ref().is_some_and(is_found) {
+                    all.retain(|(_, said)| !is_found(said));
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub fn has_passed(&self, name: &str) -> bool {
         let own = self.said.iter().filter(|(index, _)| self.case.checks[**index].name == name);
         own.flat_map(|(_, said)| said).any(|(_, said)| matches!(said, Ok(Outcome::Passed)))
@@ -66,6 +88,7 @@ impl<'a> Judge<'a> {
                 Some((target, Ok(Outcome::Found(found)))) => {
                     let describe = |spec: &Value| match &target {
                         Target::Field(variant) => variant.describe(spec),
+                        Target::Scenario(_) => "the sample".to_owned(),
                         _ if *spec == self.setup.facts.spec => "the sample".to_owned(),
                         _ => format!("a change of {field}"),
                     };
@@ -92,7 +115,8 @@ impl<'a> Judge<'a> {
                         self.cx.log(text)
                     }
                     let log = found.trace.observations.iter().map(|it| it.log.as_str()).collect();
-                    let files = reproducer::files(&self.setup, &found, &finding.summary);
+                    let setup = Setup { keys: target.keys(), ..self.setup.clone() };
+                    let files = reproducer::files(&setup, &found, &finding.summary);
                     findings.add(finding, files, vec![("operator.log".to_owned(), log)]);
                 }
             }
@@ -148,6 +172,9 @@ impl<'a> Judge<'a> {
         if is_sure || (last.advice.is_some() && matches!(last.expected, Expectation::Effect(_))) {
             return Ok(Some(Ok(Outcome::Found(last))));
         }
+        if last.keep_confirmed(check, &self.setup.confirmed.lock().unwrap()) {
+            return Ok(Some(Ok(Outcome::Found(last))));
+        }
         for _ in 0..2 {
             self.cx
                 .log(format_args!("{} has found something, and tries again with longer waits", check.name));
@@ -159,8 +186,8 @@ impl<'a> Judge<'a> {
                 baseline.created.looping = None;
             }
             let mut trials = Trials::new(self.cx, setup);
-            trials.aim_at(target.clone());
-            if check.also_in.contains(&self.kind) {
+            trials.aim_at(target.clone()).await?;
+            if check.decides.is_empty() {
                 trials.run(&last.trace.steps).await?;
             }
             let said = ask(check, &mut trials).await;
@@ -197,9 +224,34 @@ impl<'a> Judge<'a> {
                     continue;
                 }
             }
+            self.setup.confirmed.lock().unwrap().extend(found.symptoms(check));
             return Ok(Some(Ok(Outcome::Found(found))));
         }
         Ok(Some(Err(format!("each trial ends in another way: the last with {}", last.all_seen()))))
+    }
+}
+
+impl Found {
+    /// What was seen, in words that are the same for another field with this cause. There are none where that is too vague.
+    fn symptoms(&self, check: &Check) -> Vec<String> {
+        let start = format!("{} {} {}", check.name, self.cause, self.advice.is_some());
+        match &self.expected {
+            Expectation::Like(_, all) => {
+                all.iter().map(|it| format!("{start} {} {}", it.object, it.path)).collect()
+            }
+            Expectation::Reconciled | Expectation::AtRest(_) | Expectation::Observed(_) => vec![start],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether its first symptom is among `confirmed`. If so, it loses the differences that are not.
+    fn keep_confirmed(&mut self, check: &Check, confirmed: &BTreeSet<String>) -> bool {
+        let mut known = self.symptoms(check).into_iter().map(|it| confirmed.contains(&it)).peekable();
+        let is_confirmed = known.peek() == Some(&true);
+        if let (true, Expectation::Like(_, all)) = (is_confirmed, &mut self.expected) {
+            all.retain(|_| known.next() == Some(true));
+        }
+        is_confirmed
     }
 }
 

@@ -1,45 +1,51 @@
 //! The `explore` suite, which looks for an operator's bugs with nothing but its CRD and one sample.
 
-mod targets;
+mod aims;
+mod faults;
+mod values;
 
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context as _, Result, ensure};
+use tokio::sync::OnceCell;
 
-use super::tables::{Explore, own_or_first_sample};
+use self::aims::Aim;
+use super::{
+    lifecycle::check_spelling,
+    tables::{Explore, own_or_first_sample},
+};
 use crate::{
     case::{Case, Context, Suite},
-    checks,
     config::{Package, Project, Settings},
     deadline::NO_DEADLINE,
     operator,
-    schema::{Choices, FieldPath, Schema},
-    trial::{self, Accepts, CaseKind, End, Judge, Sample, Setup, Subject, not_judged},
+    schema::{Choices, Schema},
+    trial::{self, Accepts, End, Judge, Sample, Setup, Target, not_judged},
 };
 
 const NAME: &str = "explore";
+/// The words that stand before `::` in the names of its cases.
+const GROUPS: &str = "explore field pair names references drift deletion neighbours crash conflict server_error lost_reply stale_view";
+const PAIRS: usize = 12;
 
 struct Plan {
     sample: Sample,
     schema: Schema,
+    aims: Vec<Aim>,
     accepts: Accepts,
 }
 
-/// What one case explores.
-#[derive(Clone)]
-enum Aim {
-    Sample,
-    Field(FieldPath),
-    CrashAtCreation,
-    CrashAtAChange,
+/// What the cases on one cluster share.
+struct Learnt {
+    setup: Setup,
+    /// The change at which the operator meets faults. The first case that needs it picks it.
+    riskiest: OnceCell<Option<faults::Change>>,
 }
 
 pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
     let is_listed = settings.suites.iter().flatten().any(|suite| suite == NAME);
     let is_for_another = |filter: &String| {
-        filter
-            .split_once("::")
-            .is_some_and(|(start, _)| ![NAME, "field", "crash"].iter().any(|own| own.ends_with(start)))
+        filter.split_once("::").is_some_and(|(start, _)| !GROUPS.split(' ').any(|own| own.ends_with(start)))
     };
     let filters = &settings.selection.filters;
     // Finding the CRD may take Helm or kustomize, which a run of other suites need not pay for.
@@ -58,14 +64,17 @@ pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
             &package.context("there is no operator to explore; add [operator]")?,
         )?);
         let plan = planned.get_or_init(|| plan);
-        Ok(aims(&plan.schema).map(|aim| case(aim, plan).timeout(timeout)).collect())
+        Ok(plan.aims.iter().map(|aim| case(aim.clone(), plan).timeout(timeout)).collect())
     });
     (suite.hooks.timeout, suite.hooks.policy.allows_pull_errors) = (Some(NO_DEADLINE), true);
     let learn = move |cx: Context| {
         let plan = plan.get().cloned();
         async move {
             let plan = plan.context("the suite has no cases")?;
-            trial::learn(&cx, &plan.sample, &plan.schema).await
+            Ok(Learnt {
+                setup: trial::learn(&cx, &plan.sample, &plan.schema).await?,
+                riskiest: OnceCell::new(),
+            })
         }
     };
     // The teardowns of other suites may need the operator's shared process.
@@ -75,6 +84,8 @@ pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
 fn read(table: Explore, project: &Project, package: &Package) -> Result<Plan> {
     let mut sample = own_or_first_sample(project, table.sample.as_deref(), table.ready)?;
     sample.own_network = table.own_network.unwrap_or(true);
+    table.ignore.iter().try_for_each(|entry| check_spelling(entry))?;
+    sample.ignore.extend(table.ignore);
     let mut manifests = Vec::new();
     if let Some(path) = &table.crd {
         sample.companions.splice(
@@ -89,58 +100,21 @@ fn read(table: Explore, project: &Project, package: &Package) -> Result<Plan> {
     }
     let choices = Choices { skip: table.skip, values: table.values, seed: table.seed };
     let schema = Schema::new(choices, &sample.resource, &[&sample.companions[..], &manifests].concat())?;
-    let subjects: Vec<_> = aims(&schema).map(|aim| aim.subject(&sample)).collect();
-    Ok(Plan { accepts: Accepts::new(NAME, &table.accept, &subjects)?, sample, schema })
-}
-
-fn aims(schema: &Schema) -> impl Iterator<Item = Aim> {
-    [Aim::CrashAtCreation, Aim::CrashAtAChange, Aim::Sample]
-        .into_iter()
-        .chain(schema.fields.iter().map(|field| Aim::Field(field.path.clone())))
-}
-
-impl Aim {
-    fn kind(&self) -> CaseKind {
-        match self {
-            Self::Sample => CaseKind::Sample,
-            Self::Field(_) => CaseKind::Field,
-            Self::CrashAtCreation | Self::CrashAtAChange => CaseKind::CrashPoint,
-        }
-    }
-
-    fn subject(&self, sample: &Sample) -> Subject {
-        let field = match self {
-            Self::Field(path) => Some(path.to_string()),
-            Self::Sample | Self::CrashAtCreation => Some("spec".to_owned()),
-            Self::CrashAtAChange => None,
-        };
-        Subject::new(checks::of_case(self.kind(), None), sample, field)
-    }
+    let aims = aims::all(&schema, &sample, table.pairs.unwrap_or(PAIRS));
+    let subjects: Vec<_> = aims.iter().map(|aim| aim.subject(&sample)).collect();
+    Ok(Plan { accepts: Accepts::new(NAME, &table.accept, &subjects)?, sample, schema, aims })
 }
 
 fn case(aim: Aim, plan: &Arc<Plan>) -> Case {
-    let (name, about) = match &aim {
-        Aim::Sample => {
-            ("field::spec".to_owned(), "with the sample, the operator comes to rest and lets it be deleted")
-        }
-        Aim::Field(path) => (format!("field::{path}"), "the operator follows this field"),
-        Aim::CrashAtCreation => (
-            "crash::create".to_owned(),
-            "killed after any write of a creation, the operator still finishes it",
-        ),
-        Aim::CrashAtAChange => {
-            ("crash::change".to_owned(), "killed after any write of a change, the operator still follows it")
-        }
-    };
     let parts = (plan.clone(), aim.clone());
     // Its trials make up values, so an existing cluster gets them only with --allow-disruption.
-    let mut case = Case::new(&name, move |cx| run(cx, parts.0.clone(), parts.1.clone()))
-        .about(about)
+    let mut case = Case::new(&aim.name(), move |cx| run(cx, parts.0.clone(), parts.1.clone()))
+        .about(aim.about(&aim.subject(&plan.sample)))
         .starts_operators()
         .allows_pull_errors()
         .cluster_wide();
-    (case.policy.allows_any_name, case.policy.shows_progress, case.gates.proxy) =
-        (true, true, aim.kind() == CaseKind::CrashPoint);
+    (case.policy.allows_any_name, case.policy.rank, case.gates.proxy) =
+        (true, Some(aim.rank(&plan.schema)), aim.needs_the_proxy());
     let Aim::Field(path) = aim else { return case };
     let skips = plan
         .schema
@@ -152,23 +126,43 @@ fn case(aim: Aim, plan: &Arc<Plan>) -> Case {
 }
 
 async fn run(cx: Context, plan: Arc<Plan>, aim: Aim) -> Result<()> {
-    let (setup, subject) = (cx.fixture::<Setup>()?, aim.subject(&plan.sample));
-    let mut judge = Judge::new(&cx, Setup::clone(&setup), aim.kind(), &subject);
+    let (learnt, subject, schema) = (cx.fixture::<Learnt>()?, aim.subject(&plan.sample), &plan.schema);
+    let mut judge = Judge::new(&cx, learnt.setup.clone(), aim.kind(), &subject);
     let created = judge.trials.baseline()?.created.clone();
     let looping = created.looping.as_ref().filter(|found| found.object.is_a_workload());
-    let field = match (aim, &created.end, looping) {
-        (Aim::Sample, ..) => judge.check().await.map(|()| FieldPath::default())?,
+    let mut field = subject.field.clone().unwrap_or_default();
+    match (aim, &created.end, looping) {
+        (Aim::Sample, ..) => judge.check().await?,
         (_, End::Crash { .. } | End::Ignored, _) => {
             return not_judged("the operator fails on the sample itself", "see explore::field::spec");
         }
         (_, _, Some(found)) => {
             return not_judged("the operator keeps changing a workload of the sample itself", found);
         }
-        (Aim::Field(path), ..) => {
-            targets::each_value(&mut judge, &plan.schema, &path).await.map(|()| path)?
+        (Aim::Scenario(name @ ("deletion::namespace" | "neighbours::same_name"), _), ..)
+            if created.resource["metadata"]["namespace"].is_null() =>
+        {
+            return not_judged("the resource has no namespace", name);
         }
-        (Aim::CrashAtCreation, ..) => targets::each_write_of_the_creation(&mut judge, &plan.schema).await?,
-        (Aim::CrashAtAChange, ..) => targets::each_write_of_a_change(&mut judge, &plan.schema).await?,
-    };
-    judge.conclude(&plan.accepts, &field.to_string()).await
+        (Aim::Scenario(name, _), ..) => {
+            judge.trials.aim_at(Target::Scenario(name.to_owned())).await?;
+            judge.check().await?;
+        }
+        (Aim::Field(path), ..) => values::each_value(&mut judge, schema, &path).await?,
+        (Aim::Pair(paths), ..) => values::pair(&mut judge, schema, &paths).await?,
+        (Aim::FaultAtCreation(kind), ..) => faults::at_creation(&mut judge, schema, kind).await?,
+        (Aim::FaultAtAChange(kind), ..) => {
+            let change =
+                learnt.riskiest.get_or_try_init(|| faults::riskiest_change(&mut judge, schema)).await?;
+            let Some((path, trace)) = change else {
+                return not_judged(
+                    "there is no change to disturb",
+                    "the operator follows none that was tried",
+                );
+            };
+            faults::at_a_change(&mut judge, schema, kind, trace).await?;
+            field = path.to_string();
+        }
+    }
+    judge.conclude(&plan.accepts, &field).await
 }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::{ran::Ran, sandbox::Sandbox};
 
-crate::trials![a_crash_is_found_and_reproduced, it_says_what_it_cannot_do; nightly: a_sound_operator_has_no_findings];
+crate::trials![a_crash_is_found_and_reproduced, it_says_what_it_cannot_do, shards_get_even_parts; nightly: a_sound_operator_has_no_findings, a_budget_runs_the_likeliest_cases];
 
 /// Settings with which a plain `run` explores the example. `more` is added to the suite's table.
 pub fn settings(fault: Option<&str>, more: &str) -> String {
@@ -67,6 +67,33 @@ fn a_crash_is_found_and_reproduced() {
         "it panicked: planted: cannot handle hostNetwork",
     );
     crate::sandbox::assert_has(&sandbox.read("target/e2e/report.html"), &["Cases by checks", "a panic at "]);
+}
+
+fn a_budget_runs_the_likeliest_cases() {
+    let sandbox = Sandbox::with_example(None, "30s");
+    let ran = sandbox.write("e2e.toml", &settings(None, "")).run_shipped("run --budget 1s --test-threads 1");
+    ran.exits(0).says("1 passed").says("not judged: not run, because --budget 1s is spent");
+    ran.case("explore::field::spec", "passed", &[]).case(
+        "explore::conflict::change",
+        "skipped",
+        &["--budget"],
+    );
+}
+
+fn shards_get_even_parts() {
+    let sandbox = Sandbox::with_example(None, "30s");
+    let list = |options: &str| {
+        let ran =
+            sandbox.write("e2e.toml", &settings(None, "")).run_shipped(&format!("run --list {options}"));
+        Vec::from_iter(
+            ran.exits(0).text.lines().filter(|line| line.starts_with("explore::")).map(str::to_owned),
+        )
+    };
+    let (all, parts) = (list(""), [1, 2, 3, 4].map(|index| list(&format!("--shard {index}/4"))));
+    assert!(parts.iter().all(|part| part.len().abs_diff(all.len() / 4) <= 1), "{parts:?}");
+    let mut joined = parts.concat();
+    joined.sort();
+    assert_eq!(joined, all);
 }
 
 fn it_says_what_it_cannot_do() {

@@ -75,6 +75,10 @@ fn the_go_example_has_no_findings() {
     let ran = sandbox
         .write("e2e.toml", &format!("{operator}\n{local}\n{table}"))
         .run_shipped("run --provider bare explore::");
-    ran.exits(0).says("4 passed").case("explore::field::spec.text", "passed", &["must not be blank"]);
+    ran.exits(0).says("0 failed; 0 ignored").case(
+        "explore::field::spec.text",
+        "passed",
+        &["must not be blank"],
+    );
     assert!(findings(&ran).is_empty());
 }

@@ -4,7 +4,8 @@ use serde_json::json;
 
 use crate::sandbox::Sandbox;
 
-/// `samples` are each a file's name and its faults. One whose name begins with `canteen` is cluster-wide.
+/// `samples` are each a file's name and its faults. One whose name begins with `canteen` is cluster-wide, and
+/// `samovar` has more fields and a Secret.
 pub fn project(samples: &[(&str, &str)], tables: &str) -> Sandbox {
     let sandbox = Sandbox::with_project("kettle");
     for (name, faults) in samples {
@@ -24,20 +25,28 @@ pub fn project(samples: &[(&str, &str)], tables: &str) -> Sandbox {
 
 /// A project in which `explore` takes its sample from the table of `lifecycle`.
 pub fn explored(name: &str, faults: &str) -> Sandbox {
-    project(&[(name, faults)], "[suite.explore]\nvalues = { 'spec.tea' = ['sage'] }")
+    let values = if name == "samovar" { "" } else { "values = { 'spec.tea' = ['sage'] }" };
+    project(&[(name, faults)], &format!("[suite.explore]\n{values}"))
 }
 
 pub fn write_sample(sandbox: &Sandbox, name: &str, faults: &str) {
-    let (kind, metadata) = (
-        if name.starts_with("canteen") { "Canteen" } else { "Kettle" },
-        json!({"name": name, "annotations": {"faults": faults}}),
-    );
-    let resource = json!({"apiVersion": "kitchen.example.com/v1", "kind": kind, "metadata": metadata, "spec": {"tea": "mint"}});
-    sandbox.write(&format!("{name}.yaml"), &resource.to_string());
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "stringData": {"password": "Zq81xW4vTn7"}});
+    let (kind, spec, companion) = match name {
+        "samovar" => ("Samovar", json!({"secretName": "login"}), format!("{secret}\n---\n")),
+        _ => (
+            if name.starts_with("canteen") { "Canteen" } else { "Kettle" },
+            json!({"tea": "mint"}),
+            String::new(),
+        ),
+    };
+    let metadata = json!({"name": name, "annotations": {"faults": faults}});
+    let resource =
+        json!({"apiVersion": "kitchen.example.com/v1", "kind": kind, "metadata": metadata, "spec": spec});
+    sandbox.write(&format!("{name}.yaml"), &format!("{companion}{resource}"));
 }
 
-/// Checks that the reproducer of a check's finding fails, then fixes the operator, and checks that it passes.
-pub fn reproduces(sandbox: &Sandbox, check: &str) {
+/// Checks that the reproducer of a check's finding fails with these words, then fixes the operator, and checks that it passes.
+pub fn reproduces(sandbox: &Sandbox, check: &str, words: &str) {
     let report = sandbox.report("target/e2e");
     let mut findings = report["runs"][0]["cases"]
         .as_array()
@@ -48,7 +57,7 @@ pub fn reproduces(sandbox: &Sandbox, check: &str) {
     let folder = findings.find(|finding| finding["check"] == check).unwrap()["reproducer"].as_str().unwrap();
     sandbox.write("kuttl-test.yaml", "{apiVersion: kuttl.dev/v1beta1, kind: TestSuite, timeout: 20}");
     let line = format!("run --keep --artifacts again --kuttl target/e2e/{folder} kuttl::");
-    sandbox.run_shipped(&line).exits(101).says("1 failed");
+    sandbox.run_shipped(&line).exits(101).says("1 failed").says(words);
     sandbox.write("fixed", "").run_shipped(&line).exits(0).says("1 passed");
     std::fs::remove_file(sandbox.path.join("kuttl-test.yaml")).unwrap();
 }

@@ -40,18 +40,50 @@ const FAULTS: [[&str; 4]; 16] = [
     ["failing_reconcile", "fails", "lifecycle::pot::is_acted_on", "the last: no water"],
 ];
 
+/// The same for a Samovar. Its reproducers also fail in the words of their findings.
+const OF_A_SAMOVAR: [[&str; 4]; 16] = [
+    ["names", "name-in-label", "explore::names::long", "must be no more than 63"],
+    [
+        "missing_reference",
+        "ready-without-login",
+        "explore::references::missing",
+        "should not claim to be ready",
+    ],
+    ["changed_reference", "reads-once", "explore::references::changed", "annotations.login"],
+    ["changed_reference", "reads-once", "explore::field::spec.secretName", "annotations.login"],
+    ["drift", "trusts-its-hash", "explore::drift::fields", "saw `edited-by-hand`"],
+    ["foreign_label", "strips-labels", "explore::drift::foreign_label", "added-by-another-controller"],
+    ["autoscaler", "fights-autoscaler", "explore::field::spec.autoscale", "expected `2`, saw `1`"],
+    ["deletion", "rinses-with-login", "explore::deletion::references_first", "kitchen.example.com/rinse"],
+    ["deletion", "ignores-deletion", "explore::deletion::foreground", "should not be made again"],
+    ["neighbours", "fixed-name", "explore::neighbours::same_namespace", "ConfigMap menu"],
+    ["stale_status", "stale-generation", "explore::field::spec.morning", "observedGeneration 1"],
+    ["unstable_order", "set-order", "explore::field::spec.settings", "containers[0].env["],
+    ["misplaced_value", "swaps", "explore::field::spec.morning", "data.morning"],
+    ["no_effect", "drops-evening", "explore::field::spec.evening", "nothing"],
+    ["api_error", "forgets-errors", "explore::server_error::create", "ConfigMap samovar is missing"],
+    ["stale_view", "trusts-its-cache", "explore::stale_view::create", "exists, and should not"],
+];
+
 pub fn trials() -> Vec<Trial> {
-    let trial = |[check, fault, case, words]: [&'static str; 4]| {
-        crate::timed(format!("planted_faults::{check}"), move || {
-            let sandbox = kettle::explored("pot", fault);
+    let trial = |sample: &'static str, [check, fault, case, words]: [&'static str; 4]| {
+        let last = case.rsplit("::").next().unwrap();
+        crate::timed(format!("planted_faults::{check}::{sample}::{last}"), move || {
+            let sandbox = kettle::explored(sample, fault);
             sandbox.run_shipped(&format!("run --keep --exact {case}")).exits(101).case(
                 case,
                 "failed",
                 &[&format!("{check}: "), words],
             );
-            kettle::reproduces(&sandbox, check);
+            kettle::reproduces(&sandbox, check, if sample == "samovar" { words } else { "" });
             sandbox.run_shipped(&format!("run --exact {case}")).exits(0).case(case, "passed", &[]);
         })
     };
-    FAULTS.map(trial).into()
+    let sound = crate::timed("planted_faults::none".to_owned(), || {
+        let ran = kettle::explored("samovar", "").run_shipped("run explore::");
+        assert!(crate::explore::findings(ran.exits(0)).is_empty(), "{}", ran.text);
+        ran.says("0 failed; 1 ignored").case("explore::stale_view::change", "skipped", &["that it watches"]);
+    });
+    let of_a_samovar = OF_A_SAMOVAR.map(|row| trial("samovar", row));
+    FAULTS.map(|row| trial("pot", row)).into_iter().chain(of_a_samovar).chain([sound]).collect()
 }

@@ -18,6 +18,11 @@ spec:
           type: object
           required: [spec]
           properties:
+            # The name is part of those of Services, and of a label of the StatefulSet's pods.
+            metadata:
+              type: object
+              properties:
+                name: {type: string, maxLength: 45, pattern: "^[a-z][a-z0-9-]*$"}
             spec:
               type: object
               required: [image, members, gateway]

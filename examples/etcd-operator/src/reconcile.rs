@@ -38,11 +38,12 @@ pub struct Reconciler {
 
 impl Reconciler {
     pub async fn reconcile(&self, cluster: &EtcdCluster) -> Result<Action> {
+        // In a foreground deletion the resource outlasts its objects, and they must not come back.
+        if cluster.metadata.deletion_timestamp.is_some() {
+            return Ok(Action::await_change());
+        }
         let mut cluster = cluster.clone();
-        if self.fault == Some(Fault::CrashesOnHostNetwork)
-            && cluster.spec.members.host_network
-            && cluster.metadata.deletion_timestamp.is_none()
-        {
+        if self.fault == Some(Fault::CrashesOnHostNetwork) && cluster.spec.members.host_network {
             panic!("planted: cannot handle hostNetwork");
         }
         if self.fault == Some(Fault::NeverSwitchesOff) {
@@ -65,7 +66,7 @@ impl Reconciler {
                 .and_then(|gateway| gateway.spec.replicas);
             cluster.spec.gateway.replicas = stored.unwrap_or(cluster.spec.gateway.replicas);
         }
-        if self.fault == Some(Fault::FinalizerStays) && cluster.metadata.deletion_timestamp.is_none() {
+        if self.fault == Some(Fault::FinalizerStays) {
             let patch = Patch::Merge(json!({"metadata": {"finalizers": ["etcd.example.com/planted"]}}));
             self.api::<EtcdCluster>(&cluster)
                 .patch(&cluster.name_any(), &PatchParams::default(), &patch)

@@ -106,7 +106,9 @@ pub(in crate::checks) async fn lasting_differences(
     if all.is_empty() || !trials.facts.is_confirming {
         return Ok((all, ""));
     }
-    if trials.facts.has_proxy {
+    // kopf keeps the time of its next attempt in the resource, so after an error a restart does not do what the timer would.
+    let restarts = trials.facts.has_proxy && !trace.steps.iter().any(Step::provokes_errors);
+    if restarts {
         let after = differences(trials.then(trace, Step::Restart).await?.last());
         let lasting: Vec<_> = all.iter().filter(|it| after.contains(it)).cloned().collect();
         if !lasting.is_empty() {
@@ -121,5 +123,5 @@ pub(in crate::checks) async fn lasting_differences(
             break;
         }
     }
-    Ok((all, if trials.facts.has_proxy { "Only a restart of the operator mends it." } else { "" }))
+    Ok((all, if restarts { "Only a restart of the operator mends it." } else { "" }))
 }

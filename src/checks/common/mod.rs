@@ -1,21 +1,26 @@
 //! The scenarios and the judgements that several checks share.
 
 mod compare;
+mod deletion;
+mod disturb;
 mod problems;
+mod references;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
+use serde_json::Value;
 
-pub(crate) use self::problems::is_no_trial;
 pub(super) use self::{
     compare::{lasting_differences, must_follow},
-    problems::{WAITS, first_problem},
+    deletion::{is_gone, leaves_nothing},
+    disturb::{disturbed, ends_alike, writes_alike},
+    problems::{WAITS, first_problem, first_problem_before},
+    references::references,
 };
+pub(crate) use self::{problems::is_no_trial, references::wanted_keys};
 use crate::{
     manifest::ObjectKey,
     schema::Purpose,
-    trial::{
-        DoesNotApply, End, Expectation, Goal, Observation, Outcome, Pods, Step, Trace, Trials, not_judged,
-    },
+    trial::{DoesNotApply, End, Entry, Goal, Observation, Pods, Step, Target, Trace, Trials, not_judged},
 };
 
 /// The creation of the sample, on which the operator has acted.
@@ -50,7 +55,7 @@ pub(crate) async fn fresh(trials: &mut Trials) -> Result<Trace> {
     let deletes = trials.baseline()?.is_deletable && !trials.facts.is_confirming;
     trials
         .run(&Vec::from_iter(
-            [Step::Apply(trials.variant()?.to)].into_iter().chain(deletes.then_some(Step::Delete)),
+            [Step::Apply(trials.variant()?.to)].into_iter().chain(deletes.then_some(Step::DELETE)),
         ))
         .await
 }
@@ -58,7 +63,7 @@ pub(crate) async fn fresh(trials: &mut Trials) -> Result<Trace> {
 /// The first `count` steps of: the resource is created without a field's value, gets it, and loses it again.
 pub(super) async fn changed(trials: &mut Trials, count: usize) -> Result<Trace> {
     let variant = trials.variant()?;
-    if variant.purpose == Purpose::Creation {
+    if !variant.purpose.is_a_change() {
         bail!(DoesNotApply);
     }
     let trace = trials
@@ -75,26 +80,35 @@ pub(super) async fn changed(trials: &mut Trials, count: usize) -> Result<Trace> 
     }
 }
 
-/// Judges a trace that ends with the deletion of the resource.
-pub(super) fn is_gone(trace: &Trace) -> Result<Outcome> {
-    let last = trace.last();
-    if let End::Refused(message) = &last.end {
-        return not_judged("the server refuses the deletion", message);
-    }
-    let finalizers = &last.resource["metadata"]["finalizers"];
-    match &last.missing_application {
-        _ if matches!(last.end, End::Crash { .. }) => at_rest(last).map(|()| Outcome::Passed),
-        _ if last.resource.is_null() => Ok(Outcome::Passed),
-        Some(evidence) => {
-            not_judged(WAITS, format_args!("{evidence}, and the resource keeps its finalizers {finalizers}"))
+/// The spec that a check is about, and its creation: a field's first value, or else the sample.
+pub(super) async fn subject(trials: &mut Trials) -> Result<(Value, Observation)> {
+    match &trials.target {
+        Target::Field(variant) if variant.purpose == Purpose::Effect => {
+            let (spec, seen) = (variant.to.clone(), fresh(trials).await?.observations.remove(0));
+            ensure!(
+                seen.is_at_rest() && why_it_is_bad(&seen, &trials.baseline()?.created).is_none(),
+                DoesNotApply
+            );
+            Ok((spec, seen))
         }
-        None => {
-            let seen = format!("it stays, with the finalizers {finalizers}");
-            Expectation::Gone(vec![ObjectKey::of(&last.resource)])
-                .but(trace.clone(), seen, "a deletion never ends")
-                .into()
+        Target::Sample | Target::Scenario(_) => {
+            Ok((trials.facts.spec.clone(), created(trials).await?.last().clone()))
         }
+        _ => bail!(DoesNotApply),
     }
+}
+
+/// The lasting objects that the operator has made for the resource, apart from pods, claims and those under `ignore`.
+pub(super) fn managed<'a>(trials: &Trials, seen: &'a Observation) -> Vec<&'a Entry> {
+    let is_managed = |entry: &&Entry| {
+        (entry.is_owned_by(&seen.resource) || entry.key.name.contains(&ObjectKey::of(&seen.resource).name))
+            && !matches!(
+                &*entry.key.kind,
+                "Job" | "Pod" | "PersistentVolumeClaim" | "ControllerRevision" | "Lease"
+            )
+            && !trials.facts.ignores(&entry.key)
+    };
+    seen.snapshot.created().filter(is_managed).collect()
 }
 
 /// Objects cannot be compared while they change. A crash is another check's to report.

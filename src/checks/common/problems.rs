@@ -8,8 +8,18 @@ use crate::trial::{DoesNotApply, Observation, Rules, Step, Target, Trace, Trials
 pub(in crate::checks) const WAITS: &str = "the operator waits for an application, and none runs";
 
 /// The shortest trace whose last step has a problem, with that problem.
+/// It passes over the steps that provoke errors, and those after them.
 pub(in crate::checks) fn first_problem<T>(
     trials: &Trials,
+    problem: impl Fn(&Observation) -> Option<T>,
+) -> Result<Option<(Trace, T)>> {
+    first_problem_before(trials, Step::provokes_errors, problem)
+}
+
+/// The same, for the steps of each trace that come before the first for which `ends` holds.
+pub(in crate::checks) fn first_problem_before<T>(
+    trials: &Trials,
+    ends: fn(&Step) -> bool,
     problem: impl Fn(&Observation) -> Option<T>,
 ) -> Result<Option<(Trace, T)>> {
     let first_in = |trace: &Trace| {
@@ -17,7 +27,7 @@ pub(in crate::checks) fn first_problem<T>(
         let start = trace.steps.iter().position(|step| *step == Step::Upgrade).unwrap_or(0);
         let counts =
             |index: &usize| *index >= start && !matches!(trace.steps.get(index + 1), Some(Step::Await(_)));
-        (0..trace.steps.len())
+        (0..trace.steps.iter().position(ends).unwrap_or(trace.steps.len()))
             .filter(counts)
             .find_map(|index| Some((trace.first(index + 1), problem(&trace.observations[index])?)))
     };
@@ -26,11 +36,9 @@ pub(in crate::checks) fn first_problem<T>(
         |spec: &Value| found.iter().any(|(trace, _)| trace.steps == [Step::Apply(spec.clone())]);
     // The sample, the field's section and the undisturbed change have cases of their own.
     let is_there_anyway = match &trials.target {
-        Target::Sample => false,
+        Target::Sample | Target::Scenario(_) => false,
         Target::Field(variant) => is_at_creation(&variant.from) && is_at_creation(&variant.to),
-        Target::CrashPoint(undisturbed, _) => {
-            found.iter().any(|(trace, _)| undisturbed.starts_with(&trace.steps))
-        }
+        Target::Fault(undisturbed, _) => found.iter().any(|(trace, _)| undisturbed.starts_with(&trace.steps)),
     };
     let baseline = trials.facts.baseline.as_ref().filter(|_| !matches!(trials.target, Target::Sample));
     if trials.traces.is_empty()
@@ -65,7 +73,12 @@ pub(crate) fn is_no_trial(trials: &Trials, message: &str) -> bool {
         refused().any(is_refused)
             || (message.contains(" is forbidden: ") && value.len() > 6 && message.contains(value))
     };
-    !is_about_a_change && ours.any(|(_, value)| !matches!(&*value, "true" | "false") && is_named(&value))
+    // Each field of a pair has a value that Kubernetes takes. It is the operator that has made duplicates of them.
+    let is_of_a_pair = variant.second.as_ref().is_some_and(|path| path.of(&variant.to).is_string())
+        && (message.contains("Duplicate value") || message.contains("must be unique"));
+    !is_about_a_change
+        && !is_of_a_pair
+        && ours.any(|(_, value)| !matches!(&*value, "true" | "false") && is_named(&value))
 }
 
 #[cfg(test)]

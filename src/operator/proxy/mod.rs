@@ -15,7 +15,7 @@ use std::{
 };
 
 use anyhow::{Context, Error, Result};
-use futures::TryFutureExt;
+use futures::{FutureExt, TryFutureExt};
 use http::{HeaderValue, Request, Response, StatusCode, header, request::Parts};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1, upgrade::OnUpgrade};
@@ -27,11 +27,13 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 use tower::{Layer, ServiceBuilder, ServiceExt, layer::layer_fn, service_fn, util::BoxCloneSyncService};
 
-use self::{locks::Locks, route::Route};
+pub(super) use self::faults::INJECTED;
 pub(crate) use self::{
+    faults::{Fault, Injection},
     record::{Traffic, WriteId, Written},
     scope::View,
 };
+use self::{locks::Locks, route::Route};
 use crate::{
     api::{Connections, Kind, Server, client_for},
     tools::random_token,
@@ -52,6 +54,7 @@ pub(super) struct Proxy {
     /// What each path must begin with.
     prefix: String,
     service: Next,
+    state: Arc<State>,
     task: Option<AbortOnDropHandle<()>>,
 }
 
@@ -128,12 +131,13 @@ impl Proxy {
         });
         let client = upstream.client.clone();
         let service = ServiceBuilder::new()
-            .layer(layer(&state, faults::handle))
+            .layer(layer(&state, faults::stop))
             .layer(layer(&state, locks::handle))
             .layer(layer(&state, scope::handle))
+            .layer(layer(&state, faults::inject))
             .layer(layer(&state, record::handle))
             .service(Next::new(service_fn(move |call| forward(client.clone(), call))));
-        let mut proxy = Self { kubeconfig, prefix, service, task: None };
+        let mut proxy = Self { kubeconfig, prefix, service, state, task: None };
         listener.map_or(Ok(()), |listener| proxy.serve(listener)).map(|()| proxy)
     }
 
@@ -141,10 +145,15 @@ impl Proxy {
         listener.set_nonblocking(true)?;
         let (listener, prefix, service) =
             (tokio::net::TcpListener::from_std(listener)?, self.prefix.clone(), self.service.clone());
-        let answer = hyper::service::service_fn(move |request| {
-            answer(request, prefix.clone(), service.clone()).or_else(|error| async move {
-                Ok::<_, Infallible>(failure(StatusCode::BAD_GATEWAY, &format!("{error:#}")))
-            })
+        let state = self.state.clone();
+        let answer = hyper::service::service_fn(move |request: Request<Incoming>| {
+            let path = request.uri().path();
+            let route = Route::new(path.strip_prefix(&prefix).unwrap_or(path), request.uri().query());
+            let (state, watched) = (state.clone(), route.is_watch().then(|| route.resource().to_owned()));
+            let is_allowed = path.starts_with(&prefix);
+            answer(request, is_allowed.then_some(route), service.clone())
+                .unwrap_or_else(|error| failure(StatusCode::BAD_GATEWAY, &format!("{error:#}")))
+                .map(|reply| Ok::<_, Infallible>(faults::with_holds(state, watched, reply)))
         });
         self.task = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             let mut connections = JoinSet::new();
@@ -169,13 +178,13 @@ where
     })
 }
 
-async fn answer(mut request: Request<Incoming>, prefix: String, service: Next) -> Result<Reply> {
+async fn answer(mut request: Request<Incoming>, route: Option<Route>, service: Next) -> Result<Reply> {
     let upgrade = hyper::upgrade::on(&mut request);
     let (head, body) = request.into_parts();
-    let Some(path) = head.uri.path().strip_prefix(&prefix) else {
+    let Some(route) = route else {
         return Ok(failure(StatusCode::FORBIDDEN, "this is not the address in the kubeconfig"));
     };
-    let (route, body) = (Route::new(path, head.uri.query()), body.collect().await?.to_bytes().to_vec());
+    let body = body.collect().await?.to_bytes().to_vec();
     service.oneshot(Call { head, route, body, upgrade }).await
 }
 
@@ -205,7 +214,11 @@ async fn read(reply: Reply) -> Result<(Vec<u8>, Reply)> {
 }
 
 fn failure(code: StatusCode, message: &str) -> Reply {
-    let reason = code.canonical_reason().unwrap_or_default().replace(' ', "");
+    let reason = match code {
+        StatusCode::INTERNAL_SERVER_ERROR => "InternalError".to_owned(),
+        StatusCode::GATEWAY_TIMEOUT => "Timeout".to_owned(),
+        _ => code.canonical_reason().unwrap_or_default().replace(' ', ""),
+    };
     let status = json!({
         "apiVersion": "v1", "kind": "Status", "status": "Failure",
         "code": code.as_u16(), "reason": reason, "message": message,

@@ -1,19 +1,22 @@
 //! The layer that records what a process asks of the API server.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     fmt,
     sync::{Arc, Mutex},
     time::Instant,
 };
 
 use anyhow::Result;
-use http::{HeaderValue, Method, StatusCode, header::ACCEPT};
+use http::{
+    HeaderValue, Method, StatusCode,
+    header::{ACCEPT, UPGRADE},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tower::ServiceExt;
 
-use super::{Call, Next, Reply, State, failure, read, route::Route};
+use super::{Call, Injection, Next, Reply, State, failure, read, route::Route};
 use crate::{
     manifest::{ObjectKey, describe},
     observe::Change,
@@ -43,14 +46,15 @@ pub(crate) struct Traffic {
     pub written: HashMap<String, Written>,
     /// The resources that the present process has listed or watched.
     pub listed: HashSet<String>,
+    /// The kinds that it watches, other than over a WebSocket.
+    pub watched: BTreeSet<String>,
     /// The requests to a container since `begin_step`.
     pub execs: u64,
     /// Requests that await their reply. Watches do not count.
     pub pending: usize,
     /// When a request last came that was new to this step. An operator that polls makes none.
     pub last_new_request: Option<Instant>,
-    /// After this write, the process gets no more answers.
-    pub cut_after: Option<WriteId>,
+    pub injection: Injection,
     /// No write is stored.
     pub is_dry_run: bool,
     requests: HashSet<(Method, String)>,
@@ -74,6 +78,9 @@ pub(super) async fn handle(state: Arc<State>, mut call: Call, next: Next) -> Res
     }
     let _pending = Pending::begin(&state.traffic, &method, &route);
     if method == Method::GET || !route.changes_objects() {
+        let is_a_stream = route.is_watch() && !call.head.headers.contains_key(UPGRADE);
+        let watched = state.upstream.kind_at(&route).filter(|_| is_a_stream);
+        state.traffic.lock().unwrap().watched.extend(watched.map(|kind| kind.resource.kind.clone()));
         let reply = next.oneshot(call).await?;
         if reply.status() == StatusCode::FORBIDDEN {
             state.traffic.lock().unwrap().denial = Some(format!("it is denied {method} {}", route.path()));
@@ -100,11 +107,7 @@ impl Traffic {
     /// A new process makes its predecessor's requests again, and is at work while it does.
     pub(in crate::operator) fn begin_process(&mut self) {
         (self.listed, self.requests) = Default::default();
-        self.cut_after.take_if(|id| self.writes.iter().any(|(write, _)| write == id));
-    }
-
-    pub fn is_cut(&self) -> bool {
-        self.writes.iter().any(|(write, _)| Some(write) == self.cut_after.as_ref())
+        self.injection.resume();
     }
 
     /// Whether the operator has asked for an object of this name before the first step.
@@ -114,15 +117,7 @@ impl Traffic {
     }
 
     fn note(&mut self, state: &State, method: &Method, route: &Route, code: StatusCode, reply: &Value) {
-        let kind = state.upstream.kind_at(route);
-        let name =
-            [&reply["metadata"]["name"], &reply["details"]["name"]].into_iter().find_map(Value::as_str);
-        let key = ObjectKey {
-            group: route.group().to_owned(),
-            kind: kind.map_or(text(&reply["kind"]), |kind| &kind.resource.kind).to_owned(),
-            namespace: route.namespace.clone().unwrap_or_default(),
-            name: route.name().or(name).unwrap_or_default().to_owned(),
-        };
+        let key = key_of(state, route, reply);
         if !code.is_success() {
             let message = text(&reply["message"]).to_owned();
             let is_refused =
@@ -131,19 +126,38 @@ impl Traffic {
         }
         self.refusals.remove(&key);
         secrets::learn(reply);
-        let (is_created, mut change) = (code == StatusCode::CREATED, Change::new(key, "deleted"));
+        let write = self.write_of(state, method, route, code, reply);
+        write.iter().for_each(|(id, _)| self.injection.note(id));
+        self.writes.extend(write);
         if let Some(uid) = reply["metadata"]["uid"].as_str() {
-            let new = || Written { object: Value::Null, is_created, is_early: !self.has_begun };
-            let known = self.written.entry(uid.to_owned()).or_insert_with(new);
-            let mut object = reply.clone();
-            // The reply may be a Scale, or only the object's metadata.
-            (object["apiVersion"], object["kind"]) =
-                (route.api_version().into(), change.object.kind.clone().into());
-            let before = std::mem::replace(&mut known.object, object);
-            let Some(what) = Change::between(&before, &known.object) else { return };
-            change.what = if *method == Method::DELETE { change.what } else { what };
-        } else if reply["items"].as_array().is_some_and(Vec::is_empty) {
-            return;
+            let (is_created, is_early) = (code == StatusCode::CREATED, !self.has_begun);
+            let new = || Written { object: Value::Null, is_created, is_early };
+            self.written.entry(uid.to_owned()).or_insert_with(new).object = whole(route, &key, reply);
+        }
+    }
+
+    /// The write that a request with this reply is, if it changes something.
+    pub(super) fn write_of(
+        &self,
+        state: &State,
+        method: &Method,
+        route: &Route,
+        code: StatusCode,
+        reply: &Value,
+    ) -> Option<(WriteId, Change)> {
+        let (is_created, mut change) =
+            (code == StatusCode::CREATED, Change::new(key_of(state, route, reply), "deleted"));
+        if !code.is_success() || reply["items"].as_array().is_some_and(Vec::is_empty) {
+            return None;
+        }
+        if let Some(uid) = reply["metadata"]["uid"].as_str() {
+            let before = self.written.get(uid).map_or(&Value::Null, |known| &known.object);
+            // The reply to the deletion of a Service is the Service as it was.
+            if *method != Method::DELETE {
+                change.what = Change::between(before, &whole(route, &change.object, reply))?;
+            } else if before["metadata"]["deletionTimestamp"].is_string() {
+                return None;
+            }
         }
         let write = match reply["metadata"]["generateName"].as_str() {
             _ if *method == Method::DELETE => {
@@ -156,8 +170,29 @@ impl Traffic {
         };
         let write = write.replace(state.view.namespace(), "<namespace>");
         let occurrence = 1 + self.writes.iter().filter(|(earlier, _)| earlier.write == write).count();
-        self.writes.push((WriteId { write, occurrence }, change));
+        Some((WriteId { write, occurrence }, change))
     }
+}
+
+fn key_of(state: &State, route: &Route, reply: &Value) -> ObjectKey {
+    let name = [&reply["metadata"]["name"], &reply["details"]["name"]].into_iter().find_map(Value::as_str);
+    ObjectKey {
+        group: route.group().to_owned(),
+        kind: state
+            .upstream
+            .kind_at(route)
+            .map_or(text(&reply["kind"]), |kind| &kind.resource.kind)
+            .to_owned(),
+        namespace: route.namespace.clone().unwrap_or_default(),
+        name: route.name().or(name).unwrap_or_default().to_owned(),
+    }
+}
+
+/// A reply may be a Scale, or only an object's metadata. This gives it the object's own type.
+fn whole(route: &Route, key: &ObjectKey, reply: &Value) -> Value {
+    let mut object = reply.clone();
+    (object["apiVersion"], object["kind"]) = (route.api_version().into(), key.kind.clone().into());
+    object
 }
 
 /// Counts a request as pending until it is dropped.
@@ -180,6 +215,20 @@ impl Pending {
 impl Drop for Pending {
     fn drop(&mut self) {
         self.0.lock().unwrap().pending -= 1;
+    }
+}
+
+impl WriteId {
+    /// `create`, `update` or `delete`.
+    pub fn verb(&self) -> &str {
+        self.write.split(' ').next().unwrap_or_default()
+    }
+
+    /// Whether it creates or updates this object, or one with the same prefix of a generated name.
+    pub fn is_of(&self, key: &ObjectKey) -> bool {
+        self.write
+            .split_once(' ')
+            .is_some_and(|(_, object)| key.to_string().split('*').next() == Some(object))
     }
 }
 

@@ -19,7 +19,7 @@ pub(crate) fn reconcile_error(line: &str) -> Option<String> {
 
 /// A sound operator meets these whenever its cache is behind, or while its namespace is being deleted.
 pub(crate) fn is_transient(text: &str) -> bool {
-    ["the object has been modified", "Conflict", "is being terminated"]
+    ["the object has been modified", "Conflict", "is being terminated", crate::operator::proxy::INJECTED]
         .iter()
         .any(|words| text.contains(words))
 }

@@ -1,11 +1,15 @@
 //! Writes a finding as a kuttl case, which fails now and passes after the fix.
 
+mod actions;
 mod scripts;
 
 use serde_json::{Value, json};
 
-use super::{Difference, Expectation, Found, Observation, Pods, Rules, Setup, Step, references::references};
-use crate::{case::Files, output::secrets};
+use super::{
+    Condition, Difference, Expectation, Found, Observation, Pods, Rules, Setup, Step,
+    references::{applied_in, generated, value_for},
+};
+use crate::{case::Files, config::FaultKind, manifest::ObjectKey, output::secrets};
 
 const ASSERTED_DIFFERENCES: usize = 3;
 /// An operator gets this long where nothing shows that it is done.
@@ -17,17 +21,24 @@ const SCRIPT_WORDS: &str = "secrets test default value delete create";
 
 /// There are none for an upgrade, or for what shows only for a moment.
 pub(super) fn files(setup: &Setup, found: &Found, summary: &str) -> Files {
-    let (sample, expected) = (&*setup.sample, &found.expected);
+    let (mut sample, expected) = ((*setup.sample).clone(), &found.expected);
     let taken = found.trace.steps.iter().zip(&found.trace.observations);
-    let last_deletion = found.trace.steps.iter().rfind(|step| matches!(step, Step::DeleteOwned(_)));
+    // A check may try one object after another, and only the last has shown the fault.
+    let is_one_of_many = |step: &Step| matches!(step, Step::DeleteOwned(_) | Step::Edit(_));
+    let last_of_many = found.trace.steps.iter().rfind(|step| is_one_of_many(step));
     let (steps, observations): (Vec<_>, Vec<_>) = taken
         .filter(|(step, _)| {
-            !matches!(step, Step::Await(_) | Step::DeleteOwned(_)) || Some(*step) == last_deletion
+            !(matches!(step, Step::Await(_)) || is_one_of_many(step)) || Some(*step) == last_of_many
         })
         .map(|(step, observation)| (step.clone(), observation))
         .unzip();
-    if matches!(expected, Expectation::Undisturbed) || steps.contains(&Step::Upgrade) {
+    if matches!(expected, Expectation::Undisturbed | Expectation::SameWrites)
+        || steps.contains(&Step::Upgrade)
+    {
         return Files::new();
+    }
+    if let Some(Condition::Name(name)) = steps[0].condition() {
+        sample = sample.named(name);
     }
     let mut files = vec![("kind-e2e.toml".to_owned(), settings(setup, expected, &steps, summary))];
     let mut vocabulary = SCRIPT_WORDS.to_owned();
@@ -41,53 +52,69 @@ pub(super) fn files(setup: &Setup, found: &Found, summary: &str) -> Files {
         replace_secret_values(&mut value, &vocabulary);
         value
     };
-    // A fix may also be that the server refuses the value.
-    let may_be_refused =
-        matches!(expected, Expectation::NoCrash | Expectation::Reconciled) && setup.facts.baseline.is_some();
+    let clean_text = |text: &str| clean(json!(text)).as_str().unwrap_or_default().to_owned();
+    sample.companions = sample.companions.into_iter().map(|object| without_secrets(clean(object))).collect();
+    let supplies = [sample.companions.clone(), generated(&steps, &setup.keys)].concat();
+    sample.resource = clean(sample.resource);
+    let may_be_refused = may_be_refused(setup, expected, &steps);
     for (index, step) in steps.iter().enumerate() {
-        let (is_last, mut objects) = (index + 1 == steps.len(), Vec::new());
-        if index == 0 {
-            objects.extend(sample.companions.iter().map(without_secrets).chain(references(&steps)));
-        }
-        let (name, script) = match (step, step.spec().cloned().map(clean)) {
-            (_, Some(spec)) if index > 0 => ("change", Some(scripts::change(&sample.resource, &spec))),
-            (_, Some(spec)) if may_be_refused => {
-                ("create", Some(scripts::create(&clean(sample.with_spec(&spec)))))
-            }
-            (_, Some(spec)) => {
+        let (is_last, mut objects) = (index + 1 == steps.len(), applied_in(step, index == 0, &supplies));
+        let (name, script) = match step.spec().cloned().map(clean) {
+            Some(spec) if index == 0 && !may_be_refused => {
                 objects.push(sample.with_spec(&spec));
                 ("create", None)
             }
-            (Step::DeleteOwned(key), _) => ("delete", Some(scripts::delete_owned(key))),
-            (Step::Delete, _) => ("delete", Some(scripts::delete(&sample.resource))),
-            _ => ("wait", Some(PAUSE.to_owned())),
+            Some(spec) if index == 0 || steps[..index].contains(&Step::DELETE) => {
+                ("create", Some(actions::create(&sample.with_spec(&spec))))
+            }
+            Some(spec) => ("change", Some(actions::change(&sample.resource, &spec))),
+            None if is_last && matches!(expected, Expectation::NotMadeAgain(_)) => ("delete", None),
+            None => actions::of(step, &sample, &supplies),
         };
-        let mut commands = Vec::from_iter(script.map(|script| match expected {
-            _ if may_be_refused => scripts::or_refused(&script),
+        let script = script.map(|script| match expected {
+            _ if may_be_refused => actions::or_refused(&script),
             Expectation::Effect(field) if is_last => {
                 scripts::has_effect(&script, &observations[index].snapshot, field)
             }
             _ => script,
-        }));
-        commands.push(PAUSE.to_owned());
-        let asserted = if is_last {
-            symptom(setup, found)
-        } else {
-            precondition(expected, observations[index], index, steps.len())
+        });
+        let asserted = match expected {
+            _ if is_last => symptom(setup, found, &sample.resource, may_be_refused),
+            _ => precondition(expected, observations[index], index, &steps),
         };
         // kuttl runs a step's commands before it applies the step's objects, so each part is a step of its own.
+        let mut commands = Vec::from_iter(script.into_iter().chain([PAUSE.to_owned()]));
+        let mut first = objects;
+        if matches!(step, Step::Delete(_)) {
+            // A paused operator goes on between the deletion and the wait.
+            first = commands_of("TestStep", commands.drain(..commands.len() - 1).collect());
+        }
+        if let Some(Expectation::NotMadeAgain(key)) = Some(expected).filter(|_| is_last) {
+            commands = vec![actions::delete_while_held(&sample.resource, key)];
+        }
         let parts = [
-            (0, name, objects),
-            (1, if commands == [PAUSE] { "wait" } else { name }, commands_of("TestStep", commands)),
-            (1, "assert", commands_of("TestAssert", asserted)),
+            (0, name, first),
+            (
+                1,
+                if commands == [PAUSE] { "wait" } else { name },
+                commands_of("TestStep", commands.into_iter().map(|it| clean_text(&it)).collect()),
+            ),
+            (1, "assert", commands_of("TestAssert", asserted.iter().map(|it| clean_text(it)).collect())),
         ];
         for (offset, name, documents) in parts.into_iter().filter(|(.., documents)| !documents.is_empty()) {
-            let texts: Vec<_> =
-                documents.into_iter().filter_map(|it| serde_saphyr::to_string(&clean(it)).ok()).collect();
+            let texts: Vec<_> = documents.iter().filter_map(|it| serde_saphyr::to_string(it).ok()).collect();
             files.push((format!("{index}{offset}-{name}.yaml"), texts.join("---\n")));
         }
     }
     files
+}
+
+/// Whether a fix may also be that the server refuses the value or the name.
+fn may_be_refused(setup: &Setup, expected: &Expectation, steps: &[Step]) -> bool {
+    let is_of_a_name = matches!(steps[0].condition(), Some(Condition::Name(_) | Condition::Renamed(..)));
+    is_of_a_name
+        || (matches!(expected, Expectation::NoCrash | Expectation::Reconciled)
+            && setup.facts.baseline.is_some())
 }
 
 fn settings(setup: &Setup, expected: &Expectation, steps: &[Step], summary: &str) -> String {
@@ -109,23 +136,29 @@ fn settings(setup: &Setup, expected: &Expectation, steps: &[Step], summary: &str
         (matches!(expected, Expectation::Reconciled), "must_reconcile"),
     ];
     lines.extend(keys.iter().filter(|(is_set, _)| *is_set).map(|(_, key)| format!("{key} = true")));
-    // The write follows the creation of the objects, or else the step's command.
-    let number = 10 * (steps.len() - 1);
-    lines.extend(match steps.last() {
-        Some(Step::ApplyAndKill(_, write)) => {
-            let step = number
-                + usize::from(
-                    steps.len() > 1 || matches!(expected, Expectation::NoCrash | Expectation::Reconciled),
-                );
-            Some(format!(
-                "kill_operator = {{ step = {step}, after = {}, occurrence = {} }}",
-                toml::Value::from(&*write.write),
-                write.occurrence
-            ))
-        }
-        Some(Step::Restart) => Some(format!("kill_operator = {{ step = {} }}", number + 1)),
-        _ => None,
-    });
+    let line = |(index, step): (usize, &Step)| {
+        // The write follows the creation of the objects, or else the step's command.
+        let number = 10 * index + usize::from(index > 0 || may_be_refused(setup, expected, steps));
+        let Some(fault) = step.fault() else {
+            return (*step == Step::Restart).then(|| format!("kill_operator = {{ step = {number} }}"));
+        };
+        let (write, occurrence) = (toml::Value::from(&*fault.write.write), fault.write.occurrence);
+        let until = if fault.kind == FaultKind::Pause {
+            format!(", until = {}", 10 * index + 11)
+        } else {
+            String::new()
+        };
+        Some(match fault.kind {
+            FaultKind::Kill => {
+                format!("kill_operator = {{ step = {number}, after = {write}, occurrence = {occurrence} }}")
+            }
+            kind => format!(
+                "disturb_operator = {{ step = {number}, fault = {}, write = {write}, occurrence = {occurrence}{until} }}",
+                json!(kind)
+            ),
+        })
+    };
+    lines.extend(steps.iter().enumerate().find_map(line));
     lines.join("\n") + "\n"
 }
 
@@ -138,7 +171,7 @@ fn commands_of(kind: &str, scripts: Vec<String>) -> Vec<Value> {
 }
 
 /// What shows that the operator has got as far as it did in the trial, so that the next step does not overtake it.
-fn precondition(expected: &Expectation, seen: &Observation, index: usize, count: usize) -> Vec<String> {
+fn precondition(expected: &Expectation, seen: &Observation, index: usize, steps: &[Step]) -> Vec<String> {
     let holds = |difference: &Difference| {
         let object = seen
             .snapshot
@@ -148,9 +181,19 @@ fn precondition(expected: &Expectation, seen: &Observation, index: usize, count:
     };
     match expected {
         Expectation::NoCrash | Expectation::Reconciled => Vec::new(),
-        Expectation::Unchanged(all) => {
-            Vec::from_iter(all.first().filter(|_| index + 2 == count).map(scripts::note))
+        // After the fix, an object that two resources have shared has another name.
+        Expectation::Unchanged(all) if index == 0 && matches!(steps[1], Step::AddNeighbour(_)) => {
+            vec![scripts::note(&Difference { expected: None, ..all[0].widened() })]
         }
+        _ if matches!(steps[1], Step::AddNeighbour(_)) => Vec::new(),
+        Expectation::Unchanged(all) => {
+            Vec::from_iter(all.first().filter(|_| index == 0).map(|it| scripts::note(&it.widened())))
+        }
+        Expectation::Like(_, all) if follows_a_reference(steps) => match &all[0] {
+            first if first.is_of_existence() || index + 2 < steps.len() => Vec::new(),
+            first => vec![scripts::note(&first.reversed())],
+        },
+        _ if steps[0].provokes_errors() => Vec::new(),
         Expectation::Like(_, all) if index > 0 => all
             .iter()
             .take(1)
@@ -171,10 +214,19 @@ fn precondition(expected: &Expectation, seen: &Observation, index: usize, count:
     }
 }
 
-fn symptom(setup: &Setup, found: &Found) -> Vec<String> {
-    let (resource, is_as_at_first) =
-        (&setup.sample.resource, found.trace.steps.iter().filter_map(Step::spec).count() > 2);
+/// What follows from a Secret's value is another in a reproducer, which has only a placeholder for that.
+fn follows_a_reference(steps: &[Step]) -> bool {
+    matches!(steps.last(), Some(Step::CreateReference(_) | Step::ChangeReference(_)))
+}
+
+fn symptom(setup: &Setup, found: &Found, resource: &Value, may_be_refused: bool) -> Vec<String> {
+    let steps = &found.trace.steps;
+    let is_as_at_first = steps.iter().filter_map(Step::spec).count() != 2;
+    let ready = setup.facts.readiness_of(&found.trace.last().resource);
     let scripts = match &found.expected {
+        Expectation::Like(_, all) if follows_a_reference(steps) && !all[0].is_of_existence() => {
+            vec![format!("! {}", scripts::is_as_noted(&all[0]))]
+        }
         Expectation::Like(_, all) => {
             let others = all.iter().skip(1).filter(|difference| !scripts::needs_a_note(difference));
             all.iter()
@@ -184,11 +236,17 @@ fn symptom(setup: &Setup, found: &Found) -> Vec<String> {
                 .map(|it| scripts::has_expected(it, is_as_at_first))
                 .collect()
         }
-        Expectation::Unchanged(all) => Vec::from_iter(all.first().map(scripts::is_as_noted)),
-        Expectation::AtRest(key) => vec![scripts::is_at_rest(key)],
-        Expectation::Ready(key) => {
-            vec![scripts::is_ready(key, setup.facts.readiness_of(&found.trace.last().resource))]
+        Expectation::Unchanged(all) => {
+            Vec::from_iter(all.first().map(|it| scripts::is_as_noted(&it.widened())))
         }
+        Expectation::AtRest(key) => vec![scripts::is_at_rest(key)],
+        Expectation::Ready(key) => vec![scripts::is_ready(key, ready)],
+        Expectation::NotReady => vec![format!(
+            "! {{ {}; }}",
+            scripts::is_ready(&ObjectKey::of(&found.trace.last().resource), ready)
+        )],
+        Expectation::Observed(path) => vec![scripts::is_observed(resource, path)],
+        Expectation::NotMadeAgain(_) => vec![scripts::has_noted_nothing()],
         Expectation::Back(key) => vec![scripts::exists(key)],
         Expectation::Gone(keys) => keys.iter().take(ASSERTED_DIFFERENCES).map(scripts::is_gone).collect(),
         Expectation::ActedOn => vec![scripts::is_acted_on(resource)],
@@ -197,14 +255,23 @@ fn symptom(setup: &Setup, found: &Found) -> Vec<String> {
                 .map(|said| scripts::status_lacks(resource, &said)),
         ),
         // The step's own command or kind-e2e.toml shows these.
-        Expectation::NoCrash | Expectation::Effect(_) | Expectation::Undisturbed => Vec::new(),
+        Expectation::NoCrash
+        | Expectation::Effect(_)
+        | Expectation::Undisturbed
+        | Expectation::SameWrites => Vec::new(),
     };
-    scripts.iter().map(|script| scripts::or_say(script, &found.expected.to_string())).collect()
+    let words = secrets::scrub(&format!("{}, but {}", found.expected, found.all_seen()));
+    let judged = |script: String| match &found.expected {
+        Expectation::Ready(_) | Expectation::ActedOn if may_be_refused => {
+            scripts::unless_turned_down(resource, &script)
+        }
+        _ => script,
+    };
+    scripts.into_iter().map(|script| scripts::or_say(&judged(script), &words)).collect()
 }
 
 /// Reproducers lie among the reports, so a Secret keeps only its keys.
-fn without_secrets(object: &Value) -> Value {
-    let mut object = object.clone();
+fn without_secrets(mut object: Value) -> Value {
     if object["kind"] == "Secret" {
         // kubectl's annotation of the last applied configuration has the values too.
         object["metadata"]["annotations"]
@@ -214,7 +281,7 @@ fn without_secrets(object: &Value) -> Value {
         let sections =
             ["data", "stringData"].map(|key| object.as_object_mut().and_then(|fields| fields.remove(key)));
         for key in sections.iter().flatten().filter_map(Value::as_object).flat_map(|section| section.keys()) {
-            object["stringData"][key] = json!(if key == ".dockerconfigjson" { "{}" } else { PLACEHOLDER });
+            object["stringData"][key] = json!(value_for(key).unwrap_or(PLACEHOLDER));
         }
     }
     object

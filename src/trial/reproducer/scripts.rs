@@ -1,5 +1,6 @@
-//! The shell lines of a reproducer. Values come from users and operators, so each is quoted.
+//! The shell lines with which a reproducer reads and asserts. Values come from users and operators, so each is quoted.
 
+use regex::regex;
 use serde_json::{Value, json};
 
 use crate::{
@@ -7,65 +8,68 @@ use crate::{
     output::secrets::{HIDDEN, scrub},
     schema::MARKERS,
     trial::{
-        Difference, Readiness,
+        ABOUT_A_NAME, Difference, Readiness,
         diff::VARIES,
         snapshot::{GENERATED, NAMESPACE, Snapshot},
     },
 };
 
-const KUBECTL: &str = r#"kubectl -n "$NAMESPACE""#;
-const NOTE: &str = r#""${TMPDIR:-/tmp}/$NAMESPACE.sum""#;
+pub(super) const KUBECTL: &str = r#"kubectl -n "$NAMESPACE""#;
+pub(super) const NOTE: &str = r#""${TMPDIR:-/tmp}/$NAMESPACE.sum""#;
 const USUAL_KINDS: &str = "configmaps,secrets,services,serviceaccounts,persistentvolumeclaims,statefulsets,deployments,daemonsets,cronjobs,poddisruptionbudgets,ingresses,networkpolicies,roles,rolebindings";
 
 /// One word for the shell, with the case's namespace in place of the trial's.
-fn word(text: &str) -> String {
+pub(super) fn word(text: &str) -> String {
     let quoted = |part: &str| shlex::try_quote(&part.replace('\0', "")).unwrap_or_default().into_owned();
     text.split(NAMESPACE).map(quoted).collect::<Vec<_>>().join(r#""$NAMESPACE""#)
 }
 
 /// The kind of an object as kubectl takes it, after its namespace if that is not the case's own.
-fn kind(key: &ObjectKey) -> String {
+pub(super) fn kind(key: &ObjectKey) -> String {
     let elsewhere = Some(&key.namespace).filter(|name| !name.is_empty() && *name != NAMESPACE);
     let name = word(format!("{}.{}", key.kind.to_lowercase(), key.group).trim_end_matches('.'));
     elsewhere.map_or(name.clone(), |namespace| format!("-n {} {name}", word(namespace)))
 }
 
 /// The resource, as kubectl takes it.
-fn target(resource: &Value) -> String {
+pub(super) fn target(resource: &Value) -> String {
     let (key, version) =
         (ObjectKey::of(resource), resource["apiVersion"].as_str().and_then(|it| it.rsplit('/').next()));
     word(&format!("{}.{}.{}/{}", key.kind, version.unwrap_or_default(), key.group, key.name))
 }
 
-pub(super) fn create(resource: &Value) -> String {
-    format!("printf '%s' {} | {KUBECTL} create -f -", word(&resource.to_string()))
+/// Makes an assertion fail in the words of its finding.
+pub(super) fn or_say(test: &str, words: &str) -> String {
+    format!("{test} || {{ printf '%s\\n' {}; exit 1; }}", word(words))
 }
 
-pub(super) fn change(resource: &Value, spec: &Value) -> String {
-    let patch = json!([{"op": "add", "path": "/spec", "value": spec}]);
-    format!("{KUBECTL} patch {} --type=json -p {}", target(resource), word(&patch.to_string()))
+/// Makes an assertion hold if the server has refused the resource, or if its status objects to a name.
+pub(super) fn unless_turned_down(resource: &Value, test: &str) -> String {
+    let query =
+        "jsonpath=is there {.status.conditions[*].reason} {.status.conditions[*].message} {.status.message}";
+    let get = format!("value=$({KUBECTL} get {} --ignore-not-found -o {})", target(resource), word(query));
+    format!(
+        "{get} && {{ test -z \"$value\" || echo \"$value\" | grep -qiE {} || {{ {test}; }}; }}",
+        word(ABOUT_A_NAME)
+    )
 }
 
-pub(super) fn delete(resource: &Value) -> String {
-    format!("{KUBECTL} delete {} --timeout=30s", target(resource))
+pub(super) fn is_observed(resource: &Value, path: &str) -> String {
+    let query = format!("jsonpath={{.metadata.generation}} {{{path}}}");
+    format!("set -- $({KUBECTL} get {} -o {}) && test \"$1\" = \"${{2-$1}}\"", target(resource), word(&query))
 }
 
-pub(super) fn delete_owned(key: &ObjectKey) -> String {
-    format!("{} && set -- $value && {KUBECTL} delete {} \"$1\"", read(key, ".metadata.name"), kind(key))
-}
-
-pub(super) fn or_refused(write: &str) -> String {
-    format!("said=$({write} 2>&1) || echo \"$said\" | grep -E 'invalid|Invalid|denied the request|NotFound'")
-}
-
-/// Makes an assertion say what it expects, and what it has read, when it fails.
-pub(super) fn or_say(test: &str, expected: &str) -> String {
-    let seen = if test.contains(" secret ") { "" } else { " ${value:+\"; saw $value\"}" };
-    format!("{test} || {{ echo {}{seen}; exit 1; }}", word(expected))
+pub(super) fn has_noted_nothing() -> String {
+    format!("test -z \"$(cat {NOTE})\"")
 }
 
 /// Sets `value` to what is at a path of an object, or of each object with a generated name.
-fn read(object: &ObjectKey, path: &str) -> String {
+pub(super) fn read(object: &ObjectKey, path: &str) -> String {
+    // kubectl cannot look into the JSON in a Secret's value, so the whole value is read.
+    let path = regex!(r"^\.data\.(\\.|[^.])+")
+        .find(path)
+        .filter(|_| object.kind == "Secret")
+        .map_or(path, |it| it.as_str());
     let (key, name) = object
         .name
         .split_once(GENERATED)
@@ -96,6 +100,12 @@ pub(super) fn has_expected(difference: &Difference, is_as_at_first: bool) -> Str
         _ if difference.is_of_existence() => {
             return count(object, if difference.expected.is_some() { "-ge" } else { "-lt" });
         }
+        _ if !needs_a_note(difference)
+            && let Some(key) = key_in_json(difference) =>
+        {
+            let not = if difference.expected.is_none() { "! " } else { "" };
+            format!("{not}echo \"$value\" | base64 -d | grep -qF {}", word(&json!(key).to_string()))
+        }
         _ if difference.expected.is_none() => "test -z \"$value\"".to_owned(),
         _ if needs_a_note(difference) => {
             return format!("{}{}", if is_as_at_first { "" } else { "! " }, is_as_noted(difference));
@@ -113,6 +123,12 @@ pub(super) fn has_expected(difference: &Difference, is_as_at_first: bool) -> Str
         _ => "test -n \"$value\"".to_owned(),
     };
     format!("{} && {test}", read(object, &difference.path))
+}
+
+/// The last key of a difference that lies inside the JSON in a Secret's value.
+fn key_in_json(difference: &Difference) -> Option<String> {
+    let keys = regex!(r"(\\.|[^.])+").find_iter(&difference.path).skip(2);
+    keys.last().filter(|_| difference.is_secret()).map(|key| key.as_str().replace('\\', ""))
 }
 
 /// A reproducer cannot hold a Secret's value, so it compares that with the first one.

@@ -30,6 +30,9 @@ func (r reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.R
 	if err := r.Get(ctx, request.NamespacedName, &note); err != nil {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
+	if !note.DeletionTimestamp.IsZero() {
+		return ctrl.Result{}, nil
+	}
 	published := corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: note.Name, Namespace: note.Namespace}}
 	fill := func() error {
 		published.Data = map[string]string{"text": note.Spec.Text}

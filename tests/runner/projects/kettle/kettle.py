@@ -7,6 +7,7 @@ import json
 import os
 import socket
 import ssl
+import threading
 import time
 import traceback
 import urllib.error
@@ -18,9 +19,10 @@ GROUP = "kitchen.example.com/v1"
 VERSIONS = {
     "Deployment": "apps/v1",
     "StatefulSet": "apps/v1",
+    "HorizontalPodAutoscaler": "autoscaling/v1",
     "Lease": "coordination.k8s.io/v1",
     "ClusterRole": "rbac.authorization.k8s.io/v1",
-    **dict.fromkeys(["Kettle", "Canteen", "Preview"], GROUP),
+    **dict.fromkeys(["Kettle", "Canteen", "Samovar", "Preview"], GROUP),
 }
 CONFIG = json.loads(Path(os.environ["KUBECONFIG"]).read_text())
 CLUSTER = CONFIG["clusters"][0]["cluster"]
@@ -29,7 +31,7 @@ STARTED = str(time.time())
 memory = {}
 
 
-def call(method, kind, namespace, name="", body=None):
+def send(method, kind, namespace, name="", body=None):
     version = VERSIONS.get(kind, "v1")
     place = f"namespaces/{namespace}/" if namespace else ""
     url = f"{CLUSTER['server']}/{'apis' if '/' in version else 'api'}/{version}/{place}{kind.lower()}s"
@@ -39,10 +41,26 @@ def call(method, kind, namespace, name="", body=None):
     }
     url += name if name.startswith("?") else f"/{name}".rstrip("/")
     request = urllib.request.Request(url, body and json.dumps(body).encode(), headers, method=method)
+    return urllib.request.urlopen(request, context=TLS)
+
+
+def call(*words, **body):
     try:
-        return json.load(urllib.request.urlopen(request, context=TLS))
+        return json.load(send(*words, **body))
     except urllib.error.HTTPError:
         return None
+
+
+def digest(value):
+    return str(zlib.crc32(json.dumps(value).encode()))
+
+
+def holds(stored, wanted):
+    if isinstance(wanted, dict):
+        return all(holds((stored or {}).get(key), value) for key, value in wanted.items())
+    if isinstance(wanted, list):
+        return len(stored or []) == len(wanted) and all(map(holds, stored or [], wanted))
+    return stored == wanted
 
 
 class Resource:
@@ -59,20 +77,26 @@ class Resource:
         call("PATCH", self.stored["kind"], self.meta.get("namespace"), self.name + subresource, body)
 
     def ensure(self, kind, name, body, owned=True, updates=True):
-        """Creates an object, and replaces it once it was made from another body."""
+        """Creates an object, and replaces it once it was made from another body or has been edited."""
         namespace = None if kind == "ClusterRole" else self.namespace
         owner = {"apiVersion": GROUP, "kind": self.stored["kind"], "name": self.name, "uid": self.meta["uid"]}
+        owner["blockOwnerDeletion"] = True
         wanted = {"apiVersion": VERSIONS.get(kind, "v1"), "kind": kind, "metadata": {}, **json.loads(json.dumps(body))}
         wanted["metadata"].update(name=name, ownerReferences=[owner] if owned else [])
         notes = wanted["metadata"].setdefault("annotations", {})
-        notes["kitchen.example.com/hash"] = str(zlib.crc32(json.dumps(body).encode()))
+        notes["kitchen.example.com/hash"] = digest(body)
         stored = call("GET", kind, namespace, name)
         if not stored:
             call("POST", kind, namespace, body=wanted)
-        elif updates and stored["metadata"].get("annotations") | notes != stored["metadata"]["annotations"]:
+            return
+        is_current = holds(stored["metadata"].get("annotations"), notes)
+        if "trusts-its-hash" not in self.faults:
+            is_current &= holds(stored, body)
+        if "strips-labels" in self.faults:
+            is_current &= stored["metadata"].get("labels") == wanted["metadata"].get("labels")
+        if updates and not is_current:
             wanted["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"]
             call("PUT", kind, namespace, name, wanted)
-        return stored
 
     def report(self, *conditions, **fields):
         status = {"conditions": [dict(zip(["type", "status", "reason"], one)) for one in conditions], **fields}
@@ -84,7 +108,8 @@ def workload(it):
     labels = {} if "drops-labels" in it.faults else it.spec.get("podLabels", {})
     if "keeps-labels" in it.faults:
         labels = memory[it.meta["uid"], "labels"] = memory.get((it.meta["uid"], "labels"), {}) | labels
-    selector = {"app": it.name} | (labels if "labels-in-selector" in it.faults else {})
+    app = it.name if "name-in-label" in it.faults else digest(it.name)
+    selector = {"app": app} | (labels if "labels-in-selector" in it.faults else {})
     arguments = ["--boil"] * (it.meta["generation"] if "appends" in it.faults else 1)
     container = {"name": "Upper" if "bad-name" in it.faults else "kettle", "image": "kettle", "args": arguments}
     notes = {"started": STARTED} if "stamps" in it.faults else {}
@@ -93,8 +118,10 @@ def workload(it):
 
 
 def reconcile(it):
-    has, tea, uid = it.faults.__contains__, it.spec["tea"], it.meta["uid"]
+    has, tea, uid = it.faults.__contains__, it.spec.get("tea"), it.meta["uid"]
     is_first = memory.setdefault(uid, it.meta["generation"]) == it.meta["generation"]
+    if it.stored["kind"] == "Samovar":
+        return brew(it, has)
     if has("idle") or "deletionTimestamp" in it.meta or (has("handles-once") and not is_first):
         return
     if has("raises") and tea != "mint":
@@ -140,6 +167,71 @@ def reconcile(it):
     it.report(("Brewing", "True", "Hot") if has("other-condition") else ready, **heartbeat(has))
 
 
+def brew(it, has):
+    """A Samovar has a Secret, a finalizer, an autoscaler and an object with a generated name."""
+    uid, generation, spec = it.meta["uid"], it.meta["generation"], it.spec
+    login = it.get("Secret", spec["secretName"])
+    if has("reads-once") and login:
+        login = memory.setdefault((uid, "login"), login)
+    if "deletionTimestamp" in it.meta:
+        others = [one for one in it.meta.get("finalizers", []) if one != "kitchen.example.com/rinse"]
+        if others != it.meta.get("finalizers") and (login or not has("rinses-with-login")):
+            it.patch({"metadata": {"finalizers": others, "resourceVersion": it.meta["resourceVersion"]}})
+        if not has("ignores-deletion"):
+            return
+    elif not it.meta.get("finalizers"):
+        it.patch({"metadata": {"finalizers": ["kitchen.example.com/rinse"]}})
+    if not login:
+        return it.report(("Ready", str(has("ready-without-login")), "NoLogin"), observedGeneration=generation)
+
+    menu = {key: spec.get(key, "none") for key in ["morning", "evening"]}
+    if has("swaps"):
+        menu = dict(zip(menu, reversed(menu.values())))
+    if has("drops-evening"):
+        del menu["evening"]
+    if not has("forgets-errors") or memory.get((uid, "menu")) != menu:
+        memory[uid, "menu"] = menu
+        it.ensure("ConfigMap", "menu" if has("fixed-name") else it.name, {"data": menu})
+
+    body, settings = workload(it), spec.get("settings", {})
+    names = set(settings) if has("set-order") else sorted(settings)
+    pod = body["spec"]["template"]
+    pod["spec"]["containers"][0]["env"] = [{"name": name, "value": settings[name]} for name in names]
+    pod["metadata"]["annotations"]["login"] = "of-" + digest(login["data"])
+    if spec.get("autoscale"):
+        target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": it.name}
+        it.ensure("HorizontalPodAutoscaler", it.name, {"spec": {"scaleTargetRef": target, "maxReplicas": 3}})
+    elif it.get("HorizontalPodAutoscaler", it.name):
+        call("DELETE", "HorizontalPodAutoscaler", it.namespace, it.name)
+    if has("fights-autoscaler") or not spec.get("autoscale"):
+        body["spec"]["replicas"] = 1
+    it.ensure("Deployment", it.name, body)
+    if "deletionTimestamp" not in it.meta:
+        pour(it, has)
+    it.report(("Ready", "True", "Boiled"), observedGeneration=1 if has("stale-generation") else generation)
+
+
+def pour(it, has):
+    """Makes one cup. A cache says whether there is one, and only a sound operator asks the server too."""
+    uid = it.meta["uid"]
+    if (it.namespace, "cups") not in memory:
+        memory[it.namespace, "cups"] = set()
+        threading.Thread(target=watch_cups, args=[it.namespace], daemon=True).start()
+        time.sleep(0.3)
+    if uid in memory[it.namespace, "cups"]:
+        return
+    if has("trusts-its-cache") or not it.get("ConfigMap", f"?labelSelector=cup={uid}")["items"]:
+        owner = {"apiVersion": GROUP, "kind": "Samovar", "name": it.name, "uid": uid}
+        metadata = {"generateName": it.name[:40] + "-cup-", "labels": {"cup": uid}, "ownerReferences": [owner]}
+        call("POST", "ConfigMap", it.namespace, body={"metadata": metadata})
+
+
+def watch_cups(namespace):
+    for line in send("GET", "ConfigMap", namespace, "?watch=1&labelSelector=cup"):
+        event, cups = json.loads(line), memory[namespace, "cups"]
+        (cups.discard if event["type"] == "DELETED" else cups.add)(event["object"]["metadata"]["labels"]["cup"])
+
+
 def heartbeat(has):
     return {"seen": int(time.time() * 2)} if has("heartbeat") else {}
 
@@ -159,7 +251,7 @@ def grow_claim(it, is_changed):
 
 
 while True:
-    for kind in ["Kettle", "Canteen"]:
+    for kind in ["Kettle", "Canteen", "Samovar"]:
         for stored in (call("GET", kind, None) or {}).get("items", []):
             try:
                 reconcile(Resource(stored))

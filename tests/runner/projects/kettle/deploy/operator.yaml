@@ -6,12 +6,13 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: kettle}
 rules:
-  - apiGroups: [kitchen.example.com, apps, coordination.k8s.io, rbac.authorization.k8s.io]
+  - apiGroups: [kitchen.example.com, apps, autoscaling, coordination.k8s.io, rbac.authorization.k8s.io]
     resources: ["*"]
     verbs: ["*"]
   - apiGroups: [""]
     resources: [configmaps, events, persistentvolumeclaims, services]
     verbs: ["*"]
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
