@@ -18,6 +18,8 @@ lint:
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps --lib --workspace
 	git grep --untracked -lzE '^(#!/.*sh|# shellcheck shell=.*)$$' -- ':!*.md' | xargs -0 shellcheck --external-sources
 	actionlint
+	@# With `uses: ./`, actionlint checks action.yml, and the inputs that the examples give it.
+	for file in examples/workflows/*; do sed s,OWNER/kind-e2e@COMMIT,./, $$file | actionlint -stdin-filename .github/workflows/nightly.yml - || exit; done
 	! gofmt -l examples tests | grep .
 	for module in examples/go-operator tests/runner/projects/*/; do [ ! -e $$module/go.mod ] || CGO_ENABLED=0 go -C $$module vet ./... || exit; done
 	ruff check --quiet --no-cache scripts tests

@@ -65,7 +65,8 @@ fn case(sample: &Arc<Sample>, subject: Subject, accepts: &Arc<Accepts>) -> Case 
         .about(check.about)
         .needs_operator()
         .allows_pull_errors();
-    (case.policy.allows_any_name, case.alone) = (true, check.name == "restart_changes_nothing");
+    (case.policy.allows_any_name, case.policy.has_checks, case.alone) =
+        (true, true, check.name == "restart_changes_nothing");
     match &sample.namespace {
         Some(namespace) => {
             Case { namespace: Some(namespace.clone()), ..case }.lock(&format!("namespace/{namespace}"))

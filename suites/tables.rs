@@ -67,17 +67,17 @@ pub(crate) struct Explore {
     pub(super) own_network: Option<bool>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Upgrade {
-    /// The last custom resource in this file is the one to watch. The default is the first sample of [suite.lifecycle].
+    /// The last custom resource in this file is the one to watch. The default is each sample of [suite.lifecycle].
     pub(super) sample: Option<PathBuf>,
     /// When the resource is ready.
     pub(super) ready: Option<Readiness>,
     /// The labels of the pods that must not be replaced. The default is all pods.
     pub(super) selector: Option<String>,
-    /// How long the new build is watched. The default is "30s".
+    /// How long the new build is watched. The default is "10s".
     pub(super) observe: Option<Time>,
     /// Findings that are known, and that fail no case.
     #[serde(default)]

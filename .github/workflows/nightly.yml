@@ -26,6 +26,8 @@ jobs:
           - {provider: bare, k8s: "1.34.3"}
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # the upgrade starts from the last release
       - uses: ./.github/actions/set-up
         with:
           cache-key: ${{ matrix.provider }}-${{ matrix.k8s }}

@@ -25,6 +25,8 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # the upgrade starts from the last release
       - uses: ./.github/actions/set-up
         with:
           cache-key: e2e

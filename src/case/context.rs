@@ -312,7 +312,7 @@ impl Context {
     /// The case must be marked `needs_operator` and `alone`.
     #[track_caller]
     pub fn kill_operator(&self) -> impl Future<Output = Result<()>> {
-        self.located(operator::kill(&self.scope))
+        self.located(operator::kill(&self.scope, crate::operator::Stop::Abruptly))
     }
 
     /// Replaces the operator with the build of `[operator.previous]`, and waits until that is ready.

@@ -161,9 +161,14 @@ impl Case {
 
     /// Lets the case call [`Context::deploy_previous_operator`]. It then runs alone, and skips
     /// without `[operator.previous]` in e2e.toml.
-    pub fn needs_previous_operator(mut self) -> Self {
+    pub fn needs_previous_operator(self) -> Self {
+        self.uses_previous_build().needs_kubelet().alone()
+    }
+
+    /// Has the previous build ready, also as a local process.
+    pub(crate) fn uses_previous_build(mut self) -> Self {
         self.gates.previous_operator = true;
-        self.needs_operator().needs_kubelet().cluster_wide().alone()
+        self.needs_operator().cluster_wide()
     }
 
     /// Declares that the case deletes the operator's pods or crashes it on purpose. It then runs alone.

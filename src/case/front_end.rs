@@ -1,12 +1,13 @@
 //! What front ends need of a `Context` beyond its public methods.
 
-use std::{fmt::Display, path::Path, sync::Arc};
+use std::{collections::BTreeSet, fmt::Display, path::Path, sync::Arc};
 
 use anyhow::{Context as _, Error, Result};
+use serde_json::Value;
 
-use super::{CasePolicy, Context, Severity, operator_log::OperatorLog};
+use super::{CasePolicy, Context, Severity, operator, operator_log::OperatorLog};
 use crate::{
-    operator::{Isolation, Process, View},
+    operator::{Build, Isolation, Process, Stop, View, render},
     output::Line,
 };
 
@@ -56,9 +57,35 @@ impl Context {
         local.pause().await?;
         let isolation =
             Isolation { view: View::Namespace(self.namespace().to_owned()), has_own_network: true };
-        let process = Arc::new(local.process_for(isolation).await?);
+        let process = Arc::new(local.process_for(Build::Current, isolation).await?);
         self.scope.watchdog.follow(process.clone());
         process.start().map(|()| process)
+    }
+
+    /// Ends the operator that serves all namespaces as a rollout would, and returns once it is dead.
+    pub(crate) async fn restart_operator(&self) -> Result<()> {
+        operator::kill(&self.scope, Stop::InOrder).await
+    }
+
+    /// Deploys the current build after `deploy_previous_operator`, whether or not an upgrade could.
+    pub(crate) async fn restore_operator(&self) -> Result<()> {
+        operator::restore(&self.scope).await
+    }
+
+    /// What the deployed build's ServiceAccount may do, a line for each right.
+    pub(crate) async fn operator_rights(&self) -> Result<BTreeSet<String>> {
+        let rights = operator::deployed(&self.scope)?.rights(&self.cluster).await?;
+        Ok(rights.iter().map(|(right, place)| format!("{right} {place}")).collect())
+    }
+
+    /// The manifests of the previous build, as far as they are known without deploying it.
+    pub(crate) async fn previous_manifests(&self) -> Result<Vec<Value>> {
+        render(operator::deployed(&self.scope)?.package(Build::Previous)?.0).await
+    }
+
+    /// Notes differences between the two builds that fail nothing, for the reports.
+    pub(crate) fn note_changes(&self, lines: impl IntoIterator<Item = String>) {
+        self.scope.findings.note_changes(lines);
     }
 
     /// Puts the operator that serves all namespaces back to work, if it was paused for processes of single cases.

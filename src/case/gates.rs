@@ -34,7 +34,7 @@ pub(crate) struct ClusterFacts {
     /// The number of ready workers. It is `None` if the cluster has no kubelet, or no case needs a worker.
     workers: Option<usize>,
     no_operator: Option<&'static str>,
-    has_previous: bool,
+    no_previous: Option<&'static str>,
     runs_pods: bool,
     may_disrupt: bool,
     controls_nodes: bool,
@@ -76,7 +76,13 @@ impl ClusterFacts {
                 }
                 Some(_) => None,
             },
-            has_previous: settings.operator.as_ref().is_some_and(|operator| operator.previous.is_some()),
+            no_previous: match settings.operator.as_ref().and_then(|operator| operator.previous.as_ref()) {
+                None => Some("needs --previous REF, or [operator.previous] in e2e.toml"),
+                Some(previous) if !can.runs_pods && previous.local.is_none() => Some(
+                    "needs the previous build as a program, which takes --previous REF or [operator.previous.local]",
+                ),
+                Some(_) => None,
+            },
             runs_pods: can.runs_pods,
             may_disrupt: can.is_ours || settings.allow_disruption,
             controls_nodes: can.controls_nodes,
@@ -97,7 +103,8 @@ impl Gates {
         self.operator
             && self.skips.is_empty()
             && fits
-            && (!self.previous_operator || operator.previous.is_some())
+            && (!self.previous_operator
+                || operator.previous.as_ref().is_some_and(|it| runs_pods || it.local.is_some()))
     }
 
     pub fn decide(&self, facts: &ClusterFacts) -> GateDecision {
@@ -159,9 +166,7 @@ impl Gates {
         if self.proxy && facts.runs_pods {
             lacks("starts processes of the operator on this machine, which takes --provider bare");
         }
-        if self.previous_operator && !facts.has_previous {
-            lacks("needs [operator.previous] in e2e.toml");
-        }
+        facts.no_previous.filter(|_| self.previous_operator).into_iter().for_each(&mut lacks);
         if self.node_faults && !facts.controls_nodes {
             lacks("breaks nodes, which only the provider `kind` can do");
         }
@@ -186,7 +191,7 @@ mod tests {
             served: BTreeSet::new(),
             workers: Some(1),
             no_operator: None,
-            has_previous: false,
+            no_previous: None,
             runs_pods: true,
             may_disrupt: true,
             controls_nodes: true,

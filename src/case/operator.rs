@@ -7,14 +7,14 @@ use anyhow::{Context, Result, ensure};
 use super::CaseScope;
 use crate::{
     deadline,
-    operator::{Build, Operator},
+    operator::{Build, Operator, Stop},
 };
 
-pub(super) async fn kill(scope: &CaseScope) -> Result<()> {
+pub(super) async fn kill(scope: &CaseScope, how: Stop) -> Result<()> {
     let operator = deployed(scope)?;
-    scope.log.write("kill the operator");
+    scope.log.write(if how == Stop::Abruptly { "kill the operator" } else { "restart the operator" });
     scope.watchdog.expect_restart();
-    operator.kill(&scope.home.timeout).await
+    operator.kill(how, &scope.home.timeout).await
 }
 
 pub(super) async fn deploy_previous(scope: &Arc<CaseScope>) -> Result<()> {
@@ -22,16 +22,28 @@ pub(super) async fn deploy_previous(scope: &Arc<CaseScope>) -> Result<()> {
     scope.cleanup.allow_for_recovery();
     scope.cleanup.defer(async move {
         let operator = deployed(&later)?;
-        let restored = if operator.runs_previous() { upgrade(&later).await } else { Ok(()) };
+        let restored = if operator.runs_previous() { restore(&later).await } else { Ok(()) };
         restored.inspect_err(|error| operator.give_up(error))
     });
-    switch(scope, Build::Previous, "deploy the previous operator").await
+    let switched = deployed(scope)?.switch_to(Build::Previous, scope.environment.destination());
+    take_step(scope, "deploy the previous operator", switched).await
 }
 
 pub(super) async fn upgrade(scope: &CaseScope) -> Result<()> {
-    let runs_previous = deployed(scope)?.runs_previous();
-    ensure!(runs_previous, "there is nothing to upgrade; call `deploy_previous_operator` first");
-    switch(scope, Build::Current, "upgrade the operator").await
+    let operator = deployed(scope)?;
+    ensure!(operator.runs_previous(), "there is nothing to upgrade; call `deploy_previous_operator` first");
+    take_step(
+        scope,
+        "upgrade the operator",
+        operator.deploy_over(Build::Current, scope.environment.destination()),
+    )
+    .await
+}
+
+/// Unlike an upgrade, this also works where the server refuses a CRD's change.
+pub(super) async fn restore(scope: &CaseScope) -> Result<()> {
+    let switched = deployed(scope)?.switch_to(Build::Current, scope.environment.destination());
+    take_step(scope, "deploy the current operator", switched).await
 }
 
 pub(super) async fn goes_quiet(scope: &CaseScope, time: Duration) -> Result<()> {
@@ -44,14 +56,13 @@ pub(super) async fn goes_quiet(scope: &CaseScope, time: Duration) -> Result<()> 
     })
 }
 
-async fn switch(scope: &CaseScope, build: Build, step: &str) -> Result<()> {
+async fn take_step(scope: &CaseScope, step: &str, switch: impl Future<Output = Result<()>>) -> Result<()> {
     scope.log.write(step);
     scope.watchdog.expect_restart();
-    let switched = deployed(scope)?.switch_to(build, scope.environment.destination()).await;
-    switched.with_context(|| format!("cannot {step}"))
+    Box::pin(switch).await.with_context(|| format!("cannot {step}"))
 }
 
-fn deployed(scope: &CaseScope) -> Result<&Operator> {
+pub(super) fn deployed(scope: &CaseScope) -> Result<&Operator> {
     let operator = scope.environment.operator.as_deref();
     operator.context("the operator is not deployed; mark the case `needs_operator()`")
 }

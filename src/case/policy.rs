@@ -43,6 +43,8 @@ pub(crate) struct CasePolicy {
     pub records_all_namespaces: bool,
     /// A bare cluster simulates pods if this case is selected, whatever the settings say.
     pub simulates_pods: bool,
+    /// The case runs checks, so `--only-new` can compare its findings with those of the previous build.
+    pub has_checks: bool,
     /// The case is one of many generated ones, and those with a lower rank are likelier to find a bug. The run shows
     /// their progress, deals them out to shards in turn, and starts them only while `--budget` lasts.
     pub rank: Option<usize>,

@@ -14,7 +14,7 @@ use crate::{
 /// Turns tests of another format, such as kuttl, into suites. It returns none if the settings name no tests.
 pub(crate) type FrontEnd = fn(&Settings) -> Result<Vec<Suite>>;
 
-type CaseSource = Box<dyn FnOnce(&str, &Project) -> Result<Vec<Case>>>;
+type CaseSource = Box<dyn FnOnce(&str, &Settings) -> Result<Vec<Case>>>;
 
 /// A named group of cases.
 #[must_use]
@@ -40,6 +40,8 @@ pub(crate) struct SuiteHooks {
     pub namespace: Option<String>,
     /// The deadline of the set-up and of each fixture. With `None`, they get a case's default deadline.
     pub timeout: Option<Duration>,
+    /// They run only for the cases whose own names begin with this.
+    pub for_cases: &'static str,
 }
 
 impl SuiteHooks {
@@ -86,7 +88,8 @@ impl Suite {
         mut self,
         build: impl FnOnce(Option<T>, &Project) -> Result<Vec<Case>> + 'static,
     ) -> Self {
-        self.sources.push(Box::new(|name, project| build(project.suite_table(name)?, project)));
+        self.sources
+            .push(Box::new(|name, settings| build(settings.project.suite_table(name)?, &settings.project)));
         self
     }
 

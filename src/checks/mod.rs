@@ -7,6 +7,7 @@ mod changed_reference;
 mod common;
 mod crash;
 mod crash_point;
+mod crds;
 mod deletion;
 mod deletion_leaves_nothing;
 mod differs_from_fresh;
@@ -30,10 +31,12 @@ mod stale_status;
 mod stale_view;
 mod stays_ready;
 mod stuck;
+mod takes_over;
 #[cfg(test)]
 mod tests;
 mod unstable_order;
 mod upgrade;
+mod upgrade_like_fresh;
 
 pub(crate) use self::common::{fresh, is_no_trial, wanted_keys};
 use crate::trial::{CaseKind, Check};
@@ -66,6 +69,9 @@ pub(crate) const ALL: &[Check] = &[
     api_error::CHECK,
     stale_view::CHECK,
     upgrade::CHECK,
+    takes_over::CHECK,
+    upgrade_like_fresh::CHECK,
+    crds::CHECK,
     stale_status::CHECK,
     crash::CHECK,
     loops::CHECK,

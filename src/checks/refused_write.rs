@@ -1,6 +1,7 @@
 //! For a resource that the server has accepted, the operator writes only what the server accepts too.
 
 use anyhow::Result;
+use regex::regex;
 
 use super::common::{first_problem, is_no_trial};
 use crate::{
@@ -30,6 +31,7 @@ async fn run(trials: &mut Trials) -> Result<Outcome> {
     let Some((trace, message)) = first_problem(trials, refusal)? else { return Ok(Outcome::Passed) };
     // A message goes on with the values, which differ between the fields that have one cause.
     let start = message.splitn(3, ": ").take(2).collect::<Vec<_>>().join(": ");
+    let start = regex!(r"\[\d+\]|\[").replace_all(&start, "");
     let seen = format!("the server refuses its write: {}", shorten(&message, 600));
     Expectation::Reconciled
         .but(trace, seen, format_args!("a write is refused: {}", shorten(&start, 160)))

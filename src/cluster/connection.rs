@@ -73,10 +73,10 @@ impl Cluster {
         self.simulator.is_some()
     }
 
-    /// Makes simulated pods in this namespace take a moment to terminate, as real ones do.
-    pub fn slow_down_pods_in(&self, namespace: &str) {
+    /// Makes simulated pods in this namespace take this long to terminate, as real ones do.
+    pub fn slow_down_pods_in(&self, namespace: &str, time: std::time::Duration) {
         if let Some(simulator) = &self.simulator {
-            simulator.slow_namespaces.lock().unwrap().insert(namespace.to_owned());
+            simulator.slow_namespaces.lock().unwrap().insert(namespace.to_owned(), time);
         }
     }
 

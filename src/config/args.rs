@@ -152,6 +152,15 @@ pub(crate) struct RunArgs {
     /// Start the likeliest cases of `explore` first, and no more of them after this time
     #[arg(long, env = "E2E_BUDGET", value_name = "TIME", value_parser = parse_time)]
     pub budget: Option<Duration>,
+    /// The commit that an upgrade starts from, such as origin/main; it is built in the cache
+    #[arg(long, env = "E2E_PREVIOUS", value_name = "REF")]
+    pub previous: Option<String>,
+    /// Run each failing check on the previous build too, and fail only on the findings that are new
+    #[arg(long, env = "E2E_ONLY_NEW", value_parser = BoolishValueParser::new())]
+    pub only_new: bool,
+    /// Write coverage.out for a Go operator, and list the rights that the operator never used
+    #[arg(long, env = "E2E_COVERAGE", value_parser = BoolishValueParser::new())]
+    pub coverage: bool,
     /// Where the reports go [default: target/e2e]
     #[arg(long, env = "E2E_ARTIFACTS", value_name = "DIR")]
     pub artifacts: Option<PathBuf>,

@@ -22,6 +22,12 @@ pub(crate) struct Image {
     /// Every path that the build reads. On a kept cluster, the build is skipped if none has changed.
     #[serde(default)]
     pub sources: Vec<PathBuf>,
+    /// The checkout of an earlier commit in which it is built, once.
+    #[serde(skip)]
+    pub checkout: Option<PathBuf>,
+    /// The `GOFLAGS` of its build, under `--coverage`.
+    #[serde(skip)]
+    pub go_flags: Option<String>,
 }
 
 impl Image {

@@ -1,39 +1,45 @@
 //! The `[operator]` table.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{Arc, atomic::AtomicUsize},
+};
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use super::{Image, Overridable, Project, check_images_are_used};
+use super::{Image, Overridable, Previous, Project, check_images_are_used};
 
 /// `[operator]` as written. A dependency and `[operator.previous]` take the same keys.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct OperatorTable {
     /// The namespace of the objects that name none. It is created if it is missing.
-    namespace: Option<String>,
+    pub namespace: Option<String>,
     /// Files, or folders of them.
-    manifests: Vec<Overridable>,
+    pub manifests: Vec<Overridable>,
     /// A folder with a kustomization.
-    kustomize: Option<Overridable>,
-    helm: Option<Helm>,
+    pub kustomize: Option<Overridable>,
+    pub helm: Option<Helm>,
     /// A command that deploys it.
-    command: Option<CommandLine>,
+    pub command: Option<CommandLine>,
     /// Kinds that are not deployed, such as "ServiceMonitor".
-    leave_out: Vec<String>,
-    images: Vec<Image>,
+    pub leave_out: Vec<String>,
+    pub images: Vec<Image>,
     /// Variables for its containers, or for its local process.
-    env: Option<BTreeMap<String, String>>,
+    pub env: Option<BTreeMap<String, String>>,
     /// How it runs beside a cluster of the provider `bare`.
-    local: Option<LocalProcess>,
+    pub local: Option<LocalProcess>,
     /// What is deployed before it, in order.
-    dependencies: Vec<OperatorTable>,
+    pub dependencies: Vec<OperatorTable>,
     /// The build that an upgrade starts from.
-    previous: Option<Box<OperatorTable>>,
+    pub previous: Option<Box<OperatorTable>>,
+    /// In [operator.previous], the commit that is built and deployed as [operator] says, such as "v1.2.0".
+    pub git: Option<String>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -69,6 +75,23 @@ pub(crate) struct LocalProcess {
     /// Set once `build` has run. A second build could replace the program while another cluster starts it.
     #[serde(skip)]
     pub built: Arc<OnceCell<()>>,
+    /// The checkout of an earlier commit in which it is built, once, and run.
+    #[serde(skip)]
+    pub checkout: Option<PathBuf>,
+    /// A fingerprint of the files in `checkout`.
+    #[serde(skip)]
+    pub checkout_id: String,
+    #[serde(skip)]
+    pub counters: Option<Counters>,
+}
+
+/// Under `--coverage`, how the operator is built and where its counters go.
+#[derive(Clone)]
+pub(crate) struct Counters {
+    pub go_flags: String,
+    pub dir: PathBuf,
+    /// How many local processes have been started. Each should leave a file.
+    pub processes: Arc<AtomicUsize>,
 }
 
 /// A program and its arguments. No shell reads them.
@@ -89,11 +112,26 @@ impl TryFrom<Vec<String>> for CommandLine {
 pub(crate) struct OperatorSettings {
     pub dependencies: Vec<Package>,
     pub current: Package,
-    pub previous: Option<Package>,
+    pub previous: Option<Previous>,
     pub local: Option<LocalProcess>,
 }
 
 impl OperatorSettings {
+    /// The same settings, with the previous build as the one under test.
+    pub fn of_previous(&self) -> Option<Self> {
+        let Previous { package, local, .. } = self.previous.clone()?;
+        Some(Self { dependencies: self.dependencies.clone(), current: package, previous: None, local })
+    }
+
+    /// Has the current build count what it runs.
+    pub fn count_with(&mut self, counters: &Counters) {
+        self.current.counters = Some(counters.clone());
+        self.local.iter_mut().for_each(|local| local.counters = Some(counters.clone()));
+        for image in self.current.images.iter_mut().filter(|image| image.is_built()) {
+            image.go_flags = Some(counters.go_flags.clone());
+        }
+    }
+
     /// Whether e2e.toml says that the local process runs without its webhooks.
     pub fn leaves_webhooks_out(&self) -> bool {
         self.local.as_ref().is_some_and(|local| local.webhooks == Some(false))
@@ -115,6 +153,9 @@ pub(crate) struct Package {
     /// Images in the manifests to swap for the entry of `images` at the same index, for a previous build.
     pub replaced_images: Vec<Image>,
     pub env: BTreeMap<String, String>,
+    /// The checkout of an earlier commit in which `command` runs.
+    pub checkout: Option<PathBuf>,
+    pub counters: Option<Counters>,
 }
 
 impl Package {
@@ -130,33 +171,34 @@ impl Package {
 }
 
 impl OperatorTable {
-    pub fn load(mut self, project: &Project) -> Result<OperatorSettings> {
+    /// `commit` is the value of `--previous`.
+    pub fn load(mut self, project: &Project, commit: Option<&str>) -> Result<OperatorSettings> {
         let (local, previous) = (self.local.take(), self.previous.take());
         let mut dependencies = Vec::new();
         for (table, number) in std::mem::take(&mut self.dependencies).into_iter().zip(1..) {
             let package = table.package(&Package::key_of_dependency(number), false, project);
             dependencies.push(package.with_context(|| format!("entry {number} of operator.dependencies"))?);
         }
-        let current = self.package("operator", local.is_some(), project).context("[operator]")?;
-        let previous = previous
-            .map(|table| table.before(&current, project))
-            .transpose()
-            .context("[operator.previous]")?;
+        let current = self.clone().package("operator", local.is_some(), project).context("[operator]")?;
+        let own = Self { local: local.clone(), ..self };
+        let previous = Previous::load(previous.map(|table| *table), commit, own, &current, project);
+        let previous = previous.context("[operator.previous]")?;
         Ok(OperatorSettings { dependencies, current, previous, local })
     }
 
-    fn has_source(&self) -> bool {
+    pub fn has_source(&self) -> bool {
         !self.manifests.is_empty()
             || self.kustomize.is_some()
             || self.helm.is_some()
             || self.command.is_some()
     }
 
-    fn package(self, key: &str, may_be_empty: bool, project: &Project) -> Result<Package> {
+    pub fn package(self, key: &str, may_be_empty: bool, project: &Project) -> Result<Package> {
         ensure!(
             self.local.is_none() && self.dependencies.is_empty() && self.previous.is_none(),
             "`local`, `dependencies` and `previous` belong to [operator] alone"
         );
+        ensure!(self.git.is_none(), "`git` belongs to [operator.previous]");
         ensure!(
             self.has_source() || may_be_empty,
             "it deploys nothing; give it `manifests`, `kustomize`, `helm` or `command`"
@@ -185,40 +227,9 @@ impl OperatorTable {
             command: self.command,
             leave_out: self.leave_out,
             images: self.images,
-            replaced_images: Vec::new(),
             env: self.env.unwrap_or_default(),
+            ..Package::default()
         })
-    }
-
-    /// Makes the package of the previous build. What its table leaves out is taken from `current`.
-    fn before(mut self, current: &Package, project: &Project) -> Result<Package> {
-        ensure!(self.namespace.is_none(), "an upgrade stays in its namespace; remove `namespace`");
-        for Image { name: Overridable(name), .. } in &self.images {
-            let is_shared = current.images.iter().any(|new| new.is(&json!(name)));
-            ensure!(!is_shared, "{name} is an image of [operator] too; give the previous build another tag");
-        }
-        self.namespace = Some(current.namespace.clone());
-        self.env.get_or_insert_with(|| current.env.clone());
-        let has_source = self.has_source();
-        let mut previous = self.package(&current.key, true, project)?;
-        if has_source {
-            previous.leave_out.extend(current.leave_out.clone());
-            ensure!(
-                previous.helm.is_some() == current.helm.is_some(),
-                "Helm must deploy both builds, or neither"
-            );
-            if let (Some(old), Some(new)) = (&mut previous.helm, &current.helm) {
-                old.release.clone_from(&new.release);
-            }
-            return Ok(previous);
-        }
-        ensure!(
-            (1..=current.images.len()).contains(&previous.images.len()),
-            "give it its own `manifests`, `kustomize`, `helm` or `command`, or `images` that replace those of [operator] in order"
-        );
-        let (replaced, shared) = current.images.split_at(previous.images.len());
-        let images = [previous.images, shared.to_vec()].concat();
-        Ok(Package { images, replaced_images: replaced.to_vec(), env: previous.env, ..current.clone() })
     }
 }
 

@@ -29,6 +29,11 @@ impl Project {
         Ok(Self { dir, file })
     }
 
+    /// The project's folder in the checkout of another commit. It has no settings of its own.
+    pub(crate) fn at(dir: PathBuf) -> Self {
+        Self { dir, file: ConfigFile::default() }
+    }
+
     /// Reads the Kubernetes objects in a YAML or JSON file, or in a folder of them.
     pub fn read_objects(&self, path: impl AsRef<Path>) -> Result<Vec<Value>> {
         manifest::read_objects(&self.dir.join(path))

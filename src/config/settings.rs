@@ -36,6 +36,7 @@ impl Target {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Settings {
     pub project: Arc<Project>,
     /// The flags as the user gave them. Those that no file can set are read from here.
@@ -104,7 +105,9 @@ impl Settings {
             tests.load(&project).context(name)
         });
         let tests = tests.collect::<Result<_>>()?;
-        let operator = root.operator.map(|table| table.load(&project)).transpose()?;
+        let operator =
+            root.operator.map(|table| table.load(&project, args.previous.as_deref())).transpose()?;
+        ensure_flags_fit(&args, operator.as_ref(), targets[0].provider)?;
         let strict = args.strict.or(root.strict);
         let is_named_by_flag = args.provider.is_some() || args.kubeconfig.is_some();
         let lacks_local = targets[0].provider == ProviderName::Bare
@@ -146,6 +149,7 @@ impl Settings {
         self.suites.as_ref().is_none_or(|listed| listed.iter().any(|name| name == suite))
             || self.selection.filters.iter().any(names_it)
             || (suite == "kuttl" && !self.args.kuttl.is_empty())
+            || (suite == "upgrade" && self.args.previous.is_some())
     }
 
     pub fn test_threads(&self) -> usize {
@@ -155,6 +159,36 @@ impl Settings {
     pub fn case_timeout(&self) -> Duration {
         self.given_timeout.unwrap_or(Duration::from_mins(5))
     }
+}
+
+fn ensure_flags_fit(
+    args: &RunArgs,
+    operator: Option<&OperatorSettings>,
+    provider: ProviderName,
+) -> Result<()> {
+    for (flag, is_given) in [
+        ("--previous", args.previous.is_some()),
+        ("--only-new", args.only_new),
+        ("--coverage", args.coverage),
+    ] {
+        ensure!(!is_given || operator.is_some(), "{flag} needs an operator; add [operator] to e2e.toml");
+        ensure!(
+            !is_given || provider != ProviderName::Existing,
+            "{flag} builds the operator, which takes the provider `kind` or `bare`"
+        );
+    }
+    let previous = operator.and_then(|operator| operator.previous.as_ref());
+    ensure!(
+        !args.only_new || previous.is_some(),
+        "--only-new needs a build to compare with; add --previous REF"
+    );
+    ensure!(
+        !(args.only_new || args.previous.is_some())
+            || provider != ProviderName::Bare
+            || previous.is_some_and(|it| it.local.is_some()),
+        "the previous build cannot run on `bare`; name its commit and have [operator.local] run what it builds inside the project, or name its program in [operator.previous.local]"
+    );
+    Ok(())
 }
 
 fn targets(args: &RunArgs, root: &Root, project: &Project) -> Result<Vec<Target>> {

@@ -1,6 +1,6 @@
 //! What a case that looks for bugs has found, and which of its checks it could make.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,12 @@ pub(crate) struct Finding {
     pub summary: String,
     /// Findings with the same text here probably have one cause.
     pub cause: String,
+    /// Under `--only-new`, the previous build has it too. It then counts as accepted.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub old: bool,
+    /// What was seen, in words that are the same in another build with this fault.
+    #[serde(skip)]
+    pub symptoms: BTreeSet<String>,
 }
 
 /// The result of one check of one field. When it was made several times, the greatest counts.
@@ -58,7 +64,10 @@ impl Finding {
     pub fn grouped(cases: &[CaseResult]) -> Vec<Vec<&Self>> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for finding in cases.iter().flat_map(|case| &case.findings) {
-            groups.entry((std::cmp::Reverse(finding.result()), &finding.cause)).or_default().push(finding);
+            groups
+                .entry((std::cmp::Reverse(finding.result()), finding.old, &finding.cause))
+                .or_default()
+                .push(finding);
         }
         groups.into_values().collect()
     }

@@ -1,8 +1,9 @@
 //! The results stored in report.json. To keep old reports readable, only add fields, each with a default.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use derive_more::Display;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{Checked, Finding, Warning, secrets::scrub};
@@ -68,6 +69,9 @@ pub(crate) struct CaseResult {
     /// Why each of those checks that is skipped could not be judged.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub not_judged: BTreeMap<String, String>,
+    /// The differences between the previous build and the current one that fail nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<String>,
 }
 
 /// One entry of a case's timeline.
@@ -132,6 +136,9 @@ pub(crate) struct RunResult {
     /// What the run must have checked. Reports of earlier releases do not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub must_check: Option<MustCheck>,
+    /// Under `--coverage`, the rights that no request of the operator has needed. `None` if not all requests were seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unused_rights: Option<BTreeSet<String>>,
     pub cases: Vec<CaseResult>,
 }
 
@@ -157,6 +164,11 @@ impl RunResult {
             Some(version) => format!("{} {version}", self.provider),
             None => self.provider.clone(),
         }
+    }
+
+    /// What the cases have noted of the two builds, each line once.
+    pub fn changes(&self) -> Vec<&str> {
+        self.cases.iter().flat_map(|case| &case.changes).map(String::as_str).unique().collect()
     }
 
     pub fn is_red(&self) -> bool {

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::{FILES, Report, bundle, cannot_write};
+use super::{FILES, Report, bundle, cannot_write, coverage, summary};
 use crate::{output::progress, tools::start_of};
 
 /// The folder that a run writes into. No other run does so until this is dropped.
@@ -38,23 +38,32 @@ impl ArtifactsFolder {
 
 /// Removes an earlier run's reports, which would look like this run's if a full disk kept it from writing.
 fn clear(dir: &Path) -> Result<()> {
-    rename_foreign_files(dir)?;
+    rename_foreign_files(dir, false)?;
+    if has_coverage(dir) {
+        let _ = fs::remove_file(dir.join(coverage::FILE));
+    }
     FILES.map(|name| dir.join(name)).iter().filter(|path| path.exists()).try_for_each(fs::remove_file)?;
     bundle::remove_bundles(dir)
 }
 
+fn has_coverage(dir: &Path) -> bool {
+    Report::read(dir).is_ok_and(|report| report.coverage.is_some())
+}
+
 /// Renames each file that has the name of a report and that no run has written, such as pytest's junit.xml.
-pub(super) fn rename_foreign_files(dir: &Path) -> Result<()> {
+pub(super) fn rename_foreign_files(dir: &Path, writes_coverage: bool) -> Result<()> {
     let is_ours = |name: &str| {
         let text = || read_start(&dir.join(name)).unwrap_or_default();
         match name {
             "junit.xml" => text().contains(r#"<testsuites name="kind-e2e""#),
-            "summary.md" => text().starts_with("| case | ") && dir.join("report.json").exists(),
+            "summary.md" => text().starts_with(summary::START) && dir.join("report.json").exists(),
             "report.html" => text().contains("<title>kind-e2e"),
+            coverage::FILE => has_coverage(dir),
             _ => Report::read(dir).is_ok(),
         }
     };
-    for path in FILES.into_iter().filter(|name| dir.join(name).symlink_metadata().is_ok() && !is_ours(name)) {
+    let names = writes_coverage.then_some(coverage::FILE).into_iter().chain(FILES);
+    for path in names.filter(|name| dir.join(name).symlink_metadata().is_ok() && !is_ours(name)) {
         let path = dir.join(path);
         let mut names = (1..).map(|number| path.with_added_extension(format!("{number}.bak")));
         let free = names.find(|name| !name.exists()).unwrap_or_default();
@@ -72,7 +81,11 @@ fn read_start(path: &Path) -> Result<String> {
 /// The files and the folders that runs write into an artifacts folder.
 pub(crate) fn paths_in(dir: &Path) -> Vec<PathBuf> {
     let dir = dir.canonicalize().unwrap_or(dir.to_owned());
-    FILES.into_iter().chain([bundle::FOLDER, bundle::REPRODUCERS]).map(|name| dir.join(name)).collect()
+    FILES
+        .into_iter()
+        .chain([coverage::FILE, bundle::FOLDER, bundle::REPRODUCERS])
+        .map(|name| dir.join(name))
+        .collect()
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use crate::output::{CaseResult, RunResult, shorten};
+use crate::output::{CaseResult, RunResult};
 
 pub(super) fn plain(runs: &[RunResult]) -> String {
     let rows = rows(runs);
@@ -17,29 +17,11 @@ pub(super) fn plain(runs: &[RunResult]) -> String {
     rows.iter().map(line).chain(notes(runs)).join("\n") + "\n"
 }
 
-pub(super) fn markdown(runs: &[RunResult]) -> String {
-    let line = |row: &Vec<String>| format!("| {} |\n", row.iter().map(|cell| escaped(cell)).join(" | "));
-    let mut lines: Vec<_> = rows(runs).iter().map(line).collect();
-    lines.insert(1, "|---".repeat(runs.len() + 1) + "|\n");
-    let notes = notes(runs).chain(failures(runs)).chain(runs.iter().flat_map(super::judged::lines));
-    lines.extend(notes.map(|note| format!("\n{}\n", escaped(&note))));
-    lines.concat()
-}
-
-/// The reasons of the first 50 failed cases, so that a CI job's summary says why it failed.
-fn failures(runs: &[RunResult]) -> impl Iterator<Item = String> {
-    let cases = runs.iter().flat_map(|run| run.cases.iter().map(move |case| (run, case)));
-    cases.filter(|(_, case)| case.rerun.is_some()).take(50).map(|(run, case)| {
-        let reason = shorten(case.reason.as_deref().unwrap_or_default(), 500);
-        format!("FAILED {} on {}: {reason}", case.name, run.title())
-    })
-}
-
 pub(super) fn case_names(runs: &[RunResult]) -> BTreeSet<&str> {
     runs.iter().flat_map(|run| &run.cases).map(|case| case.name.as_str()).collect()
 }
 
-fn rows(runs: &[RunResult]) -> Vec<Vec<String>> {
+pub(super) fn rows(runs: &[RunResult]) -> Vec<Vec<String>> {
     let header = std::iter::once("case".to_owned()).chain(runs.iter().map(RunResult::title)).collect();
     let row = |name: &str| {
         let cell_of =
@@ -54,7 +36,7 @@ pub(super) fn cell(case: &CaseResult) -> String {
 }
 
 /// A line for each run's error, and for each warning of a run or a case.
-fn notes(runs: &[RunResult]) -> impl Iterator<Item = String> {
+pub(super) fn notes(runs: &[RunResult]) -> impl Iterator<Item = String> {
     runs.iter().flat_map(|run| {
         let note = |label: &str, text: &str| {
             format!("{label} on {}: {}", run.title(), text.lines().next().unwrap_or_default())
@@ -68,12 +50,6 @@ fn notes(runs: &[RunResult]) -> impl Iterator<Item = String> {
         }
         notes
     })
-}
-
-/// Escapes Markdown. Underscores stay: they mean nothing inside words, and case names are full of them.
-fn escaped(text: &str) -> String {
-    let escape = |c: char| if "\\`*[]<>|&~".contains(c) { format!("\\{c}") } else { c.to_string() };
-    super::printable(&text.replace(['\n', '\r'], " ")).chars().map(escape).collect()
 }
 
 #[cfg(test)]
@@ -103,21 +79,5 @@ s::b  gate_confirmed  -
 ERROR on bare 1.99: no <such> | version
 ";
         assert_eq!(plain(&runs()), expected);
-    }
-
-    #[test]
-    fn markdown_keeps_text_as_text() {
-        let expected = r"| case | bare 1.15.0 | bare 1.99 |
-|---|---|---|
-| s::a | passed | failed |
-| s::b | gate_confirmed | - |
-
-ERROR on bare 1.99: no \<such\> \| version
-
-2 of 2 judged on bare 1.15.0
-
-0 of 1 judged on bare 1.99
-";
-        assert_eq!(markdown(&runs()), expected);
     }
 }

@@ -33,8 +33,9 @@ pub(super) fn render(runs: &[RunResult]) -> Result<String> {
     let findings: Vec<_> = runs.iter().map(|run| Finding::grouped(&run.cases)).collect();
     let checks: Vec<BTreeSet<_>> =
         runs.iter().map(|run| run.cases.iter().flat_map(|case| case.checks.keys()).collect()).collect();
+    let changes: Vec<_> = runs.iter().flat_map(RunResult::changes).unique().collect();
     let is_red = runs.iter().any(RunResult::is_red);
-    let values = context! { runs, titles, rows, warnings, pictures, findings, checks, is_red };
+    let values = context! { runs, titles, rows, warnings, pictures, findings, checks, changes, is_red };
     // minijinja escapes HTML because the template's name ends in `.html`.
     Ok(engine.render_named_str("report.html", include_str!("report.html"), values)?)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
-use super::{Report, ShardOf};
+use super::{Coverage, Report, ShardOf};
 use crate::output::RunResult;
 
 struct Part {
@@ -15,8 +15,11 @@ struct Part {
 }
 
 pub(crate) fn merge(reports: Vec<(PathBuf, Report)>) -> Result<Report> {
-    let mut columns: Vec<Vec<Part>> = Vec::new();
+    let (mut columns, mut coverages) = (Vec::<Vec<Part>>::new(), Vec::new());
     for (dir, report) in reports {
+        let has_lost_it = report.coverage.as_ref().is_some_and(|coverage| coverage.profile.is_empty());
+        ensure!(!has_lost_it, "{} has lost its coverage.out; keep the whole artifacts folder", dir.display());
+        coverages.extend(report.coverage);
         for run in report.runs {
             let part = Part { dir: dir.clone(), shard: report.shard.clone(), run };
             match columns.iter_mut().find(|parts| is_same_target(&parts[0].run, &part.run)) {
@@ -25,7 +28,8 @@ pub(crate) fn merge(reports: Vec<(PathBuf, Report)>) -> Result<Report> {
             }
         }
     }
-    Ok(Report::new(None, columns.into_iter().map(join).collect::<Result<_>>()?))
+    let runs = columns.into_iter().map(join).collect::<Result<_>>()?;
+    Ok(Report { coverage: coverages.into_iter().reduce(Coverage::merge), ..Report::new(None, runs) })
 }
 
 /// Whether two runs share a column. The requested version decides, as a shard may have reached no server.
@@ -46,6 +50,8 @@ fn join(mut parts: Vec<Part>) -> Result<RunResult> {
         joined.seconds += run.seconds;
         joined.bundle = joined.bundle.or(run.bundle);
         joined.cases.extend(run.cases);
+        joined.unused_rights =
+            [joined.unused_rights, run.unused_rights].into_iter().flatten().reduce(|all, one| &all & &one);
         for (all, more) in
             [(&mut joined.warnings, run.warnings), (&mut joined.strict_failures, run.strict_failures)]
         {

@@ -1,6 +1,7 @@
 //! Writes the results of a run as report files and as a grid for the console.
 
 mod bundle;
+mod coverage;
 mod folder;
 mod github;
 mod grid;
@@ -9,6 +10,7 @@ mod judged;
 mod junit;
 mod merge;
 mod picture;
+mod summary;
 
 use std::{fs, path::Path};
 
@@ -16,6 +18,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use bundle::{Bundles, copy_bundles};
+pub(crate) use coverage::Coverage;
 pub(crate) use folder::{ArtifactsFolder, paths_in};
 pub(crate) use github::Workflow;
 pub(crate) use merge::merge;
@@ -32,6 +35,8 @@ pub(crate) struct Report {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<ShardOf>,
     pub runs: Vec<RunResult>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<Coverage>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,7 +49,7 @@ pub(crate) struct ShardOf {
 
 impl Report {
     pub fn new(shard: Option<ShardOf>, runs: Vec<RunResult>) -> Self {
-        Self { format: FORMAT, shard, runs }
+        Self { format: FORMAT, shard, runs, coverage: None }
     }
 
     pub fn read(dir: &Path) -> Result<Self> {
@@ -62,8 +67,11 @@ impl Report {
             "{} has format {format}, and this kind-e2e reads format {FORMAT}; upgrade kind-e2e",
             path.display()
         );
-        let report: Self = serde_json::from_value(value).with_context(invalid)?;
+        let mut report: Self = serde_json::from_value(value).with_context(invalid)?;
         ensure!(!report.runs.is_empty(), "{} holds no run", path.display());
+        if let Some(coverage) = &mut report.coverage {
+            coverage.profile = fs::read_to_string(dir.join(coverage::FILE)).unwrap_or_default();
+        }
         Ok(report)
     }
 
@@ -71,15 +79,16 @@ impl Report {
     pub fn write(&self, dir: &Path) -> Result<()> {
         let write = || {
             fs::create_dir_all(dir)?;
-            folder::rename_foreign_files(dir)?;
+            folder::rename_foreign_files(dir, self.coverage.is_some())?;
             let runs = &self.runs;
             let texts = [
                 serde_json::to_string_pretty(self)? + "\n",
                 junit::render(runs)?,
-                grid::markdown(runs),
+                summary::markdown(self),
                 html::render(runs)?,
             ];
-            for (name, text) in FILES.into_iter().zip(texts) {
+            let profile = self.coverage.iter().map(|coverage| (coverage::FILE, coverage.profile.clone()));
+            for (name, text) in profile.chain(FILES.into_iter().zip(texts)) {
                 let draft = dir.join(format!(".{name}.{}", std::process::id()));
                 fs::write(&draft, text).inspect_err(|_| _ = fs::remove_file(&draft))?;
                 fs::rename(draft, dir.join(name))?;

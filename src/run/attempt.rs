@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     case::{
-        CaseScope, Environment, Verdict,
+        CaseScope, Environment, Findings, Verdict,
         evidence::{self, Evidence},
     },
     output::{CaseResult, FailedAttempt, Line, Outcome, Source, TimelineEntry, explain, secrets::scrub},
@@ -127,6 +127,10 @@ impl<'a> Attempt<'a> {
 }
 
 impl Ended<'_> {
+    pub fn findings(&self) -> Option<&Findings> {
+        self.opened.as_ref().map(|scope| &scope.findings)
+    }
+
     /// Waits until the namespace and the remaining objects are gone. A timeout here can still fail the case.
     pub async fn finish(&mut self) {
         if let Some(scope) = self.opened.clone().filter(|_| self.is_clean) {
@@ -184,6 +188,7 @@ impl Ended<'_> {
             findings: scope.findings.stored(|name, files| self.attempt.bundles.write_reproducer(name, files)),
             checks: scope.findings.checks(),
             not_judged: scope.findings.not_judged(),
+            changes: scope.findings.changes(),
             kept_namespace: failure.filter(|_| self.is_kept).map(|_| scope.home.namespace.to_string()),
             ..bare
         }

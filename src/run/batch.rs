@@ -69,7 +69,10 @@ pub(super) async fn run(
         }
         let (retries, environment) = (retries.clone(), environments[cluster].clone());
         let (members, finish) = (groups.remove(&first).unwrap_or_default(), finish.clone());
-        progress::about(None, async move { retries.run(&environment, members, permit, &*finish).await })
+        progress::about(
+            None,
+            async move { retries.run(&environment, cluster, members, permit, &*finish).await },
+        )
     };
     let scheduled = schedule::run(cases, chosen, environments.len(), settings.test_threads(), start).await;
     *results = std::mem::take(&mut ended.lock().unwrap());

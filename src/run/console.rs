@@ -82,6 +82,7 @@ pub(super) fn findings(cases: &[CaseResult], artifacts: &Path) -> Vec<String> {
         let label = match group[0].result() {
             Checked::Failed => "FINDING",
             Checked::Advice => "advice",
+            _ if group[0].old => "not new",
             _ => "accepted",
         };
         let mut lines = vec![format!("{label}: {}", group[0].cause)];

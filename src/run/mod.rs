@@ -4,13 +4,16 @@ mod attempt;
 mod batch;
 mod body;
 mod console;
+mod coverage;
 mod describe;
 mod estimate;
 mod exit;
 mod hooks;
 mod judge;
 mod on_version;
+mod only_new;
 mod plan;
+mod previous;
 mod printer;
 mod rerun;
 mod retries;
@@ -29,7 +32,7 @@ pub(crate) use exit::Exit;
 pub(crate) use rerun::Caller;
 pub(crate) use runtime::block_on as on_a_runtime;
 
-use self::{on_version::Job, plan::Plan, signals::Interrupt};
+use self::{coverage::Counting, on_version::Job, plan::Plan, signals::Interrupt};
 use crate::{
     case::{FrontEnd, Suite},
     cluster,
@@ -54,6 +57,10 @@ pub(crate) fn run(args: RunArgs, caller: Caller, suites: Vec<Suite>, front_ends:
         let _ = write!(std::io::stdout(), "{}", describe::markdown(&plan));
         return Exit::Success;
     }
+    let counting = match runtime::block_on(prepare_builds(&mut settings, &plan)) {
+        Ok(counting) => counting,
+        Err(error) => return Exit::BadInput.because(&error),
+    };
     plan.all_warnings().for_each(|warning| warning.print());
     if !settings.project.has_settings() && plan.cases.iter().any(|case| !case.policy.is_self_contained) {
         progress::note(format_args!(
@@ -71,18 +78,22 @@ pub(crate) fn run(args: RunArgs, caller: Caller, suites: Vec<Suite>, front_ends:
         if settings.args.clusters.is_none() {
             settings.clusters = cluster::clusters_that_fit(&settings.targets[0], settings.clusters).await;
         }
-        run_everywhere(&Arc::new(settings), caller, &plan).await
+        run_everywhere(&Arc::new(settings), caller, &plan, counting).await
     })
 }
 
 /// Validates all that a run would, renders charts and kustomizations too, and starts no cluster.
 pub(crate) fn check(args: RunArgs, suites: Vec<Suite>, front_ends: &[FrontEnd]) -> Exit {
-    let (settings, plan) = match validate(args, suites, front_ends) {
+    let (mut settings, plan) = match validate(args, suites, front_ends) {
         Ok(valid) => valid,
         Err(error) => return Exit::BadInput.because(&error),
     };
     plan.all_warnings().for_each(Warning::raise);
     let checked = async {
+        // A clone may lack a commit that only a run of `upgrade` needs, so one that e2e.toml names is not looked up.
+        if settings.args.previous.is_some() {
+            previous::check_out(&mut settings).await?;
+        }
         if let Some(operator) = &settings.operator {
             let is_our_cluster = cluster::capabilities_of(settings.targets[0].provider).is_ours;
             crate::operator::check(operator, is_our_cluster).await?;
@@ -128,10 +139,28 @@ fn validate(args: RunArgs, mut suites: Vec<Suite>, front_ends: &[FrontEnd]) -> R
     Ok((settings, plan))
 }
 
-async fn run_everywhere(settings: &Arc<Settings>, caller: Caller, plan: &Plan) -> Result<Exit> {
+/// Does what `--previous` and `--coverage` need before any cluster.
+async fn prepare_builds(settings: &mut Settings, plan: &Plan) -> Result<Option<Counting>> {
+    if settings.args.only_new
+        || plan.cases.iter().any(|case| case.gates.previous_operator && case.gates.skips.is_empty())
+    {
+        previous::check_out(settings).await?;
+    }
+    Counting::begin(settings).await
+}
+
+async fn run_everywhere(
+    settings: &Arc<Settings>,
+    caller: Caller,
+    plan: &Plan,
+    counting: Option<Counting>,
+) -> Result<Exit> {
     let interrupt = Interrupt::listen()?;
     let workflow = Workflow::detect();
-    let report = versions::run(Job { settings, caller, plan, interrupt: &interrupt })?;
+    let mut report = versions::run(Job { settings, caller, plan, interrupt: &interrupt })?;
+    if let Some(counting) = counting.filter(|_| interrupt.signal().is_none()) {
+        counting.finish(settings, &mut report).await?;
+    }
     if report.runs.len() > 1 || settings.audit_gates {
         let grid = format!("\n{}", report.grid());
         if console::is_json(&settings.selection) {

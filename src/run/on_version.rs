@@ -11,6 +11,7 @@ use futures::{FutureExt, future::join_all};
 
 use super::{
     batch,
+    only_new::{self, Twin, Twins},
     plan::Plan,
     rerun::{Caller, RerunCommands},
     retries::{FAILED_FAST, Retries},
@@ -142,7 +143,7 @@ impl<'a> Run<'a> {
         if let Some(decisions) =
             plan.cases.iter().map(|case| self.skip_if_slow(case)).collect::<Option<Vec<_>>>()
         {
-            return self.run_cases(&[], &decisions, turn).await;
+            return self.run_cases(&[], &[], &decisions, turn).await;
         }
         // A kept cluster may differ from a new one, and copies must be alike.
         let may_reuse = testbeds.len() == 1 && settings.targets.len() == 1;
@@ -174,7 +175,18 @@ impl<'a> Run<'a> {
             prepared.into_iter().collect::<Result<()>>()?;
             let environments: Vec<_> =
                 testbeds.iter().filter_map(|testbed| testbed.environment.clone()).collect();
-            self.run_cases(&environments, &decisions, turn).await
+            let previous = only_new::settings_of_previous(settings);
+            let mut twins = Twins::new(previous.as_ref(), environments.len(), interrupt);
+            let handles = twins.handles();
+            let tested = twins
+                .serve_during(
+                    self.run_cases(&environments, &handles, &decisions, turn),
+                    target,
+                    plan,
+                    &will_run,
+                )
+                .await;
+            tested.and(twins.remove().await)
         };
         let tested = tested.await;
         self.record(tested);
@@ -182,6 +194,8 @@ impl<'a> Run<'a> {
         let errors =
             on_each(testbeds.iter_mut().map(|testbed| testbed.tear_down(has_failure, retention))).await;
         errors.into_iter().flatten().for_each(|error| self.record(Err(error)));
+        self.result.unused_rights =
+            testbeds.iter_mut().filter_map(|it| it.unused_rights.take()).reduce(|all, one| &all & &one);
         Ok(())
     }
 
@@ -205,7 +219,11 @@ impl<'a> Run<'a> {
         else {
             return Vec::new();
         };
-        let previous = operator.previous.iter().filter(|_| some_case(|case| case.gates.previous_operator));
+        let previous = operator
+            .previous
+            .iter()
+            .filter(|_| some_case(|case| case.gates.previous_operator))
+            .map(|it| &it.package);
         let packages = [&operator.current].into_iter().chain(previous).chain(&operator.dependencies);
         packages.flat_map(|package| package.images.clone()).collect()
     }
@@ -249,6 +267,7 @@ impl<'a> Run<'a> {
     async fn run_cases(
         &mut self,
         environments: &[Arc<Environment>],
+        twins: &[Arc<Twin>],
         decisions: &[GateDecision],
         mut turn: Turn,
     ) -> Result<()> {
@@ -258,7 +277,7 @@ impl<'a> Run<'a> {
             copies => turn.begin_with(format!("Testing on {}, on {copies} clusters", self.result.title())),
         }
         self.warn_of_what_is_left_out(decisions);
-        let retries = Retries::new(self.settings, self.interrupt, &self.bundles, &self.commands);
+        let retries = Retries::new(self.settings, self.interrupt, &self.bundles, &self.commands, twins);
         batch::run(self.plan, decisions, retries, turn, environments, &mut self.result.cases).await?;
         // A case may also skip once it has begun.
         if self.result.skipped_everything() {

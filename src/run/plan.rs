@@ -8,7 +8,7 @@ use itertools::Itertools;
 use crate::{
     case::{Case, Suite, SuiteHooks},
     cluster::capabilities_of,
-    config::{Project, Selection, Settings, Shard, is_plain_name},
+    config::{Selection, Settings, Shard, is_plain_name},
     manifest::nearest,
     output::{MustCheck, Warning},
     report::ShardOf,
@@ -39,7 +39,7 @@ impl Plan {
 
         let (mut all, mut hooks, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
         for mut suite in suites {
-            let cases = take_cases(&mut suite, project)?;
+            let cases = take_cases(&mut suite, settings)?;
             if !settings.includes(&suite.name) {
                 left_out.push(suite.name);
                 continue;
@@ -140,10 +140,10 @@ fn must_check(settings: &Settings, leaves_operator_out: bool) -> MustCheck {
     }
 }
 
-fn take_cases(suite: &mut Suite, project: &Project) -> Result<Vec<Case>> {
+fn take_cases(suite: &mut Suite, settings: &Settings) -> Result<Vec<Case>> {
     let mut cases = std::mem::take(&mut suite.cases);
     for source in suite.sources.drain(..) {
-        cases.extend(source(&suite.name, project).with_context(|| format!("[suite.{}]", suite.name))?);
+        cases.extend(source(&suite.name, settings).with_context(|| format!("[suite.{}]", suite.name))?);
     }
     ensure!(
         !cases.is_empty() || suite.may_be_empty,

@@ -34,6 +34,7 @@ impl RerunCommands {
             ("--timeout", args.timeout.map(|time| humantime::format_duration(time).to_string())),
             ("--timeout-scale", args.timeout_scale.map(|scale| scale.to_string())),
             ("--repeat", args.repeat.map(|count| count.to_string())),
+            ("--previous", args.previous.clone()),
             ("--artifacts", path(&args.artifacts)),
         ]));
         options.extend(args.case_sources().flat_map(|(flag, value)| [flag.to_owned(), value]));
@@ -41,6 +42,7 @@ impl RerunCommands {
             ("--allow-disruption", args.allow_disruption),
             ("--audit-gates", args.audit_gates),
             ("--simulate-pods", args.simulate_pods),
+            ("--only-new", args.only_new),
             ("--keep", args.keep),
             ("--keep-failed", args.keep_failed),
             ("--strict", args.strict == Some(true)),

@@ -15,6 +15,7 @@ use tokio::sync::Semaphore;
 use super::{
     attempt::{Attempt, Ended},
     judge::{Judged, Member},
+    only_new::Twin,
     rerun::RerunCommands,
     schedule::Permit,
     signals::Interrupt,
@@ -38,6 +39,8 @@ pub(super) struct Retries {
     interrupt: Interrupt,
     bundles: Arc<Bundles>,
     commands: RerunCommands,
+    /// Under `--only-new`, one for each cluster.
+    twins: Vec<Arc<Twin>>,
     has_failure: AtomicBool,
     /// When the first case started that counts against `--budget`.
     budget_began: OnceLock<Instant>,
@@ -52,12 +55,14 @@ impl Retries {
         interrupt: &Interrupt,
         bundles: &Arc<Bundles>,
         commands: &RerunCommands,
+        twins: &[Arc<Twin>],
     ) -> Arc<Self> {
         Arc::new(Self {
             settings: settings.clone(),
             interrupt: interrupt.clone(),
             bundles: bundles.clone(),
             commands: commands.clone(),
+            twins: twins.to_vec(),
             has_failure: AtomicBool::default(),
             budget_began: OnceLock::new(),
             namespaces_going: Semaphore::new(MAX_NAMESPACES_GOING),
@@ -70,6 +75,7 @@ impl Retries {
     pub async fn run(
         &self,
         environment: &Arc<Environment>,
+        cluster: usize,
         mut members: Vec<Member>,
         permit: Permit,
         finish: &(impl Fn(usize, CaseResult) + Sync),
@@ -87,6 +93,9 @@ impl Retries {
             let attempt =
                 Attempt { environment, members: &members, round, keeps_failure, bundles, interrupt };
             let mut ended = attempt.run().await;
+            if let Some(twin) = self.twins.get(cluster) {
+                twin.pass_old_findings(attempt, &mut ended).await;
+            }
             let is_last = !self.going_again(&members, &ended, round).contains(&true);
             let _going = interrupt.guard(async { Ok(self.namespaces_going.acquire().await?) }).await;
             // With a shared namespace the permit is kept, so that the next case meets no terminating object.

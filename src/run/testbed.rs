@@ -1,6 +1,6 @@
 //! One cluster of a run, and all that the run puts on it: the operator and the suites' set-ups.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::{Error, Result};
 use futures::FutureExt;
@@ -27,12 +27,23 @@ pub(super) struct Testbed<'a> {
     suites: OpenSuites<'a>,
     /// What the cluster held before the run, and what the run has deployed, if it is to be kept.
     census: Option<Census>,
+    /// Under `--coverage`, `tear_down` sets it.
+    pub unused_rights: Option<BTreeSet<String>>,
 }
 
 impl<'a> Testbed<'a> {
     pub fn new(settings: &'a Settings, interrupt: &'a Interrupt) -> Self {
         let (guard, suites) = (ClusterGuard::new(settings.project.dir()), OpenSuites::new(interrupt));
-        Self { settings, interrupt, guard, started: None, environment: None, suites, census: None }
+        Self {
+            settings,
+            interrupt,
+            guard,
+            started: None,
+            environment: None,
+            suites,
+            census: None,
+            unused_rights: None,
+        }
     }
 
     /// Provides the cluster, and builds `images` meanwhile. With `may_reuse`, a kept cluster will do.
@@ -84,7 +95,7 @@ impl<'a> Testbed<'a> {
         }
         self.census = census;
         for (suite, hooks) in &plan.hooks {
-            if will_run.iter().any(|case| case.name.split("::").next() == Some(suite)) {
+            if will_run.iter().any(|case| case.name.starts_with(&format!("{suite}::{}", hooks.for_cases))) {
                 self.suites.set_up(environment, suite, hooks).await?;
             }
         }
@@ -104,6 +115,12 @@ impl<'a> Testbed<'a> {
             // An error is ignored here: if the server is gone, the cases have failed already.
             let _ = interrupt.guard(operator.refresh()).await;
             errors.extend(unexplained_crash(operator).err());
+            if self.settings.args.coverage && interrupt.signal().is_none() {
+                let cluster = &environment.cluster;
+                errors.extend(interrupt.guard(operator.fetch_counters(cluster)).await.err());
+                self.unused_rights =
+                    interrupt.guard(operator.unused_rights(cluster)).await.unwrap_or_default();
+            }
             let stays_for_inspection = retention == Retention::KeepForInspection
                 || (self.settings.args.keep_failed && !errors.is_empty() && interrupt.signal().is_none());
             let removes_objects = !environment.cluster.can.is_ours && !stays_for_inspection;

@@ -1,6 +1,7 @@
 //! What to try: the resource's fields and their values. Nothing here needs a cluster.
 
 mod catalog;
+mod compare;
 mod fields;
 mod node;
 mod pairs;
@@ -17,6 +18,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 pub(crate) use self::{
+    compare::compare_crds,
     fields::Field,
     path::FieldPath,
     values::{MARKERS, chance},
@@ -45,6 +47,20 @@ pub(crate) struct Choices {
 }
 
 impl Schema {
+    /// Whether the resource's CRD in these other manifests has all that `spec` uses. It is true if they have no such CRD.
+    pub fn is_known_to(&self, manifests: &[Value], resource: &Value, spec: &Value) -> bool {
+        let pruned = |schema: &Value| {
+            let mut spec = spec.clone();
+            node::prune(schema, &mut spec);
+            spec
+        };
+        manifests.iter().find_map(|crd| node::of_spec(crd, resource)).is_none_or(|other| {
+            let mut other = other.clone();
+            node::complete(&mut other, &self.spec, &FieldPath::default());
+            pruned(&other) == pruned(&self.schema)
+        })
+    }
+
     /// `manifests` are searched for the resource's CRD.
     pub fn new(table: Choices, resource: &Value, manifests: &[Value]) -> Result<Self> {
         let found = manifests.iter().find_map(|crd| node::of_spec(crd, resource));

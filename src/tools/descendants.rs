@@ -29,8 +29,8 @@ impl Mark {
         &self.0
     }
 
-    /// The processes outside `group` that have the mark, or descend from one that has it or is in the group.
-    pub fn strays(&self, group: i32) -> Vec<Stray> {
+    /// The processes that have the mark or are in `group`, and their descendants, apart from the group's leader.
+    pub fn processes(&self, group: i32) -> Vec<Descendant> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         let all: Vec<_> =
             entries.filter_map(|entry| stat_of(entry.file_name().to_str()?.parse().ok()?)).collect();
@@ -47,8 +47,13 @@ impl Mark {
         {
             found.insert(child.pid);
         }
-        let strays = all.iter().filter(|stat| found.contains(&stat.pid) && stat.pgrp != group);
-        strays.map(|stat| Stray { pid: stat.pid, born: stat.starttime }).collect()
+        let ours = all.iter().filter(|stat| found.contains(&stat.pid) && stat.pid != group);
+        ours.map(|stat| Descendant {
+            pid: stat.pid,
+            born: stat.starttime,
+            is_in_the_group: stat.pgrp == group,
+        })
+        .collect()
     }
 }
 
@@ -64,16 +69,20 @@ pub(crate) fn processor_time(pid: i32) -> Duration {
 }
 
 /// A process, known by its start time too, so that another with the same id is never signalled.
-pub(super) struct Stray {
+pub(super) struct Descendant {
     pid: i32,
     born: u64,
+    pub is_in_the_group: bool,
 }
 
-impl Stray {
+impl Descendant {
+    pub fn is_running(&self) -> bool {
+        stat_of(self.pid).is_some_and(|stat| stat.starttime == self.born)
+    }
+
     /// Returns whether the process was still running.
     pub fn signal(&self, signal: Signal) -> bool {
-        stat_of(self.pid).is_some_and(|stat| stat.starttime == self.born)
-            && kill(Pid::from_raw(self.pid), signal).is_ok()
+        self.is_running() && kill(Pid::from_raw(self.pid), signal).is_ok()
     }
 }
 

@@ -1,6 +1,11 @@
 //! Process groups that are killed when the runner is done with them or dies.
 
-use std::{io::PipeWriter, os::unix::process::CommandExt, sync::Arc, time::Duration};
+use std::{
+    io::PipeWriter,
+    os::unix::process::CommandExt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
 use nix::{
@@ -10,7 +15,7 @@ use nix::{
 
 use super::{
     blocking,
-    descendants::{Mark, Stray},
+    descendants::{Descendant, Mark},
 };
 use crate::deadline;
 
@@ -55,38 +60,43 @@ impl Group {
         self.watchdog.pids()[0].cast_signed()
     }
 
-    /// Kills the group and its strays with no warning, as the end of a container would.
+    /// Kills the group and its descendants with no warning, as a crash would.
     pub fn kill(&self) {
-        self.kill_with(self.strays());
+        self.kill_with(self.descendants());
     }
 
-    /// Kills the group. It is safe to repeat, because the watchdog holds the group's id until drop reaps it.
+    /// Asks all to end, and kills what has not after a grace period. It is safe to repeat, because the watchdog holds
+    /// the group's id until drop reaps it.
     pub fn end(&self) {
-        let strays = self.strays();
-        strays.iter().for_each(|stray| _ = stray.signal(Signal::SIGTERM));
+        let (all, deadline) = (self.descendants(), Instant::now() + deadline::scaled(GRACE));
+        all.iter().filter(|it| !it.is_in_the_group).for_each(|it| _ = it.signal(Signal::SIGTERM));
         if let Some(child) = &self.child {
             let _ = killpg(Pid::from_raw(self.id()), Signal::SIGTERM);
-            let _ = blocking(|| child.wait_timeout(deadline::scaled(GRACE)));
+            let _ = blocking(|| child.wait_deadline(deadline));
         }
-        self.kill_with(strays);
+        // A wrapper such as `go run` ends before the program that it has started.
+        while all.iter().any(Descendant::is_running) && Instant::now() < deadline {
+            blocking(|| std::thread::sleep(Duration::from_millis(10)));
+        }
+        self.kill_with(all);
     }
 
-    /// `strays` were found before the first signal, while those that are known only by their parent still had one.
-    fn kill_with(&self, mut strays: Vec<Stray>) {
+    /// `known` were found before the first signal, while those that are known only by their parent still had one.
+    fn kill_with(&self, mut known: Vec<Descendant>) {
         let _ = killpg(Pid::from_raw(self.id()), Signal::SIGKILL);
         // A process may fork between the look and the signal, so the look is repeated.
         for _ in 0..100 {
-            strays.extend(self.strays());
-            strays.retain(|stray| stray.signal(Signal::SIGKILL));
-            if strays.is_empty() {
+            known.extend(self.descendants());
+            known.retain(|it| it.signal(Signal::SIGKILL));
+            if known.is_empty() {
                 break;
             }
             blocking(|| std::thread::sleep(Duration::from_millis(10)));
         }
     }
 
-    fn strays(&self) -> Vec<Stray> {
-        self.mark.as_ref().map(|mark| blocking(|| mark.strays(self.id()))).unwrap_or_default()
+    fn descendants(&self) -> Vec<Descendant> {
+        self.mark.as_ref().map(|mark| blocking(|| mark.processes(self.id()))).unwrap_or_default()
     }
 }
 

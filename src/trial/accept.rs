@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
-use super::{Check, Sample};
+use super::{CaseKind, Check, Sample};
 use crate::{manifest::nearest, output::Warning};
 
 #[derive(Clone, Deserialize)]
@@ -13,7 +13,7 @@ use crate::{manifest::nearest, output::Warning};
 #[serde(deny_unknown_fields)]
 pub(crate) struct Accept {
     /// The name of a check.
-    check: String,
+    pub check: String,
     why: String,
     /// A dotted path from `spec`. It covers the fields below it too. The default is all fields.
     field: Option<String>,
@@ -41,9 +41,18 @@ impl Subject {
     pub fn new(checks: Vec<&'static Check>, sample: &Sample, field: Option<String>) -> Self {
         Self { checks, sample: [sample.name.clone(), sample.file.clone()], field }
     }
+
+    /// Whether its findings may be about any field of any CRD.
+    fn has_any_field(&self) -> bool {
+        self.checks.iter().all(|check| check.decides.contains(&CaseKind::Crds))
+    }
 }
 
 impl Accept {
+    pub fn is_for_a_field(&self) -> bool {
+        self.field.as_ref().is_some_and(|field| field != "spec")
+    }
+
     fn covers(&self, check: &str, sample: &[String; 2], field: Option<&str>) -> bool {
         let is_within = |(field, above): (&str, &str)| {
             field.strip_prefix(above).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
@@ -78,7 +87,10 @@ impl Accepts {
             ] {
                 known.sort_unstable();
                 known.dedup();
-                if let Some(given) = given.filter(|given| !known.contains(&given.as_str())) {
+                let picks_its_own =
+                    key == "field" && cases.iter().any(|case| case.has_any_field() && entry.may_match(case));
+                if let Some(given) = given.filter(|given| !known.contains(&given.as_str()) && !picks_its_own)
+                {
                     let count = if key == "check" { known.len() } else { 3 };
                     bail!(
                         "`accept` names the {key} {given:?}, which this suite does not have; the nearest are {}",

@@ -36,7 +36,10 @@ impl Trial {
                 self.set(&self.api(), &name, "/spec", spec).await?
             }
             Step::Restart if self.process.is_some() => self.start_process().await?,
-            Step::Restart => return Box::pin(self.restart_shared_operator()).await,
+            Step::Restart => {
+                cx.restart_operator().await?;
+                return Box::pin(self.try_a_second_resource()).await;
+            }
             Step::Delete(how) => self.delete(*how).await?,
             Step::DeleteOwned(key) => cx.delete_object(&self.stored(key)?).await?,
             Step::Edit(edits) => {
@@ -56,14 +59,7 @@ impl Trial {
                 }
             }
             Step::AddNeighbour(which) => self.add_neighbour(*which).await?,
-            Step::Upgrade => {
-                cx.upgrade_operator().await?;
-                cx.log(format_args!("observe for {}", humantime::format_duration(self.setup.sample.observe)));
-                tokio::time::sleep(self.setup.sample.observe).await;
-                return Ok(self.unreadable_version().await?.map(|version| {
-                    End::Refused(format!("the stored resource can no longer be read as {version}"))
-                }));
-            }
+            Step::Upgrade => return Box::pin(self.upgrade()).await,
             Step::Await(_) => {}
         }
         Ok(None)
@@ -109,7 +105,7 @@ impl Trial {
             Deletion::Background => drop(self.api().delete(&self.name(), &background).await?),
             Deletion::Foreground => {
                 // The resource stays until its pods are gone, and real ones take a while.
-                cx.cluster.slow_down_pods_in(cx.namespace());
+                cx.cluster.slow_down_pods_in(cx.namespace(), Duration::from_secs(4));
                 self.api().delete(&self.name(), &DeleteParams::foreground()).await?;
             }
             Deletion::Namespace => {
@@ -134,9 +130,26 @@ impl Trial {
         Ok(())
     }
 
+    async fn upgrade(&mut self) -> Result<Option<End>> {
+        if let Some((local, process)) = self.operator.local.as_ref().zip(self.process.as_ref()) {
+            local.upgrade(process).await?;
+            return self.start_process().await.map(|()| None);
+        }
+        self.cx.upgrade_operator().await?;
+        if let Some(version) = self.unreadable_version().await? {
+            return Ok(Some(End::Refused(format!("the stored resource can no longer be read as {version}"))));
+        }
+        let observed = tokio::time::sleep(self.setup.sample.observe);
+        if self.try_a_second_resource().await? == Some(End::Ignored) {
+            return Ok(Some(End::Ignored));
+        }
+        self.cx.log(format_args!("observe for {}", humantime::format_duration(self.setup.sample.observe)));
+        observed.await;
+        Ok(None)
+    }
+
     /// An operator that has not started to work changes nothing either. A second resource shows that it has.
-    async fn restart_shared_operator(&mut self) -> Result<Option<End>> {
-        self.cx.kill_operator().await?;
+    async fn try_a_second_resource(&mut self) -> Result<Option<End>> {
         self.operator.ready().await?;
         self.cx.log("create a second resource, to see that the new process works");
         let (mut setup, mut sample) = (self.setup.clone(), (*self.setup.sample).clone());

@@ -117,7 +117,7 @@ pub(crate) async fn learn(cx: &Context, sample: &Sample, schema: &Schema) -> Res
     Ok(setup)
 }
 
-async fn run(cx: &Context, setup: &Setup, steps: &[Step]) -> Result<Trace> {
+pub(super) async fn run(cx: &Context, setup: &Setup, steps: &[Step]) -> Result<Trace> {
     let mut trials = Trials::new(cx, setup.clone());
     let trace = trials.run(steps).await;
     trials.finish().await.and(trace)

@@ -35,7 +35,10 @@ pub(crate) enum CaseKind {
     Fault,
     /// `explore::NAME`, which one check decides. In `also_in`, the empty name stands for all.
     Scenario(&'static str),
+    /// `upgrade::` with a sample, or with a value of one of its fields
     Upgrade,
+    /// `upgrade::crds_stay_compatible`
+    Crds,
 }
 
 impl Check {
@@ -94,6 +97,11 @@ pub(crate) enum Expectation {
     /// The objects are as before the last step.
     #[display("nothing should change")]
     Unchanged(Vec<Difference>),
+    /// The differences are those of pod templates, across an upgrade.
+    #[display("no pod should restart")]
+    NoRollout(Vec<Difference>),
+    #[display("what users have stored should stay valid and mean the same")]
+    Compatible,
     #[display("{_0} should come back")]
     Back(ObjectKey),
     #[display("nothing of it should stay")]
@@ -129,7 +137,7 @@ impl Expectation {
     }
 
     pub fn differences(&self) -> &[Difference] {
-        if let Self::Like(_, all) | Self::Unchanged(all) = self { all } else { &[] }
+        if let Self::Like(_, all) | Self::Unchanged(all) | Self::NoRollout(all) = self { all } else { &[] }
     }
 }
 

@@ -71,7 +71,7 @@ impl Opened {
 
 pub(super) async fn close(opened: Arc<Opened>) -> Result<()> {
     let Some(cx) = opened.cx.lock().unwrap().clone() else { return Ok(()) };
-    opened.process.get().inspect(|process| process.kill());
+    opened.process.get().inspect(|process| process.stop());
     let removed = remove_objects(&opened, &cx).await;
     let mut errors = Vec::from_iter(removed.err());
     if opened.has_own_scope {

@@ -75,7 +75,7 @@ impl Rules {
     }
 
     /// Learns from two undisturbed runs that what differs between them does not count.
-    pub(super) fn learn(&mut self, one: &Snapshot, other: &Snapshot) {
+    pub fn learn(&mut self, one: &Snapshot, other: &Snapshot) {
         let all = one.created().flat_map(|entry| leaves(&entry.object, &Self::exact()));
         let is_a_hash = |(path, value): &(String, String)| {
             path.starts_with(".spec.template.") && is_bookkeeping(path, value) && value.len() >= 8
@@ -300,21 +300,39 @@ impl Difference {
 
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_of_existence() {
-            return write!(
-                f,
-                "{} {}",
-                self.object,
-                if self.seen.is_some() { "exists, and should not" } else { "is missing" }
-            );
+        match (self.is_of_existence(), &self.seen) {
+            (true, Some(_)) => write!(f, "{} exists, and should not", self.object),
+            (true, None) => write!(f, "{} is missing", self.object),
+            _ => {
+                let [place, expected, seen] = self.in_words();
+                write!(f, "{place}: expected {expected}, saw {seen}")
+            }
         }
+    }
+}
+
+impl Difference {
+    /// A line of a diff, for a difference that is no fault.
+    pub fn as_a_change(&self) -> String {
+        let [place, old, new] = self.in_words();
+        match (&self.expected, &self.seen) {
+            (None, _) if self.is_of_existence() => format!("+ {}", self.object),
+            _ if self.is_of_existence() => format!("- {}", self.object),
+            (None, _) => format!("+ {place}: {new}"),
+            (_, None) => format!("- {place}: {old}"),
+            _ => format!("! {place}: {old} becomes {new}"),
+        }
+    }
+
+    /// The place, and what the two sides have there.
+    fn in_words(&self) -> [String; 3] {
         let documents =
             [&self.expected, &self.seen].map(|text| serde_json::from_str::<Value>(text.as_deref()?).ok());
         if let [Some(expected @ Value::Object(_)), Some(seen @ Value::Object(_))] = documents
             && let [expected, seen] = [expected, seen].map(|document| json!({"of": document}))
             && let Some(inner) = Rules::exact().compare(&self.object, &expected, &seen).into_iter().next()
         {
-            return Self { path: format!("{}{}", self.path, &inner.path[3..]), ..inner }.fmt(f);
+            return Self { path: format!("{}{}", self.path, &inner.path[3..]), ..inner }.in_words();
         }
         let path = self
             .path
@@ -323,7 +341,6 @@ impl fmt::Display for Difference {
             .replace(")]", "]")
             .replace("==", "=")
             .replace(['\\', '"'], "");
-        write!(f, "{} at {}: ", self.object, &path[1..])?;
         let lines = self.lines();
         let [expected, seen] = [0, 1].map(|side| {
             let own =
@@ -337,7 +354,7 @@ impl fmt::Display for Difference {
                 own => format!("`{}`", shorten(&own.join(", "), 120)),
             }
         });
-        write!(f, "expected {expected}, saw {seen}")
+        [format!("{} at {}", self.object, &path[1..]), expected, seen]
     }
 }
 

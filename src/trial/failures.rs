@@ -11,7 +11,7 @@ use regex::regex;
 use super::{End, Observation, Pods, run::Trial, status};
 use crate::{
     deadline,
-    operator::{Isolation, Panic, View, is_a_network_error, is_transient, reconcile_error},
+    operator::{Build, Isolation, Panic, View, is_a_network_error, is_transient, reconcile_error},
     output::{Line, last_lines, shorten},
 };
 
@@ -122,7 +122,8 @@ impl Trial {
         }
         let (here, environment) = (self.cx.namespace(), &self.cx.scope.environment);
         let account = self.operator.local.as_ref().and_then(|local| local.account());
-        let mut audited = account.map(|account| self.cx.cluster.refusals(account, here)).unwrap_or_default();
+        let mut audited =
+            account.as_ref().map(|account| self.cx.cluster.refusals(account, here)).unwrap_or_default();
         audited.retain(|it| {
             (it.namespace == here || !environment.is_of_a_case(&it.namespace)) && !is_transient(&it.message)
         });
@@ -182,7 +183,12 @@ impl Trial {
     /// The failed dials and the execs of a new process. It is ended once it has made more than `enough`.
     async fn count_dials(&self, isolation: Isolation, enough: u64) -> Result<(u64, u64)> {
         let Some(local) = &self.operator.local else { return Ok((0, 0)) };
-        let process = local.process_for(isolation).await?;
+        let process = local
+            .process_for(
+                if self.operator.runs_previous() { Build::Previous } else { Build::Current },
+                isolation,
+            )
+            .await?;
         process.traffic().is_dry_run = true;
         process.start()?;
         let (mut deadline, plural) =

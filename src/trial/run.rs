@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use kube::{Api, api::DynamicObject, runtime::watcher::ListSemantic};
 use serde_json::Value;
 
@@ -21,7 +21,7 @@ use crate::{
     case::{CaseScope, Context, Gates, Skip},
     deadline,
     manifest::ObjectKey,
-    operator::{Isolation, Operator, Process, View},
+    operator::{Build, Isolation, Operator, Process, View},
 };
 
 pub(super) struct Trial {
@@ -71,9 +71,13 @@ impl Trial {
             let local =
                 trial.operator.local.as_ref().context("the operator does not run as a local process")?;
             local.pause().await?;
-            let process = Arc::new(local.process_for(trial.isolation()).await?);
+            let process = Arc::new(local.process_for(trial.setup.build, trial.isolation()).await?);
             trial.process = Some(trial.opened.process.get_or_init(|| process).clone());
         } else {
+            ensure!(
+                trial.operator.runs_previous() == (trial.setup.build == Build::Previous),
+                "the other build is deployed"
+            );
             trial.operator.ready().await?;
         }
         *trial.opened.turn.lock().unwrap() = Some(turn);
@@ -93,7 +97,7 @@ impl Trial {
         case.defer(close(opened.clone()));
         if setup.facts.is_confirming {
             // A rollout that ends within one pass of the operator causes races that real pods do not.
-            cx.cluster.slow_down_pods_in(cx.namespace());
+            cx.cluster.slow_down_pods_in(cx.namespace(), Duration::from_millis(800));
         }
         Ok(Self {
             operator: environment.operator.clone().context("the operator is not deployed")?,

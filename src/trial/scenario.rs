@@ -17,7 +17,7 @@ pub(crate) enum Step {
     Apply(Value),
     /// The same, under unusual conditions.
     ApplyWith(Value, Condition),
-    /// Kills the operator, and makes sure that the new one works.
+    /// Ends the operator, and makes sure that the new one works.
     Restart,
     /// Deletes the resource, and waits for it to go.
     Delete(Deletion),
@@ -33,7 +33,7 @@ pub(crate) enum Step {
     DeleteReferences,
     /// Creates a second resource.
     AddNeighbour(Neighbour),
-    /// Replaces the previous build, which the case has deployed, by the current one.
+    /// Replaces the previous build by the current one.
     Upgrade,
     /// Gives the last step all the time that a wait may take.
     Await(Goal),
@@ -51,6 +51,10 @@ pub(crate) enum Condition {
     Without(String),
     /// The Secrets and ConfigMaps of this name have their changed values.
     Changed(String),
+    /// The previous build runs. Without a proxy, the case must have deployed it.
+    Previous,
+    /// It repeats a plain creation, to show what differs by chance.
+    Again,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,6 +111,7 @@ impl Step {
     pub fn provokes_errors(&self) -> bool {
         match self {
             Self::ApplyWith(_, Condition::Fault(fault)) => fault.kind != FaultKind::Kill,
+            Self::ApplyWith(_, Condition::Previous | Condition::Again) => false,
             Self::Delete(how) => *how != Deletion::Background,
             Self::ApplyWith(..) | Self::DeleteReferences | Self::AddNeighbour(_) => true,
             _ => false,
@@ -146,6 +151,7 @@ pub(super) fn story(steps: &[Step], describe: impl Fn(&Value) -> String) -> Stri
             Step::DeleteReferences => "the sample's Secrets and ConfigMaps were deleted".to_owned(),
             Step::AddNeighbour(Neighbour::SameNamespace) => format!("a copy named {NEIGHBOUR} was created"),
             Step::AddNeighbour(Neighbour::SameName) => "a copy was created in another namespace".to_owned(),
+            Step::Upgrade if index == 0 => "The operator was upgraded".to_owned(),
             Step::Upgrade => "the operator was upgraded".to_owned(),
             Step::DeleteOwned(_) | Step::Edit(_) | Step::Await(_) => continue,
         });
@@ -171,5 +177,7 @@ fn told(condition: &Condition) -> String {
         Condition::Renamed(old, new) => format!("and {} for {old}", named(new)),
         Condition::Without(name) => format!("while there was no Secret or ConfigMap {name}"),
         Condition::Changed(name) => format!("and other values in {name}"),
+        Condition::Previous => "by the previous build".to_owned(),
+        Condition::Again => "once more".to_owned(),
     }
 }

@@ -10,11 +10,12 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Readiness, Sample, Trace, baseline::Baseline};
+use super::{Readiness, Sample, Step, Trace, baseline::Baseline};
 use crate::{
     api::Kind,
     case::Context,
     manifest::{ObjectKey, nearest},
+    operator::Build,
 };
 
 #[derive(Clone)]
@@ -29,6 +30,8 @@ pub(crate) struct Setup {
     pub(super) runs_alone: bool,
     /// The trial's process of the operator sees more than the trial's namespace.
     pub(super) sees_all_namespaces: bool,
+    /// The build with which a trial begins.
+    pub(super) build: Build,
     /// More keys for the Secrets and ConfigMaps that are made up.
     pub(super) keys: BTreeSet<String>,
     /// The symptoms that some case has confirmed. Another case that sees one need not do so again.
@@ -47,6 +50,9 @@ pub(crate) struct Facts {
     #[serde(default)]
     pub references: Vec<String>,
     pub pods: Pods,
+    /// Only some pods count, as `selector` says.
+    #[serde(default)]
+    pub has_selector: bool,
     /// Each trial has a process of the operator for itself, behind a proxy.
     pub has_proxy: bool,
     pub operator_is_admin: bool,
@@ -116,6 +122,7 @@ impl Setup {
             } else {
                 Pods::Absent
             },
+            has_selector: sample.selector.is_some(),
             has_proxy: false,
             operator_is_admin: local
                 .and_then(|local| local.account())
@@ -133,6 +140,7 @@ impl Setup {
             kinds: kinds.into(),
             waits,
             sees_all_namespaces: false,
+            build: Build::Current,
             keys: BTreeSet::new(),
             confirmed: Arc::default(),
             known: Vec::new(),
@@ -150,6 +158,13 @@ impl Setup {
             Some(crd) => Ok(Kind::defined_by(crd, api_version)),
             None => cx.cluster.server.kind(api_version, kind, cx.cluster.timeout.limit).await,
         }
+    }
+
+    /// Runs a scenario once, for all cases that ask for it.
+    pub async fn share(&mut self, cx: &Context, steps: &[Step]) -> Result<()> {
+        let trace = super::baseline::run(cx, self, steps).await?;
+        self.known.push(trace);
+        cx.resume_operator().await
     }
 
     /// The same trials with longer waits and slower pods, to tell a fault from an operator that is only slow.

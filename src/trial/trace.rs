@@ -137,6 +137,14 @@ impl Observation {
             && self.missing_application.is_none()
     }
 
+    /// The same observation, without what was wrong in an earlier one already.
+    pub fn without_problems_of(&self, before: &Self) -> Self {
+        let mut seen = self.clone();
+        seen.refused_writes.retain(|message| !before.refused_writes.contains(message));
+        seen.reconcile_error.take_if(|_| before.reconcile_error.is_some());
+        seen
+    }
+
     /// Each pod that is new or deleted since an earlier observation, and what has become of it.
     pub fn replaced_pods(&self, before: &Self, counts: fn(&Pod) -> bool) -> Vec<String> {
         let fate = |(uid, pod): (&String, &Pod)| match before.pods.get(uid) {

@@ -4,11 +4,18 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Context as _, Result};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{
-    DoesNotApply, Neighbour, Setup, Step, Trace, baseline::Baseline, closing::close, run::Trial, setup::Facts,
+    Condition, DoesNotApply, Neighbour, Setup, Step, Trace, baseline::Baseline, closing::close, run::Trial,
+    setup::Facts,
 };
-use crate::{case::Context, operator::Fault, output::secrets::scrub, schema::Variant};
+use crate::{
+    case::Context,
+    operator::{Build, Fault},
+    output::secrets::scrub,
+    schema::Variant,
+};
 
 /// The checks of one round share their trials. Without a cluster, it gives the traces that it was stored with.
 #[derive(Serialize, Deserialize)]
@@ -26,6 +33,8 @@ struct Live {
     setup: Setup,
     /// The latest trial stays open, so that a longer scenario can go on where it has stopped.
     trial: Option<Trial>,
+    /// A trial has run in the case's own namespace.
+    has_used_the_namespace: bool,
 }
 
 /// What a case asks its checks about.
@@ -37,6 +46,11 @@ pub(crate) enum Target {
     Fault(Vec<Step>, Fault),
     /// The name of a case in which one check has a scenario of its own.
     Scenario(String),
+    /// A CRD of the previous build and of the current one, where it may be null, and one of its fields.
+    Crd {
+        crds: Box<[Value; 2]>,
+        field: String,
+    },
 }
 
 impl Target {
@@ -51,7 +65,7 @@ impl Trials {
             facts: setup.facts.clone(),
             target: Target::Sample,
             traces: Vec::new(),
-            live: Some(Live { cx: cx.clone(), setup, trial: None }),
+            live: Some(Live { cx: cx.clone(), setup, trial: None, has_used_the_namespace: false }),
         }
     }
 
@@ -108,6 +122,10 @@ impl Trials {
         self.live.iter().for_each(|live| live.cx.log(&text));
     }
 
+    pub fn note_changes(&self, lines: Vec<String>) {
+        self.live.iter().for_each(|live| live.cx.note_changes(lines.clone()));
+    }
+
     /// Closes the latest trial, unless it is in the case's own namespace.
     pub async fn finish(&mut self) -> Result<()> {
         let trial =
@@ -137,8 +155,14 @@ impl Live {
             Some(trial) => trial,
             none => {
                 let runs_alone = self.setup.runs_alone || sees_all_namespaces;
-                let setup = Setup { runs_alone, sees_all_namespaces, ..self.setup.clone() };
-                none.insert(Trial::open(&self.cx, setup, self.setup.facts.baseline.is_none()).await?)
+                let is_previous = steps[0].condition() == Some(&Condition::Previous);
+                let build = if is_previous { Build::Previous } else { Build::Current };
+                let setup = Setup { runs_alone, sees_all_namespaces, build, ..self.setup.clone() };
+                let is_free = !std::mem::replace(&mut self.has_used_the_namespace, true)
+                    || setup.sample.namespace.is_some();
+                none.insert(
+                    Trial::open(&self.cx, setup, is_free && self.setup.facts.baseline.is_none()).await?,
+                )
             }
         };
         while let Some((step, later)) =

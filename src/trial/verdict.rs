@@ -1,8 +1,12 @@
 //! Runs the checks of one case, confirms what they find, and gives the case its findings and its outcome.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::atomic::Ordering,
+};
 
 use anyhow::Result;
+use regex::regex;
 use serde_json::Value;
 
 use super::{
@@ -74,8 +78,13 @@ impl<'a> Judge<'a> {
     /// Records one finding for each check that has any. The case fails on one that is neither advice nor accepted.
     pub async fn conclude(mut self, accepts: &Accepts, field: &str) -> Result<()> {
         self.trials.finish().await?;
-        let (findings, mut failures, mut skip) = (&self.cx.scope.findings, Vec::new(), None);
-        for (index, said) in std::mem::take(&mut self.said) {
+        let (findings, mut skip) = (&self.cx.scope.findings, None);
+        // Each field of a CRD has a finding of its own, so that accepting one hides no other.
+        let split = |(index, said): (usize, Vec<_>)| match self.kind {
+            CaseKind::Crds => said.into_iter().map(|one| (index, vec![one])).collect(),
+            _ => vec![(index, said)],
+        };
+        for (index, said) in Vec::from_iter(std::mem::take(&mut self.said).into_iter().flat_map(split)) {
             let check = self.case.checks[index];
             match self.strongest(check, said).await? {
                 None => {}
@@ -86,6 +95,7 @@ impl<'a> Judge<'a> {
                     skip = skip.or(check.decides.contains(&self.kind).then_some(why));
                 }
                 Some((target, Ok(Outcome::Found(found)))) => {
+                    let field = if let Target::Crd { field, .. } = &target { field } else { field };
                     let describe = |spec: &Value| match &target {
                         Target::Field(variant) => variant.describe(spec),
                         Target::Scenario(_) => "the sample".to_owned(),
@@ -95,8 +105,12 @@ impl<'a> Judge<'a> {
                     let finding = Finding {
                         check: check.name.to_owned(),
                         field: field.to_owned(),
-                        sample: Some(self.case.sample[0].clone())
-                            .filter(|_| self.kind == CaseKind::Lifecycle),
+                        sample: Some(self.case.sample[0].clone()).filter(|_| {
+                            matches!(
+                                (self.kind, &target),
+                                (CaseKind::Lifecycle | CaseKind::Upgrade, Target::Sample)
+                            )
+                        }),
                         advice: found.advice.is_some(),
                         accepted: accepts.why(check.name, self.case, field),
                         summary: format!(
@@ -106,13 +120,11 @@ impl<'a> Judge<'a> {
                             found.all_seen()
                         ),
                         cause: found.cause.clone(),
-                        reproducer: None,
+                        symptoms: found.lasting_symptoms(check),
+                        ..Finding::default()
                     };
-                    let text = format!("{}: {}", check.name, finding.summary);
-                    if finding.result() == Checked::Failed {
-                        failures.push(text)
-                    } else {
-                        self.cx.log(text)
+                    if finding.result() != Checked::Failed {
+                        self.cx.log(format_args!("{}: {}", check.name, finding.summary));
                     }
                     let log = found.trace.observations.iter().map(|it| it.log.as_str()).collect();
                     let setup = Setup { keys: target.keys(), ..self.setup.clone() };
@@ -125,7 +137,8 @@ impl<'a> Judge<'a> {
         if skip.is_none() {
             accepts.note_judged(self.case);
         }
-        Mismatch::unless(failures.is_empty(), failures.join("\n"))?;
+        findings.are_complete.store(true, Ordering::SeqCst);
+        Mismatch::unless(findings.failures().is_empty(), findings.failures())?;
         let is_judged = findings.checks().values().any(|result| *result != Checked::Skipped);
         skip.or((!is_judged).then(|| "no check applies".to_owned()))
             .map_or(Ok(()), |why| Err(Skip(why).into()))
@@ -236,12 +249,27 @@ impl Found {
     fn symptoms(&self, check: &Check) -> Vec<String> {
         let start = format!("{} {} {}", check.name, self.cause, self.advice.is_some());
         match &self.expected {
-            Expectation::Like(_, all) => {
+            Expectation::Like(_, all) | Expectation::NoRollout(all) => {
                 all.iter().map(|it| format!("{start} {} {}", it.object, it.path)).collect()
             }
             Expectation::Reconciled | Expectation::AtRest(_) | Expectation::Observed(_) => vec![start],
             _ => Vec::new(),
         }
+    }
+
+    /// What was seen, in words that are the same in another build with this fault.
+    fn lasting_symptoms(&self, check: &Check) -> BTreeSet<String> {
+        // The line of a panic moves, its file is in another folder, and errors have counts and ids.
+        let steady = |text: &str| regex!(r"\S*/|[0-9a-f]{8,}|\d+").replace_all(text, "").into_owned();
+        let parts = match &self.expected {
+            Expectation::Gone(keys) => keys.iter().map(ToString::to_string).collect(),
+            Expectation::Reconciled if !self.trace.last().denials.is_empty() => {
+                self.trace.last().denials.iter().cloned().chain([steady(&self.cause)]).collect()
+            }
+            other if other.differences().is_empty() => vec![format!("{other} {}", steady(&self.cause))],
+            other => other.differences().iter().map(|it| format!("{} {}", it.object, it.path)).collect(),
+        };
+        parts.into_iter().map(|part| format!("{} {part}", check.name)).collect()
     }
 
     /// Whether its first symptom is among `confirmed`. If so, it loses the differences that are not.

@@ -44,12 +44,7 @@ struct Learnt {
 
 pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
     let is_listed = settings.suites.iter().flatten().any(|suite| suite == NAME);
-    let is_for_another = |filter: &String| {
-        filter.split_once("::").is_some_and(|(start, _)| !GROUPS.split(' ').any(|own| own.ends_with(start)))
-    };
-    let filters = &settings.selection.filters;
-    // Finding the CRD may take Helm or kustomize, which a run of other suites need not pay for.
-    let is_wanted = settings.includes(NAME) && (filters.is_empty() || !filters.iter().all(is_for_another));
+    let is_wanted = is_wanted(settings, NAME, GROUPS);
     let package = settings.operator.as_ref().map(|operator| operator.current.clone());
     let (timeout, plan) =
         (settings.given_timeout.unwrap_or(NO_DEADLINE), Arc::<OnceLock<Arc<Plan>>>::default());
@@ -81,7 +76,29 @@ pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
     Ok(vec![suite.fixture(learn).teardown(|cx| async move { cx.resume_operator().await })])
 }
 
-fn read(table: Explore, project: &Project, package: &Package) -> Result<Plan> {
+/// Whether the filters may select a case of a suite. `groups` are the words that stand before `::` in their names.
+/// Finding the CRD may take Helm or kustomize, which a run of other suites need not pay for.
+pub(super) fn is_wanted(settings: &Settings, suite: &str, groups: &str) -> bool {
+    let is_for_another = |filter: &String| {
+        filter.split_once("::").is_some_and(|(start, _)| !groups.split(' ').any(|own| own.ends_with(start)))
+    };
+    let filters = &settings.selection.filters;
+    settings.includes(suite) && (filters.is_empty() || !filters.iter().all(is_for_another))
+}
+
+fn read(mut table: Explore, project: &Project, package: &Package) -> Result<Plan> {
+    let (accept, pairs) = (std::mem::take(&mut table.accept), table.pairs.unwrap_or(PAIRS));
+    let (sample, schema) = sample_and_schema(table, project, package)?;
+    let aims = aims::all(&schema, &sample, pairs);
+    let subjects: Vec<_> = aims.iter().map(|aim| aim.subject(&sample)).collect();
+    Ok(Plan { accepts: Accepts::new(NAME, &accept, &subjects)?, sample, schema, aims })
+}
+
+pub(super) fn sample_and_schema(
+    table: Explore,
+    project: &Project,
+    package: &Package,
+) -> Result<(Sample, Schema)> {
     let mut sample = own_or_first_sample(project, table.sample.as_deref(), table.ready)?;
     sample.own_network = table.own_network.unwrap_or(true);
     table.ignore.iter().try_for_each(|entry| check_spelling(entry))?;
@@ -100,9 +117,7 @@ fn read(table: Explore, project: &Project, package: &Package) -> Result<Plan> {
     }
     let choices = Choices { skip: table.skip, values: table.values, seed: table.seed };
     let schema = Schema::new(choices, &sample.resource, &[&sample.companions[..], &manifests].concat())?;
-    let aims = aims::all(&schema, &sample, table.pairs.unwrap_or(PAIRS));
-    let subjects: Vec<_> = aims.iter().map(|aim| aim.subject(&sample)).collect();
-    Ok(Plan { accepts: Accepts::new(NAME, &table.accept, &subjects)?, sample, schema, aims })
+    Ok((sample, schema))
 }
 
 fn case(aim: Aim, plan: &Arc<Plan>) -> Case {
@@ -115,6 +130,7 @@ fn case(aim: Aim, plan: &Arc<Plan>) -> Case {
         .cluster_wide();
     (case.policy.allows_any_name, case.policy.rank, case.gates.proxy) =
         (true, Some(aim.rank(&plan.schema)), aim.needs_the_proxy());
+    case.policy.has_checks = true;
     let Aim::Field(path) = aim else { return case };
     let skips = plan
         .schema

@@ -29,6 +29,20 @@ pub fn explored(name: &str, faults: &str) -> Sandbox {
     project(&[(name, faults)], &format!("[suite.explore]\n{values}"))
 }
 
+pub fn git(sandbox: &Sandbox, line: &str) -> String {
+    let line = format!("-c user.name=test -c user.email=test@example.com -c commit.gpgsign=false {line}");
+    sandbox.finish(&sandbox.start("git".into(), &line)).exits(0).text.clone()
+}
+
+/// Makes the project a repository whose one commit is the operator with none of the samples' faults. The working tree has them.
+pub fn commit_without_faults(sandbox: &Sandbox) {
+    sandbox.write("fixed", "").write(".gitignore", "target\ne2e.toml\n");
+    git(sandbox, "init --quiet --initial-branch=main");
+    git(sandbox, "add .");
+    git(sandbox, "commit --quiet --message first");
+    std::fs::remove_file(sandbox.path.join("fixed")).unwrap();
+}
+
 pub fn write_sample(sandbox: &Sandbox, name: &str, faults: &str) {
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "stringData": {"password": "Zq81xW4vTn7"}});
     let (kind, spec, companion) = match name {

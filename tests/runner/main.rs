@@ -3,10 +3,12 @@
 //! This binary is also the runner under test: with `RUN_FIXTURES` set, it is the `kind-e2e` command
 //! with suites that pass, fail, panic and hang on purpose.
 
+mod action;
 mod adoption;
 mod cases;
 mod chainsaw;
 mod clients;
+mod coverage;
 mod crowd;
 mod deploying;
 mod engines;
@@ -53,6 +55,7 @@ mod slow_machines;
 mod soak;
 mod trial_engine;
 mod unchecked;
+mod upgrade;
 mod viewers;
 mod yaml_like_kubectl;
 
@@ -117,6 +120,9 @@ fn main() -> ExitCode {
     let quick = [
         lifecycle_suite::trials(),
         explore::trials(),
+        upgrade::trials(),
+        action::trials(),
+        coverage::trials(),
         trial_engine::trials(),
         frameworks::trials(),
         framework_commands::trials(),

@@ -60,7 +60,7 @@ const OF_A_SAMOVAR: [[&str; 4]; 16] = [
     ["stale_status", "stale-generation", "explore::field::spec.morning", "observedGeneration 1"],
     ["unstable_order", "set-order", "explore::field::spec.settings", "containers[0].env["],
     ["misplaced_value", "swaps", "explore::field::spec.morning", "data.morning"],
-    ["no_effect", "drops-evening", "explore::field::spec.evening", "nothing"],
+    ["no_effect", "drops-evening", "explore::field::spec.evening", "should differ, but nothing differs"],
     ["api_error", "forgets-errors", "explore::server_error::create", "ConfigMap samovar is missing"],
     ["stale_view", "trusts-its-cache", "explore::stale_view::create", "exists, and should not"],
 ];

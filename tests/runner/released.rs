@@ -23,8 +23,12 @@ fn project() -> Sandbox {
 fn its_settings_and_case_settings_open() {
     let sandbox = project();
     sandbox.run_shipped("check").exits(0).says("warnings: 0");
-    let described = sandbox.run_shipped("run --describe kuttl:: upgrade:: switch_on");
-    assert_eq!(described.exits(0).text, sandbox.read("described.md"));
+    let described = sandbox.run_shipped("run --describe kuttl:: upgrade::keeps switch_on");
+    // An upgrade runs on `bare` too.
+    assert_eq!(
+        described.exits(0).text,
+        sandbox.read("described.md").replace("| a kubelet; the operator; its", "| the operator; its")
+    );
 }
 
 fn its_report_opens_whole() {

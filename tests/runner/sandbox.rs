@@ -212,7 +212,10 @@ pub fn send(run: &duct::ReaderHandle, signal: Signal) {
 pub fn example_settings() -> String {
     let settings = fs::read_to_string(format!("{REPOSITORY}/e2e.toml")).unwrap();
     let with_manifest = format!("\"--manifest-path={REPOSITORY}/Cargo.toml\", \"--bin\"");
+    // A sandbox is no clone of the repository, so there the same source stands in for the previous build.
+    let image = r#"images = [{ name = "etcd-operator:previous", build = ["examples/etcd-operator/build-image.sh"] }]"#;
     settings
+        .replace("git = \"733f4ca\"", &format!("{image}\nenv = {{}}"))
         .replace("clusters = 2", "")
         .replace("\"examples/", &format!("\"{REPOSITORY}/examples/"))
         .replace("\"Cargo.", &format!("\"{REPOSITORY}/Cargo."))

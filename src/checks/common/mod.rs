@@ -5,6 +5,7 @@ mod deletion;
 mod disturb;
 mod problems;
 mod references;
+pub(super) mod upgrade;
 
 use anyhow::{Result, bail, ensure};
 use serde_json::Value;

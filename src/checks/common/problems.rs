@@ -3,7 +3,8 @@
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-use crate::trial::{DoesNotApply, Observation, Rules, Step, Target, Trace, Trials, leaves};
+use super::upgrade::own_spec;
+use crate::trial::{Condition, DoesNotApply, Observation, Rules, Step, Target, Trace, Trials, leaves};
 
 pub(in crate::checks) const WAITS: &str = "the operator waits for an application, and none runs";
 
@@ -22,21 +23,30 @@ pub(in crate::checks) fn first_problem_before<T>(
     ends: fn(&Step) -> bool,
     problem: impl Fn(&Observation) -> Option<T>,
 ) -> Result<Option<(Trace, T)>> {
+    let is_of_an_upgrade =
+        trials.traces.iter().any(|trace| trace.steps[0].condition() == Some(&Condition::Previous));
     let first_in = |trace: &Trace| {
-        // A wait gives the step before it more time, and what the previous build does is not on trial.
-        let start = trace.steps.iter().position(|step| *step == Step::Upgrade).unwrap_or(0);
-        let counts =
-            |index: &usize| *index >= start && !matches!(trace.steps.get(index + 1), Some(Step::Await(_)));
-        (0..trace.steps.iter().position(ends).unwrap_or(trace.steps.len()))
-            .filter(counts)
-            .find_map(|index| Some((trace.first(index + 1), problem(&trace.observations[index])?)))
+        // In an upgrade, only what begins with it is on trial.
+        let start =
+            if is_of_an_upgrade { trace.steps.iter().position(|step| *step == Step::Upgrade)? } else { 0 };
+        if is_of_an_upgrade && trace.steps[0].spec() != Some(&own_spec(trials)) {
+            return None;
+        }
+        let new_in = |seen: &Observation| match start.checked_sub(1).map(|index| &trace.observations[index]) {
+            Some(before) => problem(&seen.without_problems_of(before)),
+            None => problem(seen),
+        };
+        // A wait gives the step before it more time.
+        (start..trace.steps.iter().position(ends).unwrap_or(trace.steps.len()))
+            .filter(|index| !matches!(trace.steps.get(index + 1), Some(Step::Await(_))))
+            .find_map(|index| Some((trace.first(index + 1), new_in(&trace.observations[index])?)))
     };
     let found: Vec<_> = trials.traces.iter().filter_map(first_in).collect();
     let is_at_creation =
         |spec: &Value| found.iter().any(|(trace, _)| trace.steps == [Step::Apply(spec.clone())]);
     // The sample, the field's section and the undisturbed change have cases of their own.
     let is_there_anyway = match &trials.target {
-        Target::Sample | Target::Scenario(_) => false,
+        Target::Sample | Target::Scenario(_) | Target::Crd { .. } => false,
         Target::Field(variant) => is_at_creation(&variant.from) && is_at_creation(&variant.to),
         Target::Fault(undisturbed, _) => found.iter().any(|(trace, _)| undisturbed.starts_with(&trace.steps)),
     };

@@ -1,7 +1,7 @@
 //! The API server's audit log. It shows a refused request even if the operator says nothing of it.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     io::{BufRead, BufReader},
     path::Path,
@@ -11,19 +11,26 @@ use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::{cluster::Cluster, tools::blocking};
+use crate::{
+    api::Right,
+    cluster::Cluster,
+    tools::{blocking, text},
+};
 
 pub(super) const FLAGS: [&str; 4] = [
     "--audit-policy-file=audit-policy.json",
     "--audit-log-path=audit.log",
     "--audit-log-maxsize=50",
-    "--audit-log-maxbackup=1",
+    "--audit-log-maxbackup=9",
 ];
+/// With this many files, the server may have deleted the oldest.
+const MOST_FILES: usize = 10;
 
 /// The user of an operator that runs as an admin. It has a name of its own, so that its writes can be logged.
 pub(super) const OPERATOR: &str = "kind-e2e-operator";
 
 /// A user whose requests are logged.
+#[derive(Clone)]
 pub(crate) struct Account {
     user: String,
     /// A kept cluster's log also has the requests of earlier runs.
@@ -40,6 +47,11 @@ pub(crate) struct Refusal {
 impl Account {
     pub fn new(user: String) -> Self {
         Self { user, since: Timestamp::now() }
+    }
+
+    fn has_made(&self, request: &Value) -> bool {
+        request["user"]["username"] == *self.user
+            && text(&request["requestReceivedTimestamp"]).parse().is_ok_and(|at: Timestamp| at >= self.since)
     }
 
     pub fn is_admin(&self) -> bool {
@@ -65,6 +77,32 @@ impl Cluster {
         Ok((fields.next().unwrap_or_default(), Account::new(fields.next().unwrap_or_default())))
     }
 
+    /// The rights that an account's requests have needed. `None` if the log does not have all of them.
+    pub fn used_rights(&self, account: &Account) -> Option<BTreeSet<Right>> {
+        let files = self.state.dir.read_dir().ok()?.flatten().map(|entry| entry.path());
+        let is_a_log = |name: &str| name.starts_with("audit") && name.ends_with(".log");
+        let logs: Vec<_> = files
+            .filter(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(is_a_log))
+            .collect();
+        if account.is_admin() || !(1..MOST_FILES).contains(&logs.len()) {
+            return None;
+        }
+        let lines = logs
+            .iter()
+            .flat_map(File::open)
+            .flat_map(|log| BufReader::new(log).lines().map_while(Result::ok));
+        let events = lines.filter_map(|line| serde_json::from_str::<Value>(&line).ok());
+        let rights = |event: Value| {
+            let [group, resource, part] =
+                ["apiGroup", "resource", "subresource"].map(|key| text(&event["objectRef"][key]));
+            // An apply that creates an object needs that right too.
+            let verbs =
+                [Some(text(&event["verb"])), (event["responseStatus"]["code"] == 201).then_some("create")];
+            Vec::from_iter(verbs.into_iter().flatten().map(|verb| Right::new(verb, group, resource, part)))
+        };
+        Some(blocking(|| events.filter(|event| account.has_made(event)).flat_map(rights).collect()))
+    }
+
     /// An account's denials in any namespace, and its refused writes in `namespace`. It is empty if the server
     /// keeps no audit log.
     pub fn refusals(&self, account: &Account, namespace: &str) -> Vec<Refusal> {
@@ -80,9 +118,7 @@ fn refusals_in(events: impl Iterator<Item = Value>, account: &Account, namespace
     let mut refusals = BTreeMap::new();
     for event in events {
         let text = |path: &str| event.pointer(path).and_then(Value::as_str).unwrap_or_default().to_owned();
-        let is_recent =
-            text("/requestReceivedTimestamp").parse().is_ok_and(|at: Timestamp| at >= account.since);
-        if !is_recent || text("/user/username") != account.user {
+        if !account.has_made(&event) {
             continue;
         }
         let [verb, said] = ["/verb", "/responseStatus/message"].map(text);

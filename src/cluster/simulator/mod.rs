@@ -6,7 +6,7 @@ mod requirements;
 mod volumes;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -25,12 +25,10 @@ use crate::{
 
 const RETRY_AFTER: Duration = Duration::from_millis(300);
 
-/// How long a pod terminates in a slow namespace. Elsewhere it goes at once.
-const TERMINATION: Duration = Duration::from_millis(800);
-
 /// It works until it is dropped.
 pub(super) struct Simulator {
-    pub slow_namespaces: Arc<Mutex<HashSet<String>>>,
+    /// How long a pod terminates in each of these. Elsewhere it goes at once.
+    pub slow_namespaces: Arc<Mutex<HashMap<String, Duration>>>,
     _informers: Vec<Informer>,
     _tasks: JoinSet<()>,
 }
@@ -38,7 +36,7 @@ pub(super) struct Simulator {
 impl Simulator {
     pub async fn start(server: &Server) -> Result<Self> {
         let (mut informers, mut tasks) = (Vec::new(), JoinSet::new());
-        let slow_namespaces = Arc::<Mutex<HashSet<String>>>::default();
+        let slow_namespaces = Arc::<Mutex<HashMap<String, Duration>>>::default();
         let start = async {
             volumes::drop_scheduling_warnings(server).await?;
             nodes::register(server).await?;
@@ -64,7 +62,7 @@ impl Simulator {
 async fn follow(
     server: Server,
     mut changes: mpsc::UnboundedReceiver<(Value, bool)>,
-    slow_namespaces: Arc<Mutex<HashSet<String>>>,
+    slow_namespaces: Arc<Mutex<HashMap<String, Duration>>>,
 ) {
     let (mut due, mut arrived, mut terminating) = (HashMap::new(), Vec::new(), HashMap::new());
     while tokio::time::timeout(RETRY_AFTER, changes.recv_many(&mut arrived, 1000)).await != Ok(0) {
@@ -79,10 +77,11 @@ async fn follow(
         }
         let is_due = |uid: &String, object: &mut Value| {
             let metadata = &object["metadata"];
-            let is_slow = object["kind"] == "Pod"
-                && metadata["deletionTimestamp"].is_string()
-                && slow_namespaces.lock().unwrap().contains(text(&metadata["namespace"]));
-            !is_slow || terminating.entry(uid.clone()).or_insert_with(Instant::now).elapsed() > TERMINATION
+            let is_terminating = object["kind"] == "Pod" && metadata["deletionTimestamp"].is_string();
+            let time = slow_namespaces.lock().unwrap().get(text(&metadata["namespace"])).copied();
+            time.filter(|_| is_terminating).is_none_or(|time| {
+                terminating.entry(uid.clone()).or_insert_with(Instant::now).elapsed() > time
+            })
         };
         let attempts: Vec<_> =
             due.extract_if(is_due).map(|(uid, object)| attempt(&server, uid, object)).collect();

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
+use regex::{Captures, regex};
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -14,6 +15,7 @@ use super::{Destination, sources};
 use crate::{
     cluster::Nodes,
     config::{Image, Package},
+    manifest::read_text,
     output::{Warning, progress},
     tools::{Cmd, cache},
 };
@@ -49,9 +51,10 @@ impl Builder {
             let Ok(nodes) = nodes.await else { return Ok(built) };
             let engine = &nodes.engine;
             for image in images.iter().filter(|image| image.is_built()) {
-                let _building = lock(&project).await?;
-                let stamp = sources::stamp(image, &project, &own, engine).await;
-                build(image, &project, &nodes).await?;
+                let project = image.checkout.as_ref().unwrap_or(&project);
+                let _building = lock(project).await?;
+                let stamp = sources::stamp(image, project, &own, engine).await;
+                build(image, project, &nodes).await?;
                 let id = engine.image_id(&image.name.0).await.ok();
                 built.insert(image.name.0.clone(), Build { stamp, id });
             }
@@ -84,7 +87,8 @@ impl Builder {
                 ahead.await?.or_else(|error| if was_early { Ok(Built::new()) } else { Err(error) })?;
         }
         for image in &package.images {
-            let (name, project, engine) = (&image.name.0, destination.project, &nodes.engine);
+            let (name, project, engine) =
+                (&image.name.0, image.checkout.as_deref().unwrap_or(destination.project), &nodes.engine);
             let _building = lock(project).await?;
             let stamp = match self.built.remove(name) {
                 Some(Build { stamp, id }) if id == engine.image_id(name).await.ok() => stamp,
@@ -117,15 +121,23 @@ pub(super) async fn lock(project: &Path) -> Result<File> {
 }
 
 async fn build(image: &Image, project: &Path, nodes: &Nodes) -> Result<()> {
-    if !image.is_built() {
+    let (name, engine) = (&image.name.0, &nodes.engine);
+    // The tag of a commit's image names its sources.
+    if !image.is_built() || (image.checkout.is_some() && engine.image_id(name).await.is_ok()) {
         return Ok(());
     }
-    let (name, engine) = (&image.name.0, &nodes.engine);
-    let own = image.build.iter().map(|build| Cmd::of_user(&build.0, project).env(&engine.build_env()));
-    let dockerfile = image.dockerfile.iter().map(|file| {
-        let context = project.join(image.context.clone().unwrap_or_default());
-        engine.build(name, &project.join(file), &context)
-    });
+    let env = image.go_flags.iter().fold(engine.build_env(), |env, flags| env.set("GOFLAGS", flags));
+    let own = image.build.iter().map(|build| Cmd::of_user(&build.0, project).env(&env));
+    let (scratch, context) = (
+        cache::folder("scratch").and_then(|dir| Ok(tempfile::tempdir_in(dir)?))?,
+        project.join(image.context.clone().unwrap_or_default()),
+    );
+    let dockerfile = image.dockerfile.as_ref().map(|file| project.join(file));
+    let dockerfile = match (dockerfile, &image.go_flags) {
+        (Some(file), Some(flags)) if file.exists() => Some(with_go_flags(&file, flags, scratch.path())?),
+        (file, _) => file,
+    };
+    let dockerfile = dockerfile.map(|file| engine.build(name, &file, &context));
     let commands: Vec<_> = own.chain(dockerfile).collect();
     let run_all = async {
         for command in commands {
@@ -134,4 +146,35 @@ async fn build(image: &Image, project: &Path, nodes: &Nodes) -> Result<()> {
         Ok(())
     };
     progress::step(format!("Building {name}"), run_all).await
+}
+
+/// Writes a copy of a Dockerfile in each of whose stages Go has these flags.
+fn with_go_flags(dockerfile: &Path, flags: &str, folder: &Path) -> Result<PathBuf> {
+    let (text, copy) = (read_text(dockerfile)?, folder.join("Dockerfile"));
+    let text = regex!(r"(?im)^[ \t]*FROM\s(.*\\\r?\n)*.*$")
+        .replace_all(&text, |stage: &Captures<'_>| format!("{}\nARG GOFLAGS={flags:?}", &stage[0]));
+    std::fs::write(&copy, &*text)?;
+    let _ = std::fs::copy(
+        dockerfile.with_added_extension("dockerignore"),
+        copy.with_added_extension("dockerignore"),
+    );
+    Ok(copy)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_stage_of_a_dockerfile_gets_the_flags() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = dir.path().join("own");
+        std::fs::write(&file, "ARG V\nfrom golang \\\n AS build\nRUN go build\nFROM scratch\n").unwrap();
+        let copy = read_text(&with_go_flags(&file, "-cover -a", dir.path()).unwrap()).unwrap();
+        let flags = "ARG GOFLAGS=\"-cover -a\"";
+        assert_eq!(
+            copy,
+            format!("ARG V\nfrom golang \\\n AS build\n{flags}\nRUN go build\nFROM scratch\n{flags}\n")
+        );
+    }
 }

@@ -124,6 +124,9 @@ pub(super) fn adapt(object: &mut Value, package: &Package, are_loaded: bool, rev
         }
     }
 
+    if let Some(pod) = template.get_mut("spec").filter(|pod| are_loaded && is_lasting && pod.is_object()) {
+        crate::operator::counters::mount(pod, package);
+    }
     if let Some(metadata) = template.get_mut("metadata").and_then(Value::as_object_mut).filter(|_| is_lasting)
     {
         let mut annotations =

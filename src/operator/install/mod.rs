@@ -29,7 +29,7 @@ pub(super) use self::{
     declared::Declared,
     manifests::client_configs,
     package::{Deployed, remove},
-    stale::remove as remove_stale,
+    stale::{remove as remove_stale, remove_crds_in_the_way},
 };
 use super::{
     READY_WITHIN,

@@ -146,7 +146,8 @@ pub(in crate::operator) async fn remove(package: &Package, destination: Destinat
 /// the cluster has nothing else, so every reference must lead to one of their objects.
 pub(crate) async fn check(settings: &OperatorSettings, mut is_self_contained: bool) -> Result<()> {
     let (mut declared, keys) = (Declared::default(), tempfile::tempdir()?);
-    for package in settings.dependencies.iter().chain([&settings.current]).chain(&settings.previous) {
+    let previous = settings.previous.iter().map(|previous| &previous.package);
+    for package in settings.dependencies.iter().chain([&settings.current]).chain(previous) {
         let checked = async {
             let rendered = check_package(package).await?;
             is_self_contained &= rendered.is_some() && package.command.is_none();
@@ -233,7 +234,11 @@ async fn run_command(package: &Package, command: &CommandLine, destination: Dest
         env = env.set("IMAGE", &image.name.0);
     }
     let _building = super::build::lock(destination.project).await?;
-    Cmd::of_user(&command.0, destination.project).env(&env).run().await.map(drop)
+    Cmd::of_user(&command.0, package.checkout.as_deref().unwrap_or(destination.project))
+        .env(&env)
+        .run()
+        .await
+        .map(drop)
 }
 
 /// Finds the workloads that a `command` made in the package's namespace, and patches those with its images.

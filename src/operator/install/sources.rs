@@ -39,7 +39,8 @@ pub(super) async fn stamp(
     };
     let roots: Vec<_> = roots.iter().map(|root| project.join(root)).chain(dockerfile).collect();
     let build = image.build.as_ref().map(|build| &build.0);
-    let recipe = format!("{:?}", (build, &image.context, image.archive.as_ref().map(|file| &file.0)));
+    let recipe =
+        format!("{:?}", (build, &image.go_flags, &image.context, image.archive.as_ref().map(|file| &file.0)));
     let outputs = outputs.to_vec();
     let files = tokio::task::spawn_blocking(move || of_files(&roots, follows_links, &left_out, &outputs));
     Some(cache::fingerprint([recipe, bases, files.await.ok()?.ok()?]))

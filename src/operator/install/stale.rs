@@ -1,13 +1,17 @@
 //! Removes from a kept cluster what earlier runs have deployed and this one does not, so that it is like a new one.
 
-use anyhow::{Context, Result};
+use std::time::Duration;
 
-use super::{Destination, helm::Chart};
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::{Destination, READY_WITHIN, helm::Chart, render};
 use crate::{
-    api::Inventory,
+    api::{Created, Inventory, Server, Timeout},
     cluster::HelmRelease,
     config::{Helm, OperatorSettings, Package},
     output::progress,
+    tools::{items, text},
 };
 
 pub(in crate::operator) async fn remove(
@@ -33,6 +37,28 @@ pub(in crate::operator) async fn remove(
     for inventory in keys.map(|key| Inventory::of_package(&state.dir, &key)).take_while(Inventory::exists) {
         let removed = inventory.remove_unless(server, |_| false).await;
         removed.context("cannot remove a dependency of an earlier run")?;
+    }
+    Ok(())
+}
+
+/// The server does not let a CRD lose a version in which objects may be stored. So going from one build to the other
+/// may have to start with no CRD, as a new cluster would.
+pub(in crate::operator) async fn remove_crds_in_the_way(package: &Package, server: &Server) -> Result<()> {
+    let objects = render(package).await.unwrap_or_default();
+    for crd in objects.iter().filter(|object| object["kind"] == "CustomResourceDefinition") {
+        let Ok(api) = server.api_of_object(crd, "", Duration::ZERO).await else { continue };
+        let Some(stored) = api.get_opt(text(&crd["metadata"]["name"])).await? else { continue };
+        let is_kept = |version: &Value| {
+            crd["spec"]["version"] == *version
+                || items(&crd["spec"]["versions"]).any(|it| it["name"] == *version)
+        };
+        if !items(&stored.data["status"]["storedVersions"]).all(is_kept)
+            || crd["spec"].get("scope").is_some_and(|it| stored.data["spec"]["scope"] != *it)
+        {
+            let stored = Created::new(api, &stored);
+            stored.delete().await?;
+            stored.gone(&Timeout::unlogged(READY_WITHIN)).await?;
+        }
     }
     Ok(())
 }

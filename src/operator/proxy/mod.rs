@@ -7,11 +7,15 @@ mod route;
 mod scope;
 
 use std::{
+    collections::BTreeSet,
     convert::Infallible,
     io::Write,
     net::{Ipv4Addr, TcpListener},
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use anyhow::{Context, Error, Result};
@@ -35,7 +39,7 @@ pub(crate) use self::{
 };
 use self::{locks::Locks, route::Route};
 use crate::{
-    api::{Connections, Kind, Server, client_for},
+    api::{Connections, Kind, Right, Server, client_for},
     tools::random_token,
 };
 
@@ -46,7 +50,11 @@ pub(super) struct Upstream {
     kinds: Vec<Kind>,
     /// The cluster's state folder.
     dir: PathBuf,
+    /// The rights that requests have needed. The audit log lacks those that the proxy answers itself.
+    used: UsedRights,
 }
+
+pub(super) type UsedRights = Arc<Mutex<BTreeSet<Right>>>;
 
 /// It serves until it is dropped.
 pub(super) struct Proxy {
@@ -64,6 +72,7 @@ struct State {
     view: View,
     traffic: Arc<Mutex<Traffic>>,
     locks: Mutex<Locks>,
+    is_disconnected: AtomicBool,
 }
 
 /// A request whose body has been read.
@@ -79,8 +88,9 @@ type Reply = Response<Body>;
 type Next = BoxCloneSyncService<Call, Reply, Error>;
 
 impl Upstream {
-    pub async fn new(kubeconfig: &Path, server: &Server) -> Result<Arc<Self>> {
+    pub async fn new(kubeconfig: &Path, server: &Server, used: UsedRights) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
+            used,
             client: client_for(&Kubeconfig::read_from(kubeconfig)?, Connections::Shared).await?,
             kinds: server.stored_kinds().await?,
             dir: kubeconfig.parent().context("the kubeconfig has no folder")?.to_owned(),
@@ -128,6 +138,7 @@ impl Proxy {
             view: view.clone(),
             traffic: traffic.clone(),
             locks: Mutex::default(),
+            is_disconnected: AtomicBool::default(),
         });
         let client = upstream.client.clone();
         let service = ServiceBuilder::new()
@@ -141,6 +152,12 @@ impl Proxy {
         listener.map_or(Ok(()), |listener| proxy.serve(listener)).map(|()| proxy)
     }
 
+    /// Forwards no more requests, and closes the connections.
+    pub fn disconnect(&mut self) {
+        self.state.is_disconnected.store(true, Ordering::SeqCst);
+        self.task = None;
+    }
+
     pub fn serve(&mut self, listener: TcpListener) -> Result<()> {
         listener.set_nonblocking(true)?;
         let (listener, prefix, service) =
@@ -150,7 +167,8 @@ impl Proxy {
             let path = request.uri().path();
             let route = Route::new(path.strip_prefix(&prefix).unwrap_or(path), request.uri().query());
             let (state, watched) = (state.clone(), route.is_watch().then(|| route.resource().to_owned()));
-            let is_allowed = path.starts_with(&prefix);
+            let is_allowed = path.starts_with(&prefix) && !state.is_disconnected.load(Ordering::SeqCst);
+            state.upstream.used.lock().unwrap().insert(route.right(request.method()));
             answer(request, is_allowed.then_some(route), service.clone())
                 .unwrap_or_else(|error| failure(StatusCode::BAD_GATEWAY, &format!("{error:#}")))
                 .map(|reply| Ok::<_, Infallible>(faults::with_holds(state, watched, reply)))

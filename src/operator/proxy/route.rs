@@ -3,9 +3,10 @@
 use std::fmt;
 
 use form_urlencoded::{Parse, Serializer};
+use http::Method;
 use itertools::{Itertools, chain};
 
-use crate::api::Kind;
+use crate::api::{Kind, Right};
 
 #[derive(Clone)]
 pub(super) struct Route {
@@ -70,6 +71,21 @@ impl Route {
 
     pub fn is_watch(&self) -> bool {
         self.pairs().any(|(key, value)| key == "watch" && matches!(&*value.to_lowercase(), "true" | "1"))
+    }
+
+    /// What RBAC must allow for a request to this address.
+    pub fn right(&self, method: &Method) -> Right {
+        let verb = match (method.as_str(), self.name()) {
+            ("GET", _) if self.is_watch() => "watch",
+            ("GET", None) => "list",
+            ("DELETE", None) => "deletecollection",
+            ("DELETE", _) => "delete",
+            ("POST", _) => "create",
+            ("PUT", _) => "update",
+            ("PATCH", _) => "patch",
+            _ => "get",
+        };
+        Right::new(verb, self.group(), self.resource(), self.subresource().unwrap_or_default())
     }
 
     /// Sets a parameter of the query.

@@ -9,7 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
 
 use super::{
-    Build, Deployed, Destination, Monitor, READY_WITHIN, Runtime, leader, pods::PodWatch, workload::Workload,
+    Build, Deployed, Destination, Monitor, READY_WITHIN, Runtime, Stop, leader, pods::PodWatch,
+    workload::Workload,
 };
 use crate::{
     api::{Server, Timeout, within},
@@ -79,7 +80,7 @@ impl Runtime for InCluster {
         within(Duration::from_secs(30), running.pods.refresh()).await
     }
 
-    async fn kill(&self, timeout: &Timeout) -> Result<()> {
+    async fn kill(&self, _: Stop, timeout: &Timeout) -> Result<()> {
         let running = self.running().filter(|running| !running.workloads.is_empty());
         let running = running.context("the operator has no Deployment, StatefulSet or DaemonSet to kill")?;
         let kills = running.workloads.iter().map(|workload| workload.kill_pods(&self.server, timeout));

@@ -25,6 +25,13 @@ pub(super) use self::{
 use super::{Build, Destination, READY_WITHIN, install::Deployed};
 use crate::{api::Timeout, cluster::Cluster, config::Package};
 
+/// How a local process is ended. A pod always gets SIGTERM, and a second.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stop {
+    InOrder,
+    Abruptly,
+}
+
 /// Runs the operator that serves all namespaces, and reports its log and its exits to a `Monitor`.
 #[async_trait]
 pub(super) trait Runtime: Send + Sync {
@@ -43,8 +50,8 @@ pub(super) trait Runtime: Send + Sync {
     /// Updates the monitor now, so that an exit that has just happened is not missed.
     async fn refresh(&self) -> Result<()>;
 
-    /// Ends it without warning, and returns once it is dead. A new one starts.
-    async fn kill(&self, timeout: &Timeout) -> Result<()>;
+    /// Ends it, and returns once it is dead. A new one starts.
+    async fn kill(&self, how: Stop, timeout: &Timeout) -> Result<()>;
 
     /// Ends what would not go with the cluster's objects.
     async fn stop(&self, _cluster: &Cluster) -> Result<()> {

@@ -257,6 +257,8 @@ fn symptom(setup: &Setup, found: &Found, resource: &Value, may_be_refused: bool)
         // The step's own command or kind-e2e.toml shows these.
         Expectation::NoCrash
         | Expectation::Effect(_)
+        | Expectation::NoRollout(_)
+        | Expectation::Compatible
         | Expectation::Undisturbed
         | Expectation::SameWrites => Vec::new(),
     };

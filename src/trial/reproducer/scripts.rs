@@ -227,8 +227,10 @@ pub(super) fn has_effect(change: &str, snapshot: &Snapshot, field: &str) -> Stri
         ),
         "before=$(objects)".to_owned(),
         format!("{change} || exit"),
-        "for _ in $(seq 20); do test \"$(objects)\" = \"$before\" || exit 0; sleep 1; done".to_owned(),
-        "echo 'nothing has changed'; exit 1".to_owned(),
+        "end=$(($(date +%s) + 12))".to_owned(),
+        r#"while test "$(date +%s)" -lt $end; do sleep 1; test "$(objects)" = "$before" || exit 0; done"#
+            .to_owned(),
+        "echo 'some object should differ, but nothing differs'; exit 1".to_owned(),
     ]
     .join("\n")
 }

@@ -1,6 +1,6 @@
 //! The kubeconfig of the operator's process.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{fs, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
@@ -17,7 +17,8 @@ use crate::{
 pub(super) async fn write_kubeconfig(
     cluster: &Cluster,
     service_account: Option<(&str, &str)>,
-) -> Result<(PathBuf, Account)> {
+    path: &Path,
+) -> Result<Account> {
     let mut kubeconfig: Value = serde_json::from_slice(&fs::read(cluster.kubeconfig())?)?;
     let (token, account) = match service_account {
         None => cluster.audited_admin()?,
@@ -33,9 +34,8 @@ pub(super) async fn write_kubeconfig(
         }
     };
     kubeconfig["users"][0]["user"] = json!({"token": token});
-    let path = cluster.state.dir.join("operator.kubeconfig");
-    fs::write(&path, kubeconfig.to_string())?;
-    Ok((path, account))
+    fs::write(path, kubeconfig.to_string())?;
+    Ok(account)
 }
 
 async fn token(server: &Server, namespace: &str, account: &str) -> Result<String> {

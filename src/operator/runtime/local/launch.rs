@@ -4,15 +4,20 @@ use std::{
     collections::BTreeMap,
     net::{Ipv4Addr, TcpListener},
     path::{Path, PathBuf},
+    sync::{Arc, atomic::Ordering},
 };
 
 use anyhow::Result;
+use tokio::sync::OnceCell;
 
-use super::{Deployed, Destination, Routes, identity, volumes};
+use super::{Build, Deployed, Destination, Routes, identity, volumes};
 use crate::{
     cluster::Account,
-    config::{LocalProcess, Package},
-    operator::{Manager, proxy::View},
+    config::{Counters, LocalProcess, Package},
+    operator::{
+        Manager,
+        proxy::{Upstream, View},
+    },
     tools::{Cmd, Env},
 };
 
@@ -30,12 +35,22 @@ pub(super) struct Launch {
     dir: PathBuf,
     /// The port to which the webhooks lead.
     port: u16,
-    /// The kubeconfig with the credentials of `account`.
-    pub kubeconfig: PathBuf,
     pub account: Account,
+    /// The kubeconfig with which a proxy forwards the requests of a process.
+    pub proxy_kubeconfig: PathBuf,
+    pub upstream: OnceCell<Arc<Upstream>>,
+    counters: Option<Counters>,
 }
 
 impl Launch {
+    pub fn note_start(&self) {
+        self.counters.iter().for_each(|counters| _ = counters.processes.fetch_add(1, Ordering::Relaxed));
+    }
+
+    pub fn has_counters(&self) -> bool {
+        self.counters.is_some()
+    }
+
     pub fn shared(&self) -> Cmd {
         self.with_port(self.port)
     }
@@ -68,6 +83,7 @@ fn free_port() -> Result<u16> {
 }
 
 pub(super) async fn prepare(
+    build: Build,
     local: &LocalProcess,
     package: &Package,
     deployed: &Deployed,
@@ -75,7 +91,9 @@ pub(super) async fn prepare(
 ) -> Result<(Launch, Routes)> {
     let (cluster, manager) =
         (destination.cluster, Manager::among(&deployed.held_back, package.images.first()));
-    let (root, mut env) = (cluster.state.dir.join("operator-volumes"), cluster.env());
+    let file =
+        |end: &str| cluster.state.dir.join(format!("{}{end}", ["operator", "previous"][build as usize]));
+    let (root, kubeconfig, mut env) = (file("-volumes"), file(".kubeconfig"), cluster.env());
     if let Some(manager) = manager {
         let namespace = manager.namespace(&package.namespace);
         volumes::write(&cluster.server, manager, namespace, &root).await?;
@@ -86,8 +104,18 @@ pub(super) async fn prepare(
     }
     let pod = manager.filter(|_| local.service_account != Some(false));
     let pod = pod.map(|manager| (manager.namespace(&package.namespace), manager.service_account()));
-    let (kubeconfig, account) = identity::write_kubeconfig(cluster, pod).await?;
+    let account = identity::write_kubeconfig(cluster, pod, &kubeconfig).await?;
     env = env.set("KUBECONFIG", &kubeconfig);
+    let mut proxy_kubeconfig = kubeconfig;
+    if build == Build::Previous {
+        // Behind a proxy it runs while the roles of the current build are deployed, and those may not suffice for it.
+        proxy_kubeconfig = file("-proxy.kubeconfig");
+        identity::write_kubeconfig(cluster, None, &proxy_kubeconfig).await?;
+    }
+    if let Some(Counters { dir, go_flags, .. }) = &local.counters {
+        // The command may be `go run`.
+        env = env.set("GOCOVERDIR", dir).set("GOFLAGS", go_flags);
+    }
 
     let takes_a_port =
         local.command.0.iter().chain(local.env.values()).any(|text| text.contains(WEBHOOK_PORT));
@@ -96,10 +124,12 @@ pub(super) async fn prepare(
         words: local.command.0.iter().map(fill).collect(),
         variables: local.env.iter().map(|(name, value)| (name.clone(), fill(value))).collect(),
         env: package.env.iter().fold(env, |env, (name, value)| env.set(name, value)),
-        dir: destination.project.to_owned(),
+        dir: local.checkout.as_deref().unwrap_or(destination.project).to_owned(),
         port: free_port()?,
-        kubeconfig,
         account,
+        proxy_kubeconfig,
+        upstream: OnceCell::new(),
+        counters: local.counters.clone(),
     };
     // kubebuilder's projects serve no webhook with this variable.
     let is_turned_off = launch.variable("ENABLE_WEBHOOKS").is_some_and(|value| value == "false");

@@ -1,6 +1,7 @@
 //! The operator as a local process, beside a bare cluster. One process serves all namespaces, and is restarted as
 //! a kubelet would restart it. It is paused while cases start processes of their own.
 
+mod build;
 mod handshake;
 mod identity;
 mod launch;
@@ -10,13 +11,12 @@ mod webhooks;
 
 use std::{
     path::Path,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use tokio::sync::OnceCell;
 
 pub(in crate::operator) use self::webhooks::warn_of_conversions;
 use self::{launch::Launch, webhooks::Routes};
@@ -25,32 +25,32 @@ pub(crate) use self::{
     process::{Isolation, Process},
 };
 use super::{
-    Build, Deployed, Destination, Monitor, READY_WITHIN, Runtime,
+    Build, Deployed, Destination, Monitor, READY_WITHIN, Runtime, Stop,
     leader::{AsksForElection, LocalElection},
 };
 use crate::{
     api::{Server, Timeout, within},
     cluster::{Account, Cluster},
-    config::{LocalProcess, Package},
+    config::{LocalProcess, OperatorSettings, Package},
     deadline,
-    operator::proxy::{Upstream, View},
-    output::progress,
-    tools::Cmd,
+    operator::proxy::{Upstream, UsedRights, View},
 };
 
 const RESTART_AFTER: Duration = Duration::from_secs(1);
 
 pub(crate) struct Local {
-    settings: LocalProcess,
+    /// For each build.
+    settings: [Option<LocalProcess>; 2],
     server: Server,
     monitor: Arc<Monitor>,
     election: LocalElection,
     /// Some case uses the shared process.
     is_shared: bool,
-    launch: OnceLock<Arc<Launch>>,
+    /// For each build that has been deployed, and which was the last.
+    launches: Mutex<([Option<Arc<Launch>>; 2], Build)>,
     /// The webhooks that lead to the shared process.
-    routes: OnceLock<Routes>,
-    upstream: OnceCell<Arc<Upstream>>,
+    routes: Mutex<Option<Arc<Routes>>>,
+    pub(in crate::operator) used_rights: UsedRights,
     /// The shared process, which may have exited.
     process: Mutex<Option<Arc<Process>>>,
     /// It is locked while the shared process is started or stopped.
@@ -71,23 +71,23 @@ enum State {
 impl Local {
     pub(in crate::operator) fn new(
         settings: &LocalProcess,
-        package: &Package,
+        operator: &OperatorSettings,
         cluster: &Cluster,
         monitor: Arc<Monitor>,
         is_shared: bool,
     ) -> Arc<Self> {
         let variables =
-            package.env.iter().chain(&settings.env).map(|(name, value)| format!("{name}={value}"));
+            operator.current.env.iter().chain(&settings.env).map(|(name, value)| format!("{name}={value}"));
         let words: Vec<_> = settings.command.0.iter().cloned().chain(variables).collect();
         let local = Arc::new(Self {
-            settings: settings.clone(),
+            settings: [Some(settings.clone()), operator.previous.as_ref().and_then(|it| it.local.clone())],
             server: cluster.server.clone(),
             monitor,
             election: LocalElection::new(cluster, AsksForElection::by(words.iter().map(String::as_str))),
             is_shared,
-            launch: OnceLock::new(),
-            routes: OnceLock::new(),
-            upstream: OnceCell::new(),
+            launches: Mutex::new((Default::default(), Build::Current)),
+            routes: Mutex::default(),
+            used_rights: UsedRights::default(),
             process: Mutex::default(),
             state: State::Stopped.into(),
             is_paused: false.into(),
@@ -104,33 +104,40 @@ impl Local {
         local
     }
 
-    pub(in crate::operator) async fn build(&self, project: &Path) -> Result<()> {
-        let Some(build) = &self.settings.build else { return Ok(()) };
-        let run = async { Cmd::of_user(&build.0, project).run().await.map(drop) };
-        self.settings.built.get_or_try_init(|| progress::step("Building the operator", run)).await.map(drop)
+    pub(in crate::operator) async fn build(&self, build: Build, project: &Path) -> Result<()> {
+        build::once(self.settings(build)?, project).await
+    }
+
+    fn settings(&self, build: Build) -> Result<&LocalProcess> {
+        self.settings[build as usize].as_ref().context("the previous build does not run on `bare`")
     }
 
     /// The user as which the operator's processes act.
-    pub fn account(&self) -> Option<&Account> {
-        self.launch.get().map(|launch| &launch.account)
+    pub fn account(&self) -> Option<Account> {
+        self.launch(None).ok().map(|launch| launch.account.clone())
     }
 
     /// A process beside the shared one, not yet started.
-    pub async fn process_for(&self, isolation: Isolation) -> Result<Process> {
-        let proxied = Some((self.upstream().await?, isolation));
-        Ok(Process::new(self.launch()?, Arc::new(Monitor::new()), proxied))
+    pub async fn process_for(&self, build: Build, isolation: Isolation) -> Result<Process> {
+        Ok(Process::new(self.behind_a_proxy(build).await?, Arc::new(Monitor::new()), Some(isolation)))
+    }
+
+    /// Has a process of the previous build start as the current one from now on.
+    pub async fn upgrade(&self, process: &Process) -> Result<()> {
+        process.replace_launch(self.behind_a_proxy(Build::Current).await?);
+        Ok(())
     }
 
     /// Keeps the shared process from acting on any resource, until the next case that needs it. It still serves webhooks.
     pub async fn pause(&self) -> Result<()> {
         let mut is_paused = self.is_paused.lock().await;
-        match self.routes.get().filter(|routes| routes.are_in_use()) {
+        match self.routes().filter(|routes| routes.are_in_use()) {
             _ if *is_paused => {}
             None => self.replace(None).await?,
             Some(routes) => {
                 let isolation = Isolation { view: View::WebhooksOnly, has_own_network: false };
-                let proxied = Some((self.upstream().await?, isolation));
-                self.replace(Some(Process::new(self.launch()?, self.monitor.clone(), proxied))).await?;
+                let launch = self.behind_a_proxy(Build::Current).await?;
+                self.replace(Some(Process::new(launch, self.monitor.clone(), Some(isolation)))).await?;
                 routes.wait_until_listening(READY_WITHIN, || self.ensure_running()).await?;
             }
         }
@@ -148,23 +155,36 @@ impl Local {
         Ok(())
     }
 
-    fn launch(&self) -> Result<Arc<Launch>> {
-        self.launch.get().cloned().context("the operator has not been deployed")
+    /// With `None`, it is that of the build that is deployed.
+    fn launch(&self, build: Option<Build>) -> Result<Arc<Launch>> {
+        let (launches, deployed) = &*self.launches.lock().unwrap();
+        launches[build.unwrap_or(*deployed) as usize]
+            .clone()
+            .context("that build of the operator could not be deployed")
     }
 
-    async fn upstream(&self) -> Result<Arc<Upstream>> {
-        let launch = self.launch()?;
-        self.upstream.get_or_try_init(|| Upstream::new(&launch.kubeconfig, &self.server)).await.cloned()
+    async fn behind_a_proxy(&self, build: Build) -> Result<Arc<Launch>> {
+        let launch = self.launch(Some(build))?;
+        let used = if build == Build::Current { self.used_rights.clone() } else { UsedRights::default() };
+        launch
+            .upstream
+            .get_or_try_init(|| Upstream::new(&launch.proxy_kubeconfig, &self.server, used))
+            .await?;
+        Ok(launch)
+    }
+
+    fn routes(&self) -> Option<Arc<Routes>> {
+        self.routes.lock().unwrap().clone()
     }
 
     async fn start_shared(&self) -> Result<()> {
-        self.replace(Some(Process::new(self.launch()?, self.monitor.clone(), None))).await
+        self.replace(Some(Process::new(self.launch(None)?, self.monitor.clone(), None))).await
     }
 
-    /// Kills the shared process and frees its Lease. `next` then takes its place.
+    /// Stops the shared process and frees its Lease. `next` then takes its place.
     async fn replace(&self, next: Option<Process>) -> Result<()> {
         let mut state = self.state.lock().await;
-        self.process().inspect(|process| process.kill());
+        self.process().inspect(|process| process.stop());
         if std::mem::replace(&mut *state, State::Stopped) != State::Stopped {
             self.release().await;
         } else if next.is_some() {
@@ -204,18 +224,24 @@ impl Local {
 impl Runtime for Local {
     async fn start(
         &self,
-        _: Build,
+        build: Build,
         package: &Package,
         deployed: &Deployed,
         destination: Destination<'_>,
     ) -> Result<()> {
-        let (launch, routes) = launch::prepare(&self.settings, package, deployed, destination).await?;
-        let _ = self.launch.set(Arc::new(launch));
+        let (launch, routes) =
+            launch::prepare(build, self.settings(build)?, package, deployed, destination).await?;
+        {
+            let (launches, deployed) = &mut *self.launches.lock().unwrap();
+            (launches[build as usize], *deployed) = (Some(Arc::new(launch)), build);
+        }
+        *self.is_paused.lock().await = false;
         if !self.is_shared && !routes.are_in_use() {
             return routes.open(destination.cluster, || Ok(())).await.map(drop);
         }
         self.start_shared().await?;
-        let _ = self.routes.set(routes.open(destination.cluster, || self.ensure_running()).await?);
+        let routes = routes.open(destination.cluster, || self.ensure_running()).await?;
+        *self.routes.lock().unwrap() = Some(Arc::new(routes));
         self.wait_until_leading().await
     }
 
@@ -225,7 +251,7 @@ impl Runtime for Local {
         deadline::retry(Duration::from_secs(30), Duration::from_millis(50), |_| true, runs).await?;
         self.wait_until_leading().await?;
         // A process that crashes again is restarted, and may listen then.
-        let Some(routes) = self.routes.get() else { return Ok(()) };
+        let Some(routes) = self.routes() else { return Ok(()) };
         routes.wait_until_listening(READY_WITHIN, || Ok(())).await
     }
 
@@ -248,16 +274,20 @@ impl Runtime for Local {
         Ok(())
     }
 
-    async fn kill(&self, _: &Timeout) -> Result<()> {
+    async fn kill(&self, how: Stop, _: &Timeout) -> Result<()> {
         self.refresh().await?;
         self.ensure_running()?;
         self.monitor.report(false, None, "its process was killed".to_owned());
+        if how == Stop::Abruptly && !self.launch(None)?.has_counters() {
+            let _state = self.state.lock().await;
+            self.process.lock().unwrap().take().inspect(|process| process.kill());
+        }
         self.start_shared().await
     }
 
     async fn stop(&self, cluster: &Cluster) -> Result<()> {
         self.replace(None).await?;
-        let Some(routes) = self.routes.get() else { return Ok(()) };
+        let Some(routes) = self.routes.lock().unwrap().take() else { return Ok(()) };
         within(Duration::from_secs(30), routes.close(cluster)).await
     }
 }

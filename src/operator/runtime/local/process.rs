@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 
 use super::{Launch, Monitor};
 use crate::{
-    operator::proxy::{Proxy, Traffic, Upstream, View},
+    operator::proxy::{Proxy, Traffic, View},
     output::{Line, Warning},
     tools::{Cmd, Group, OwnNetwork, blocking, end_of, processor_time},
 };
@@ -26,10 +26,10 @@ pub(crate) struct Isolation {
 
 /// It and its descendants are killed when it is dropped, and also if the runner is killed.
 pub(crate) struct Process {
-    launch: Arc<Launch>,
+    launch: Mutex<Arc<Launch>>,
     monitor: Arc<Monitor>,
     /// `None` if it speaks to the API server itself.
-    proxied: Option<(Arc<Upstream>, Isolation)>,
+    isolation: Option<Isolation>,
     traffic: Arc<Mutex<Traffic>>,
     running: Mutex<Option<Running>>,
 }
@@ -42,28 +42,33 @@ struct Running {
     offset: u64,
     unfinished_line: Vec<u8>,
     has_own_network: bool,
-    _proxy: Option<Proxy>,
+    proxy: Option<Proxy>,
+    /// It has been stopped, and what it prints from then on says nothing of its work.
+    is_stopped: bool,
 }
 
 impl Process {
-    pub(super) fn new(
-        launch: Arc<Launch>,
-        monitor: Arc<Monitor>,
-        proxied: Option<(Arc<Upstream>, Isolation)>,
-    ) -> Self {
-        Self { launch, monitor, proxied, traffic: Arc::default(), running: Mutex::default() }
+    pub(super) fn new(launch: Arc<Launch>, monitor: Arc<Monitor>, isolation: Option<Isolation>) -> Self {
+        Self { launch: launch.into(), monitor, isolation, traffic: Arc::default(), running: Mutex::default() }
     }
 
-    /// Starts it. If it runs, it is killed first.
+    /// Makes its next start one of another build.
+    pub(super) fn replace_launch(&self, launch: Arc<Launch>) {
+        *self.launch.lock().unwrap() = launch;
+    }
+
+    /// Starts it. If it runs, it is stopped first.
     pub fn start(&self) -> Result<()> {
-        self.kill();
+        self.stop();
+        let launch = self.launch.lock().unwrap().clone();
         self.traffic().begin_process();
-        let (mut command, mut proxy, mut network) = (self.launch.shared(), None, None);
-        if let Some((upstream, Isolation { view, has_own_network })) = &self.proxied {
+        let (mut command, mut proxy, mut network) = (launch.shared(), None, None);
+        if let Some(Isolation { view, has_own_network }) = &self.isolation {
+            let upstream = launch.upstream.get().context("the proxy has no server")?;
             network = (*has_own_network && allows_own_networks()).then(OwnNetwork::new).transpose()?;
             let port = network.as_ref().map(|_| OwnNetwork::PORT);
             let proxy = proxy.insert(Proxy::new(upstream, view, &self.traffic, port)?);
-            command = self.launch.behind(proxy.kubeconfig.path(), view)?;
+            command = launch.behind(proxy.kubeconfig.path(), view)?;
         }
         let (output, has_own_network) = (tempfile::tempfile()?, network.is_some());
         let command = command.with_all_descendants();
@@ -78,18 +83,33 @@ impl Process {
             offset: 0,
             unfinished_line: Vec::new(),
             has_own_network,
-            _proxy: proxy,
+            proxy,
+            is_stopped: false,
         });
+        launch.note_start();
         Ok(())
     }
 
-    /// Kills it with no warning, as a crash would, and waits until its ports are free.
+    /// Ends it in order, so that a coverage tool can write its counters. Behind a proxy it loses the server first, so to
+    /// the cluster that is a crash.
+    pub fn stop(&self) {
+        self.end_with(Group::end);
+    }
+
+    /// Kills it with no warning.
     pub fn kill(&self) {
-        if let Some(running) = &*self.running.lock().unwrap() {
-            running.group.kill();
+        self.end_with(Group::kill);
+    }
+
+    /// It returns when the ports are free.
+    fn end_with(&self, end: fn(&Group)) {
+        self.read_log();
+        if let Some(running) = self.running.lock().unwrap().as_mut().filter(|running| !running.is_stopped) {
+            running.proxy.iter_mut().for_each(Proxy::disconnect);
+            running.is_stopped = true;
+            end(&running.group);
             let _ = blocking(|| running.handle.wait_timeout(Duration::from_secs(20)));
         }
-        self.read_log();
     }
 
     pub fn traffic(&self) -> MutexGuard<'_, Traffic> {
@@ -131,7 +151,8 @@ impl Process {
     /// Passes what it has printed since the last call to the monitor.
     pub(super) fn read_log(&self) {
         let (has_exited, mut buffer) = (self.exit().is_some(), [0; 16 << 10]);
-        let Some(running) = &mut *self.running.lock().unwrap() else { return };
+        let mut running = self.running.lock().unwrap();
+        let Some(running) = running.as_mut().filter(|running| !running.is_stopped) else { return };
         // The loop is bounded, so that an operator that floods its log cannot keep it from returning.
         for _ in 0..256 {
             let Ok(length @ 1..) = running.output.read_at(&mut buffer, running.offset) else { break };
@@ -146,7 +167,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.kill();
+        self.stop();
     }
 }
 

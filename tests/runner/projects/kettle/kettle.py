@@ -112,6 +112,12 @@ def workload(it):
     selector = {"app": app} | (labels if "labels-in-selector" in it.faults else {})
     arguments = ["--boil"] * (it.meta["generation"] if "appends" in it.faults else 1)
     container = {"name": "Upper" if "bad-name" in it.faults else "kettle", "image": "kettle", "args": arguments}
+    if "turns-its-arguments" in it.meta.get("annotations", {}).get("faults", ""):
+        container["args"] = sorted([*arguments, "--stir"], reverse=bool(it.faults))
+    if "warms-sage" in it.faults and it.spec.get("tea") == "sage":
+        container["env"] = [{"name": "WARM", "value": "yes"}]
+    if "new-selector" in it.faults:
+        selector["generation"] = "second"
     notes = {"started": STARTED} if "stamps" in it.faults else {}
     pod = {"metadata": {"labels": labels | selector, "annotations": notes}, "spec": {"containers": [container]}}
     return {"spec": {"selector": {"matchLabels": selector}, "template": pod}}
@@ -124,6 +130,8 @@ def reconcile(it):
         return brew(it, has)
     if has("idle") or "deletionTimestamp" in it.meta or (has("handles-once") and not is_first):
         return
+    if has("skips-old-ones") and memory.setdefault((uid, "is-old"), "status" in it.stored):
+        return
     if has("raises") and tea != "mint":
         raise KeyError(tea)
     if has("finalizer") and not it.meta.get("finalizers"):
@@ -135,6 +143,8 @@ def reconcile(it):
 
     recipe = {"data": {"tea": tea}}
     earlier = it.get("ConfigMap", it.name)
+    if has("adds-sugar") or (has("sugars-new-ones") and (not earlier or "sugar" in earlier["data"])):
+        recipe["data"]["sugar"] = "two"
     is_changed = earlier and earlier["data"] != recipe["data"]
     if has("replaces-slowly") and is_changed:
         call("DELETE", "ConfigMap", it.namespace, it.name)
