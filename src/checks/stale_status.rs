@@ -21,6 +21,7 @@ async fn run(trials: &mut Trials) -> Result<Outcome> {
     let Some((trace, (path, seen))) = first_problem(trials, behind)? else { return Ok(Outcome::Passed) };
     // An operator may write its status on a timer.
     if trials.facts.is_confirming
+        && trace.steps.last() != Some(&Step::Await(Goal::Change))
         && behind(trials.then(&trace, Step::Await(Goal::Change)).await?.last()).is_none()
     {
         return Ok(Outcome::Passed);

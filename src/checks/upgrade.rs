@@ -68,6 +68,15 @@ async fn run(trials: &mut Trials) -> Result<Outcome> {
         };
         let shown =
             if of_pods.is_empty() { exact } else { [of_pods.clone(), without(hashes, &of_pods)].concat() };
+        // One line stands for an item that has come or gone, and a value that has changed says the most.
+        let is_one_sided = |it: &Difference| it.expected.is_none() || it.seen.is_none();
+        let item = |it: &Difference| {
+            (
+                it.object.to_string(),
+                it.path.rsplit_once(']').filter(|_| is_one_sided(it)).map_or(&*it.path, |it| it.0).to_owned(),
+            )
+        };
+        let shown = shown.into_iter().sorted_by_key(is_one_sided).unique_by(item).collect_vec();
         let part = shown[0].cause().split(" not ").next().unwrap_or_default().to_owned();
         let seen = why.into_iter().chain((!pods.is_empty()).then(|| pods.join(", "))).join("\n");
         return Expectation::NoRollout(shown)

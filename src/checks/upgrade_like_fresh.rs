@@ -30,6 +30,8 @@ async fn run(trials: &mut Trials) -> Result<Outcome> {
     }
     at_rest(&fresh)?;
     if let Some(why) = why_it_is_bad(&fresh, &before) {
+        // If the upgraded resource is broken too, the other checks say how.
+        ensure!(why_it_is_bad(&after, &before).is_none(), DoesNotApply);
         let cause = "the new build cannot create what the previous one could";
         return Expectation::Reconciled.but(trace, format_args!("for a new resource, {why}"), cause).into();
     }

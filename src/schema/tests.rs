@@ -99,7 +99,8 @@ fn a_map_is_tried_full_and_empty_and_one_of_objects_is_entered() {
 fn the_first_pair_gives_two_references_one_name_in_sections_that_are_in_use() {
     let subject = try_subject(STORAGE, json!({}), "").unwrap();
     let [both, ..] = subject.pair(&subject.pairs(3)[0], &subject.spec).unwrap();
-    let [s3, tls] = [json!({"secretName": "explore-2"}), json!({"enabled": true, "secretName": "explore-2"})];
+    let [s3, tls] = [json!({"secretName": "explore-1"}), json!({"enabled": true, "secretName": "explore-1"})];
+    assert_ne!(both.from, both.to);
     assert_eq!(both.to, json!({"backend": "S3", "s3": s3, "tls": tls}));
     assert_eq!((subject.pairs(3).len(), subject.pairs(0).len()), (3, 0));
 }

@@ -15,7 +15,7 @@ use super::{
     scenario::OTHER_NAMESPACE,
     tracker::uid,
 };
-use crate::{api, deadline, manifest::ObjectKey, operator::Injection};
+use crate::{api, deadline, manifest::ObjectKey, observe::Change, operator::Injection};
 
 impl Trial {
     /// Returns how the step has ended, if there is nothing to wait for.
@@ -114,6 +114,20 @@ impl Trial {
         }
         self.process.iter().for_each(|process| process.traffic().injection.resume());
         Ok(())
+    }
+
+    /// With a stale cache, a sound operator may make an object once more during a deletion. Kubernetes collects that only
+    /// at the end, so it is deleted here, once every cache has caught up. Returns whether that has happened.
+    pub(super) async fn delete_what_is_made_again(&self, changes: &[Change]) -> Result<bool> {
+        let is_new = |object: &&Value| {
+            let key = self.masked_key(&ObjectKey::of(object));
+            self.trace.last().snapshot.get(&key).is_some_and(|old| uid(&old.object) != uid(object))
+                && changes
+                    .iter()
+                    .any(|change| change.object == key && change.at.elapsed() > Duration::from_secs(1))
+        };
+        let Some(object) = self.tracker().made().find(is_new).cloned() else { return Ok(false) };
+        self.cx.delete_object(&serde_json::from_value(object)?).await.map(|()| true)
     }
 
     async fn add_neighbour(&self, which: Neighbour) -> Result<()> {

@@ -45,7 +45,7 @@ impl Trial {
         let quiet = if is_brief { waits.quiet.min(Duration::from_secs(1)) } else { waits.quiet };
         let limit = deadline::scaled(if is_brief { waits.limit.max(COLLECTED_WITHIN) } else { waits.limit });
         let (mut active, mut computed, mut busy, mut looked) = (start, start, start, start);
-        let (mut used, mut recent_ticks) = (Duration::ZERO, 0u8);
+        let (mut used, mut recent_ticks, mut has_deleted_again) = (Duration::ZERO, 0u8, false);
         match step {
             Step::Await(Goal::Rest) => self.looping.clear(),
             Step::Await(_) => seen.looping.clone_from(&self.trace.last().looping),
@@ -63,6 +63,9 @@ impl Trial {
                 break;
             }
             let (changes, pods_changed) = (self.changes(), self.tracker().pods_changed);
+            if *step == Step::Delete(Deletion::Foreground) && !has_deleted_again {
+                has_deleted_again = self.delete_what_is_made_again(&changes).await?;
+            }
             for change in changes.iter().filter(|change| change.at > active) {
                 let pause = change.at - active.max(computed);
                 let is_of_an_object = change.object.kind != self.setup.kind.resource.kind;

@@ -170,8 +170,10 @@ impl Sandbox {
     }
 
     pub fn start(&self, program: PathBuf, line: &str) -> duct::Expression {
-        let command =
-            duct::cmd(program, shlex::split(line).unwrap()).dir(&self.path).stdin_null().unchecked();
+        let command = duct::cmd(program.into_os_string(), shlex::split(line).unwrap())
+            .dir(&self.path)
+            .stdin_null()
+            .unchecked();
         let mut command = command.env("E2E_CACHE_DIR", &self.cache);
         if let Some(folder) = &self.first_on_path {
             command = command.env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()));

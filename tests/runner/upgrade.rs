@@ -33,7 +33,8 @@ fn edit(sandbox: &Sandbox, file: &str, from: &str, to: &str) {
 
 fn a_harmless_change_is_shown_and_the_repository_is_left_alone() {
     let sandbox = project(&[("pot", "adds-sugar")], QUICK);
-    let log = sandbox.path.join("builds");
+    let outside = Sandbox::new();
+    let log = outside.path.join("builds");
     edit(
         &sandbox,
         "e2e.toml",
@@ -60,7 +61,7 @@ fn a_harmless_change_is_shown_and_the_repository_is_left_alone() {
     assert_has(&sandbox.read("target/e2e/report.html"), &changes[1..]);
     sandbox.run_shipped("run --previous HEAD upgrade::crds").exits(0);
     assert_eq!(
-        sandbox.read("builds").lines().filter(|dir| !dir.starts_with(sandbox.path.to_str().unwrap())).count(),
+        outside.read("builds").lines().filter(|dir| !dir.starts_with(sandbox.path.to_str().unwrap())).count(),
         1
     );
     assert!(state() == before && !sandbox.path.join("fixed").exists());
@@ -143,7 +144,7 @@ fn a_crd_that_breaks_stored_resources_is_found_field_by_field() {
     edit(&sandbox, "deploy/crds.yaml", "name: v1\n", "name: v2\n");
     let ran = sandbox.run_shipped(run);
     ran.exits(101).case(name, "failed", &["Kettle v1: apiVersion is removed"]);
-    ran.case(&format!("upgrade::{KEEPS}"), "failed", &["must appear in spec.versions"]);
+    ran.case(&format!("upgrade::{KEEPS}"), "failed", &["status.storedVersions[0]"]);
 }
 
 fn a_regression_behind_a_field_is_found() {
@@ -166,8 +167,7 @@ fn only_new_findings_fail() {
     let sandbox = kettle::project(&[("pot", "heartbeat drops-labels")], "[suite.explore]");
     kettle::commit_without_faults(&sandbox);
     git(&sandbox, "commit --quiet --all --message faulty");
-    let run =
-        "run --previous main --only-new goes_quiet rbac_is_enough field::spec.podLabels --skip upgrade::";
+    let run = "run --previous main --only-new goes_quiet rbac_is_enough explore::field::spec.podLabels";
     sandbox.run_shipped(run).exits(0).says("3 passed").says("not new: spec.podLabels changes nothing");
     assert_has(
         &sandbox.read("target/e2e/summary.md"),
