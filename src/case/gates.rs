@@ -37,6 +37,7 @@ pub(crate) struct ClusterFacts {
     no_previous: Option<&'static str>,
     runs_pods: bool,
     may_disrupt: bool,
+    is_attached: bool,
     controls_nodes: bool,
     audit: bool,
 }
@@ -85,6 +86,7 @@ impl ClusterFacts {
             },
             runs_pods: can.runs_pods,
             may_disrupt: can.is_ours || settings.allow_disruption,
+            is_attached: settings.args.attach,
             controls_nodes: can.controls_nodes,
             audit: settings.audit_gates,
         })
@@ -167,6 +169,9 @@ impl Gates {
             lacks("starts processes of the operator on this machine, which takes --provider bare");
         }
         facts.no_previous.filter(|_| self.previous_operator).into_iter().for_each(&mut lacks);
+        if facts.is_attached && (self.own_operator || self.previous_operator) {
+            lacks("starts the operator itself, which --attach leaves to you; a finding's reproducer may not");
+        }
         if self.node_faults && !facts.controls_nodes {
             lacks("breaks nodes, which only the provider `kind` can do");
         }
@@ -194,6 +199,7 @@ mod tests {
             no_previous: None,
             runs_pods: true,
             may_disrupt: true,
+            is_attached: false,
             controls_nodes: true,
             audit,
         }

@@ -12,6 +12,9 @@ use crate::{
 
 pub(super) async fn kill(scope: &CaseScope, how: Stop) -> Result<()> {
     let operator = deployed(scope)?;
+    if operator.local.as_ref().is_some_and(|local| local.is_attached()) {
+        return Err(super::Skip("restarts the operator, which --attach leaves to you".to_owned()).into());
+    }
     scope.log.write(if how == Stop::Abruptly { "kill the operator" } else { "restart the operator" });
     scope.watchdog.expect_restart();
     operator.kill(how, &scope.home.timeout).await

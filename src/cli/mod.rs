@@ -48,7 +48,11 @@ enum Command {
     /// Provision a cluster, deploy the operator, run the suites and clean up
     Run(Box<RunArgs>),
     /// Write a commented e2e.toml for the project in this folder; it overwrites nothing
-    Init,
+    Init {
+        /// Run the operator on `bare` first, keep the samples that it acts on, and learn when they are ready
+        #[arg(long = "try")]
+        tries: bool,
+    },
     /// Validate the settings and the suites with no cluster, and point out cases that assert nothing
     Check(Box<RunArgs>),
     /// Print the JSON Schema of e2e.toml
@@ -127,7 +131,7 @@ pub fn command(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
     process::prepare();
     match CommandLine::parse().command {
         Command::Run(args) => run::run(*args, Caller::Command, suites.into_iter().collect(), FRONT_ENDS),
-        Command::Init => init::init(),
+        Command::Init { tries } => init::init(tries),
         Command::Schema => {
             let _ = std::io::stdout().write_all(schema::TEXT.as_bytes());
             Exit::Success

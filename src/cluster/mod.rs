@@ -44,3 +44,4 @@ fn provider_of(name: ProviderName) -> &'static dyn provider::Provider {
         ProviderName::Existing => &existing::Existing,
     }
 }
+pub(crate) use bare::SERVICE_NAMES;

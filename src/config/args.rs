@@ -161,6 +161,12 @@ pub(crate) struct RunArgs {
     /// Write coverage.out for a Go operator, and list the rights that the operator never used
     #[arg(long, env = "E2E_COVERAGE", value_parser = BoolishValueParser::new())]
     pub coverage: bool,
+    /// On `bare`, start no operator: print how to start it yourself, as under a debugger, and wait with no deadline
+    #[arg(long, conflicts_with_all = ["only_new", "coverage"])]
+    pub attach: bool,
+    /// The text that stands for the settings file, while `init --try` has not written that yet.
+    #[arg(skip)]
+    pub draft: Option<String>,
     /// Where the reports go [default: target/e2e]
     #[arg(long, env = "E2E_ARTIFACTS", value_name = "DIR")]
     pub artifacts: Option<PathBuf>,

@@ -108,7 +108,7 @@ pub(crate) fn read_toml<T: DeserializeOwned>(path: PathBuf) -> Result<T> {
 pub(super) struct ConfigFile {
     /// Empty if the project has no e2e.toml.
     pub path: PathBuf,
-    text: String,
+    pub text: String,
 }
 
 impl ConfigFile {

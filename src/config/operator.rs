@@ -63,11 +63,15 @@ pub(crate) struct Helm {
 #[serde(deny_unknown_fields)]
 pub(crate) struct LocalProcess {
     pub build: Option<CommandLine>,
-    /// `$(VOLUMES)` stands for the folder with its pod's Secrets and ConfigMaps, and `$(WEBHOOK_PORT)` for a free port.
+    /// The word `$(ARGS)` stands for its container's arguments, `$(VOLUMES)` for the folder with its pod's volumes,
+    /// `$(WEBHOOK_PORT)` for a free port, and `$(KUBECONFIG)` for that file.
     pub command: CommandLine,
     /// Variables for the process alone, with the same placeholders as `command`.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
+    /// Gives it what its pod would have: variables, files at their real paths, a Pod and a Deployment, and its own ports.
+    #[serde(default)]
+    pub like_its_pod: bool,
     /// Whether the process serves the manifests' webhooks. By default, it does if it listens on their port.
     pub webhooks: Option<bool>,
     /// Whether it runs as its pod's ServiceAccount, and not as an admin. The default is true.
@@ -78,6 +82,9 @@ pub(crate) struct LocalProcess {
     /// The checkout of an earlier commit in which it is built, once, and run.
     #[serde(skip)]
     pub checkout: Option<PathBuf>,
+    /// Under `--attach`, the user starts it.
+    #[serde(skip)]
+    pub is_attached: bool,
     /// A fingerprint of the files in `checkout`.
     #[serde(skip)]
     pub checkout_id: String,

@@ -29,6 +29,14 @@ impl Project {
         Ok(Self { dir, file })
     }
 
+    /// The project in the current folder, with settings that are not written yet.
+    pub(crate) fn drafted(text: &str) -> Result<Self> {
+        Ok(Self {
+            dir: Path::new(".").canonicalize()?,
+            file: ConfigFile { path: "e2e.toml".into(), text: text.to_owned() },
+        })
+    }
+
     /// The project's folder in the checkout of another commit. It has no settings of its own.
     pub(crate) fn at(dir: PathBuf) -> Self {
         Self { dir, file: ConfigFile::default() }

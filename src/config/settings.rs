@@ -72,7 +72,10 @@ pub(crate) struct Settings {
 impl Settings {
     /// A flag beats a variable (clap has merged those two), which beats e2e.toml and then kuttl-test.yaml.
     pub fn load(args: RunArgs) -> Result<Self> {
-        let project = Project::open(args.config.as_deref())?;
+        let project = match &args.draft {
+            Some(text) => Project::drafted(text)?,
+            None => Project::open(args.config.as_deref())?,
+        };
         let mut root = project.file.root()?;
         let kuttl = KuttlSettings::load(&args, std::mem::take(&mut root.kuttl), &project)?;
         let (suite, given) = (&kuttl.suite, |path: &String| (!path.is_empty()).then(|| PathBuf::from(path)));
@@ -86,7 +89,8 @@ impl Settings {
             ensure!(!given || targets.len() == 1, "{flag} keeps one cluster; pick one version with --k8s");
         }
         let keep = args.keep || (targets.len() == 1 && (suite.skip_cluster_delete || suite.skip_delete));
-        let has_one_cluster = keep || args.keep_failed || targets[0].provider == ProviderName::Existing;
+        let has_one_cluster =
+            keep || args.attach || args.keep_failed || targets[0].provider == ProviderName::Existing;
         // As with the flags of a provider, the file's setting yields, and a flag that would do nothing is a mistake.
         ensure!(
             !has_one_cluster || args.clusters.is_none_or(|clusters| clusters.0 == 1),
@@ -105,9 +109,15 @@ impl Settings {
             tests.load(&project).context(name)
         });
         let tests = tests.collect::<Result<_>>()?;
-        let operator =
+        let mut operator =
             root.operator.map(|table| table.load(&project, args.previous.as_deref())).transpose()?;
         ensure_flags_fit(&args, operator.as_ref(), targets[0].provider)?;
+        if args.attach {
+            let local = operator.as_mut().and_then(|operator| operator.local.as_mut());
+            let local = local.filter(|_| targets.len() == 1 && targets[0].provider == ProviderName::Bare);
+            let local = local.context("--attach takes [operator.local], --provider bare and one version")?;
+            (local.is_attached, local.build) = (true, None);
+        }
         let strict = args.strict.or(root.strict);
         let is_named_by_flag = args.provider.is_some() || args.kubeconfig.is_some();
         let lacks_local = targets[0].provider == ProviderName::Bare
@@ -126,7 +136,11 @@ impl Settings {
             artifacts: args.artifacts.unwrap_or_else(|| in_project(root.artifacts)),
             given_timeout: args.timeout.or(root.timeout.map(|time| time.0)),
             wait_timeout: root.wait_timeout.map_or(Duration::from_mins(2), |time| time.0),
-            timeout_scale: args.timeout_scale.or(root.timeout_scale),
+            timeout_scale: args
+                .attach
+                .then_some(Scale::ENDLESS)
+                .or(args.timeout_scale)
+                .or(root.timeout_scale),
             warnings: kuttl.warnings.clone(),
             strict: strict.unwrap_or(true),
             asks_for_strict: strict == Some(true),

@@ -29,6 +29,9 @@ const VALID_SCALES: &str = "the timeout scale is a number from 0.01 to 1000, suc
 pub(crate) struct Scale(f64);
 
 impl Scale {
+    /// With it, a second becomes more than a day.
+    pub const ENDLESS: Self = Self(1e5);
+
     /// Makes this the factor of every deadline from now on. `None` stands for 1.
     pub fn apply(scale: Option<Self>) {
         SCALE.store(scale.map_or(1.0, |scale| scale.0).to_bits(), Ordering::Relaxed);

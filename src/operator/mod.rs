@@ -27,7 +27,7 @@ pub(crate) use self::{
     },
     proxy::{Fault, Injection, Traffic, View, WriteId, Written},
     runtime::{
-        Isolation, Local, Monitor, OperatorExit, Panic, Process, Stop, VOLUMES, WEBHOOK_PORT,
+        ARGS, Isolation, Local, Monitor, OperatorExit, Panic, Process, Stop, WEBHOOK_PORT,
         is_a_network_error, is_transient, reconcile_error,
     },
 };

@@ -108,9 +108,13 @@ pub(crate) fn check(args: RunArgs, suites: Vec<Suite>, front_ends: &[FrontEnd]) 
     block_on(async { Ok(checked.await.unwrap_or_else(|error| Exit::BadInput.because(&error))) })
 }
 
-/// Validates the settings and the front ends' cases, and counts the warnings that would fail a run.
+/// Validates what `check` would of the selected cases, and counts the warnings that would fail a run.
 pub(crate) fn serious_warnings(args: RunArgs, front_ends: &[FrontEnd]) -> Result<usize> {
-    let (_, plan) = validate(args, Vec::new(), front_ends)?;
+    let (settings, plan) = validate(args, Vec::new(), front_ends)?;
+    settings
+        .operator
+        .iter()
+        .try_for_each(|operator| runtime::block_on(crate::operator::check(operator, true)))?;
     Ok(plan.all_warnings().filter(|warning| warning.is_serious).count())
 }
 

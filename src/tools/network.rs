@@ -1,60 +1,81 @@
-//! Gives a child a network namespace with loopback alone, and lets this process listen inside it.
+//! Gives a child a network namespace with loopback alone, in which this process can listen and connect.
 //!
-//! An ordinary user needs a user namespace for that. Only a new process can make one, so the child opens the
-//! socket before its program starts, and passes it back.
+//! An ordinary user needs a user namespace for that, which a process with threads can neither make nor join. But a
+//! socket stays in the network in which it was made. So the child makes them before its program starts, and passes them back.
 
 use std::{
-    io::{self, IoSliceMut},
+    io::{self, IoSliceMut, Write},
     mem::MaybeUninit,
-    net::TcpListener,
-    os::unix::{net::UnixDatagram, process::CommandExt},
-    sync::Arc,
+    net::{Ipv4Addr, TcpListener},
+    os::{
+        fd::OwnedFd,
+        unix::{net::UnixStream, process::CommandExt},
+    },
+    sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
 use nix::unistd::{getegid, geteuid};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+use tokio::net::{TcpSocket, TcpStream};
 
-/// The network of one child. It ends with the child and the listener.
+use super::{Mounts, blocking};
+use crate::deadline;
+
+/// The network of one child. It ends with the child and the sockets.
 pub(crate) struct OwnNetwork {
-    ours: UnixDatagram,
-    theirs: Arc<UnixDatagram>,
+    ours: Mutex<UnixStream>,
+    plan: Arc<Plan>,
+}
+
+/// What the child does before its program starts.
+#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+struct Plan {
+    parent: UnixStream,
+    port: u16,
+    /// With these, it also leaves a helper that makes a socket on each request.
+    mounts: Option<Arc<Mounts>>,
+    /// The files that map its user into a new user namespace.
+    maps: [(&'static std::ffi::CStr, String); 3],
 }
 
 impl OwnNetwork {
-    /// The listener's port. Each network is new, so it is always free.
-    pub const PORT: u16 = 16443;
-
-    pub fn new() -> Result<Self> {
-        let (ours, theirs) = UnixDatagram::pair()?;
-        Ok(Self { ours, theirs: Arc::new(theirs) })
+    /// `port` is the listener's. With `mounts`, the child gets those too, and `connect` works.
+    pub fn new(port: u16, mounts: Option<Arc<Mounts>>) -> Result<Self> {
+        let ((ours, parent), user, group) = (UnixStream::pair()?, geteuid(), getegid());
+        ours.set_read_timeout(Some(deadline::scaled(Duration::from_secs(10))))?;
+        let maps = [
+            (c"/proc/self/setgroups", "deny".to_owned()),
+            (c"/proc/self/uid_map", format!("{user} {user} 1")),
+            (c"/proc/self/gid_map", format!("{group} {group} 1")),
+        ];
+        Ok(Self { ours: ours.into(), plan: Arc::new(Plan { parent, port, mounts, maps }) })
     }
 
     pub(super) fn prepare(&self) -> impl Fn(&mut std::process::Command) + Send + Sync + use<> {
-        let parent = self.theirs.clone();
+        let plan = self.plan.clone();
         move |command| {
-            let (parent, user, group) = (parent.clone(), geteuid(), getegid());
-            let files = [
-                (c"/proc/self/setgroups", "deny".to_owned()),
-                (c"/proc/self/uid_map", format!("{user} {user} 1")),
-                (c"/proc/self/gid_map", format!("{group} {group} 1")),
-            ];
+            let plan = plan.clone();
             // SAFETY: `enter` makes only system calls, and allocates nothing.
-            unsafe { command.pre_exec(move || enter(&parent, &files)) };
+            unsafe { command.pre_exec(move || enter(&plan)) };
         }
     }
 
-    /// The socket that listens on `PORT` in the network of the child, which must have started.
-    pub fn listener(self) -> Result<TcpListener> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        recvmsg(&self.ours, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::DONTWAIT)?;
-        let passed = control.drain().find_map(|part| match part {
-            RecvAncillaryMessage::ScmRights(mut sockets) => sockets.next(),
-            _ => None,
-        });
-        // Later children do not inherit a clone.
-        Ok(passed.context("the child passed no socket")?.try_clone()?.into())
+    /// The socket that listens in the network of the child, which must have started. It can be taken once.
+    pub fn listener(&self) -> Result<TcpListener> {
+        Ok(receive(&self.ours.lock().unwrap())?.into())
+    }
+
+    /// Connects to a port of the child's loopback.
+    pub async fn connect(&self, port: u16) -> Result<TcpStream> {
+        let socket = std::net::TcpStream::from(blocking(|| {
+            let mut helper = self.ours.lock().unwrap();
+            helper.write_all(&[0])?;
+            receive(&helper)
+        })?);
+        socket.set_nonblocking(true)?;
+        Ok(TcpSocket::from_std_stream(socket).connect((Ipv4Addr::LOCALHOST, port).into()).await?)
     }
 
     /// How many connections and datagrams have found nobody in the network of this process.
@@ -69,13 +90,23 @@ impl OwnNetwork {
     }
 }
 
-/// Runs in the child, between fork and exec. `files` map its user into a new user namespace.
+fn receive(channel: &UnixStream) -> Result<OwnedFd> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    recvmsg(channel, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::empty())?;
+    let passed = control.drain().find_map(|part| match part {
+        RecvAncillaryMessage::ScmRights(mut sockets) => sockets.next(),
+        _ => None,
+    });
+    // Later children do not inherit a clone.
+    Ok(passed.context("the child passed no socket")?.try_clone()?)
+}
+
+/// Runs in the child, between fork and exec.
 #[cfg(target_os = "linux")]
-fn enter(parent: &UnixDatagram, files: &[(&std::ffi::CStr, String)]) -> io::Result<()> {
+fn enter(plan: &Plan) -> io::Result<()> {
     use std::{
         fs,
-        io::{IoSlice, Write},
-        net::Ipv4Addr,
         os::fd::{AsFd, AsRawFd},
     };
 
@@ -86,15 +117,15 @@ fn enter(parent: &UnixDatagram, files: &[(&std::ffi::CStr, String)]) -> io::Resu
         sched::{CloneFlags, unshare},
         sys::stat::Mode,
     };
-    use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 
-    if unshare(CloneFlags::CLONE_NEWNET).is_err() {
-        unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNET)?;
-        for (path, text) in files {
+    let flags = plan.mounts.iter().fold(CloneFlags::CLONE_NEWNET, |flags, _| flags | CloneFlags::CLONE_NEWNS);
+    if unshare(flags).is_err() {
+        unshare(CloneFlags::CLONE_NEWUSER | flags)?;
+        for (path, text) in &plan.maps {
             fs::File::from(open(*path, OFlag::O_WRONLY, Mode::empty())?).write_all(text.as_bytes())?;
         }
     }
-    let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, OwnNetwork::PORT))?;
+    let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, plan.port))?;
     // SAFETY: zeroes are a valid `ifreq`, and the pointer is to a local that outlives the call.
     unsafe {
         let mut loopback: libc::ifreq = std::mem::zeroed();
@@ -102,15 +133,55 @@ fn enter(parent: &UnixDatagram, files: &[(&std::ffi::CStr, String)]) -> io::Resu
         loopback.ifr_ifru.ifru_flags = libc::IFF_UP as _;
         Errno::result(libc::ioctl(listener.as_raw_fd(), libc::SIOCSIFFLAGS as _, &loopback))?;
     }
-    let (sockets, mut space) =
-        ([listener.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    send(&plan.parent, listener.as_fd())?;
+    let Some(mounts) = &plan.mounts else { return Ok(()) };
+    leave_a_helper(&plan.parent)?;
+    Ok(mounts.enter()?)
+}
+
+#[cfg(target_os = "linux")]
+fn send(parent: &UnixStream, socket: std::os::fd::BorrowedFd<'_>) -> io::Result<()> {
+    use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+
+    let (sockets, mut space) = ([socket], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&sockets));
-    sendmsg(parent, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
-    Ok(())
+    Ok(sendmsg(parent, &[io::IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL).map(drop)?)
+}
+
+/// Forks a process that answers each byte with a new socket. It is in the child's group, and ends with that.
+#[cfg(target_os = "linux")]
+fn leave_a_helper(parent: &UnixStream) -> io::Result<()> {
+    use std::{
+        io::Read,
+        os::fd::{AsFd, AsRawFd},
+    };
+
+    use nix::{errno::Errno, libc};
+    use rustix::net::{AddressFamily, SocketType, socket};
+
+    // SAFETY: the new process makes only system calls, and never returns.
+    unsafe {
+        if Errno::result(libc::fork())? > 0 {
+            return Ok(());
+        }
+        libc::signal(libc::SIGTERM, libc::SIG_DFL);
+        // It must not hold the runner's files, such as the pipe whose end tells that the program has started.
+        let own = parent.as_raw_fd();
+        for (first, last) in [(0, own - 1), (own + 1, i32::MAX)] {
+            if libc::syscall(libc::SYS_close_range, first, last, 0) != 0 {
+                (first..=last.min(1 << 16)).for_each(|file| _ = libc::close(file));
+            }
+        }
+        while matches!((&*parent).read(&mut [0]), Ok(1))
+            && socket(AddressFamily::INET, SocketType::STREAM, None)
+                .is_ok_and(|new| send(parent, new.as_fd()).is_ok())
+        {}
+        libc::_exit(0)
+    }
 }
 
 #[cfg(not(target_os = "linux"))]
-fn enter(_: &UnixDatagram, _: &[(&std::ffi::CStr, String)]) -> io::Result<()> {
+fn enter(_: &Plan) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }

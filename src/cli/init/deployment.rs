@@ -34,37 +34,51 @@ pub(super) struct Deployment {
     pub objects: Vec<Value>,
 }
 
-impl Deployment {
-    pub async fn find(files: &Files, gaps: &mut Vec<String>) -> Option<Self> {
-        let (mut without_rights, mut found) = (None, None);
-        for mut candidate in candidates(files).into_iter().take(MAX_CANDIDATES) {
+/// The ways to deploy the operator, which are rendered only as they are asked for.
+pub(super) struct Deployments {
+    candidates: std::vec::IntoIter<Deployment>,
+    without_rights: Option<Deployment>,
+    /// Why some do not render.
+    pub gaps: Vec<String>,
+}
+
+impl Deployments {
+    pub fn among(files: &Files) -> Self {
+        let mut candidates = candidates(files);
+        candidates.truncate(MAX_CANDIDATES);
+        Self { candidates: candidates.into_iter(), without_rights: None, gaps: Vec::new() }
+    }
+
+    /// One that has no RBAC comes last.
+    pub async fn next(&mut self, files: &Files) -> Option<Deployment> {
+        let mut found = loop {
+            let Some(mut candidate) = self.candidates.next() else { break self.without_rights.take()? };
             match candidate.render().await {
-                Err(error) if gaps.len() < 3 => {
+                Err(error) if self.gaps.len() < 3 => {
                     let why = explain(&error);
                     let cause = why.lines().find_or_first(|line| line.to_lowercase().starts_with("error"));
-                    let cause = cause.unwrap_or_default();
-                    let source = candidate.source();
-                    gaps.push(format!("{source} is not used, because it does not render: {cause}"));
+                    self.gaps.push(format!(
+                        "{} is not used, because it does not render: {}",
+                        candidate.source(),
+                        cause.unwrap_or_default()
+                    ));
                 }
                 Ok(()) if Manager::among(&candidate.objects, None).is_some() => {
                     if candidate.objects.iter().any(|object| text(&object["kind"]).ends_with("RoleBinding")) {
-                        found = Some(candidate);
-                        break;
+                        break candidate;
                     }
-                    without_rights.get_or_insert(candidate);
+                    self.without_rights.get_or_insert(candidate);
                 }
                 _ => {}
             }
-        }
-        let Some(mut found) = found.or(without_rights) else {
-            gaps.push("No kustomization, chart or manifest here has a Deployment. Say in [operator] what deploys the operator.".to_owned());
-            return None;
         };
         found.add_crds(files);
-        found.leave_out_foreign_kinds(gaps);
+        found.leave_out_foreign_kinds();
         Some(found)
     }
+}
 
+impl Deployment {
     pub fn source(&self) -> String {
         self.kustomize.clone().or(self.chart.clone()).unwrap_or_else(|| self.manifests.join(", "))
     }
@@ -76,7 +90,14 @@ impl Deployment {
     async fn render(&mut self) -> Result<()> {
         self.objects = match (&self.kustomize, &self.chart) {
             (Some(folder), _) => render_kustomization(Path::new(folder)).await?,
-            (_, Some(folder)) => render_chart(&std::path::absolute(folder)?, NAMESPACE).await?,
+            (_, Some(folder)) => {
+                let folder = std::path::absolute(folder)?;
+                let objects = render_chart(&folder, NAMESPACE).await?;
+                match expected_namespace(&objects) {
+                    Some(namespace) => render_chart(&folder, namespace).await?,
+                    None => objects,
+                }
+            }
             _ => {
                 let files = self.manifests.iter().map(|path| manifest::read_objects(Path::new(path)));
                 files.flatten_ok().try_collect()?
@@ -113,7 +134,7 @@ impl Deployment {
         self.objects.extend(crds.into_iter().flat_map(|(_, objects)| objects.clone()));
     }
 
-    fn leave_out_foreign_kinds(&mut self, gaps: &mut Vec<String>) {
+    fn leave_out_foreign_kinds(&mut self) {
         let is_foreign = |object: &&Value| {
             let group = text(&object["apiVersion"]).split_once('/').map_or("", |(group, _)| group);
             let is_an_add_on =
@@ -125,10 +146,22 @@ impl Deployment {
         };
         self.leave_out =
             self.objects.iter().filter(is_foreign).map(|object| text(&object["kind"]).to_owned()).collect();
-        for kind in &self.leave_out {
-            gaps.push(format!("Each {kind} is left out, because nothing here defines that kind. If the operator needs it, add its CRD as a dependency."));
-        }
     }
+
+    pub fn gaps(&self) -> impl Iterator<Item = String> {
+        self.leave_out.iter().map(|kind| format!("Each {kind} is left out, because nothing here defines that kind. If the operator needs it, add its CRD as a dependency."))
+    }
+}
+
+/// A namespace into which a chart puts objects wherever it is installed, and which it does not create.
+fn expected_namespace(objects: &[Value]) -> Option<&str> {
+    let is_made = |name: &str| {
+        objects.iter().any(|object| object["kind"] == "Namespace" && object["metadata"]["name"] == name)
+    };
+    let mut named = objects.iter().filter_map(|object| object["metadata"]["namespace"].as_str());
+    named.find(|name| {
+        ![NAMESPACE, "default", ""].contains(name) && !name.starts_with("kube-") && !is_made(name)
+    })
 }
 
 fn is_crd(object: &Value) -> bool {

@@ -23,6 +23,19 @@ const SETS_ITSELF_UP: [&str; 8] = [
     "envtest.Environment",
 ];
 
+/// Words in a test's source that show that it takes a cluster from a kubeconfig.
+const USES_A_CLUSTER: [&str; 7] = [
+    "GetConfig()",
+    "GetConfigOrDie()",
+    "clientcmd.",
+    "\"kubectl\"",
+    "e2e-framework",
+    "load_kube_config",
+    "UseExistingCluster",
+];
+/// The tests in these folders stand beside the code that they test.
+const UNIT_FOLDERS: [&str; 7] = ["internal", "pkg", "api", "apis", "cmd", "controllers", "src"];
+
 const CHAINSAW_FILES: [&str; 2] = ["chainsaw-test.yaml", "chainsaw-test.yml"];
 
 #[derive(Default, Serialize)]
@@ -44,35 +57,63 @@ struct Entry {
     sets_itself_up: bool,
 }
 
+impl Entry {
+    fn can_start(&self) -> bool {
+        which::which(&self.command[0]).is_ok()
+    }
+}
+
+fn is_python_test(path: &Path) -> bool {
+    path.file_name()
+        .map(|name| name.to_string_lossy())
+        .is_some_and(|name| name.starts_with("test") && name.ends_with(".py"))
+}
+
 impl Found {
     pub fn among(files: &Files, gaps: &mut Vec<String>) -> Self {
         let mut found = Self::default();
         found.find_kuttl(files);
         found.entries.extend(chainsaw(files));
         let mut suites = BTreeMap::<&Path, Vec<&PathBuf>>::new();
-        for path in files.paths.iter().filter(|path| !is_in(path, &["internal"])) {
-            let is_e2e = |folder: &&Path| {
-                folder.file_name().is_some_and(|name| name.to_string_lossy().contains("e2e"))
-            };
-            if let Some(folder) = path.ancestors().skip(1).filter(is_e2e).last() {
-                suites.entry(folder).or_default().push(path);
-            }
+        let is_e2e =
+            |folder: &&Path| folder.file_name().is_some_and(|name| name.to_string_lossy().contains("e2e"));
+        let is_a_test = |path: &&PathBuf| shown(path).ends_with("_test.go") || is_python_test(path);
+        let roots = files.paths.iter().filter(is_a_test).filter_map(|path| {
+            let own =
+                path.parent().filter(|folder| !is_in(path, &UNIT_FOLDERS) && !folder.as_os_str().is_empty());
+            path.ancestors().skip(1).filter(is_e2e).last().filter(|_| !is_in(path, &["internal"])).or(own)
+        });
+        for root in roots.collect::<BTreeSet<_>>() {
+            suites.insert(root, files.paths.iter().filter(|path| path.starts_with(root)).collect());
         }
+        let mut taken = Vec::<&Path>::new();
         for (folder, paths) in suites {
             let sources = |end: &str| -> Vec<_> {
                 paths.iter().filter(|path| shown(path).ends_with(end)).map(|path| text_of(path)).collect()
             };
+            let has = |words: &[&str]| {
+                [".go", ".py"]
+                    .into_iter()
+                    .flat_map(sources)
+                    .any(|source| words.iter().any(|it| source.contains(it)))
+            };
+            let is_end_to_end = is_e2e(&folder) || (has(&USES_A_CLUSTER) && !has(&["envtest.Environment"]));
+            if !is_end_to_end || taken.iter().any(|outer| folder.starts_with(outer)) {
+                continue;
+            }
+            taken.push(folder);
             let sets_itself_up = [".go", ".py", ".sh"]
                 .into_iter()
                 .flat_map(sources)
                 .any(|source| SETS_ITSELF_UP.iter().any(|words| source.contains(words)));
-            let has_pytest = paths.iter().any(|path| {
-                shown(path).ends_with(".py")
-                    && path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("test_"))
-            });
-            let pytest = has_pytest.then(|| Entry {
+            let of_python: Vec<_> =
+                paths.iter().filter(|path| is_python_test(path)).map(|path| shown(path)).collect();
+            // pytest finds a file such as tests.py only if it is named.
+            let is_found = of_python.iter().any(|path| path.contains("/test_"));
+            let pytest = (!of_python.is_empty()).then(|| Entry {
                 framework: "pytest",
-                command: vec!["pytest".to_owned(), shown(folder)],
+                command: [vec!["pytest".to_owned()], if is_found { vec![shown(folder)] } else { of_python }]
+                    .concat(),
                 ..Entry::default()
             });
             for entry in go(folder, &sources("_test.go")).into_iter().chain(pytest) {
@@ -88,14 +129,23 @@ impl Found {
                 found.entries.push(Entry { name, sets_itself_up, ..entry });
             }
         }
+        for entry in found.entries.iter().filter(|entry| !entry.sets_itself_up && !entry.can_start()) {
+            gaps.push(format!(
+                "{} is not installed, so {} is not in `suites`. Add it once it is.",
+                entry.command[0], entry.name
+            ));
+        }
         found
     }
 
     /// The suites that can run beside an operator that the runner has deployed.
     pub fn suites(&self) -> impl Iterator<Item = String> {
         let has_kuttl = self.has_kuttl_config || self.kuttl_config.is_some() || !self.kuttl_dirs.is_empty();
-        let others =
-            self.entries.iter().filter(|entry| !entry.sets_itself_up).map(|entry| entry.name.clone());
+        let others = self
+            .entries
+            .iter()
+            .filter(|entry| !entry.sets_itself_up && entry.can_start())
+            .map(|entry| entry.name.clone());
         has_kuttl.then(|| "kuttl".to_owned()).into_iter().chain(others)
     }
 

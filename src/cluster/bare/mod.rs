@@ -20,6 +20,7 @@ use tokio::net::TcpStream;
 
 pub(crate) use self::audit::Account;
 use self::commands::{Ports, Programs};
+pub(crate) use self::pki::SERVICE_NAMES;
 use super::{
     Booting, Capabilities, Cluster, StateDir,
     provider::{Prepared, Provider},

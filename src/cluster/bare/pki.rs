@@ -14,6 +14,10 @@ use crate::tools::random_token;
 
 pub(super) const KUBECONFIG: &str = "admin.kubeconfig";
 
+/// The names by which a pod reaches the API server.
+pub(crate) const SERVICE_NAMES: [&str; 4] =
+    ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
+
 /// Writes `ca.crt`, the pairs `server.*` and `etcd-client.*`, `tokens.key`, `tokens.pub`, `users.csv` and a kubeconfig.
 pub(super) fn generate(dir: &Path, api_port: u16) -> Result<()> {
     let write = |name: &str, text: String| {
@@ -28,7 +32,7 @@ pub(super) fn generate(dir: &Path, api_port: u16) -> Result<()> {
     let authority = CertifiedIssuer::self_signed(authority, new_key()?)?;
     write("ca.crt", authority.pem())?;
 
-    let mut server = subject("server", &["127.0.0.1", "localhost"])?;
+    let mut server = subject("server", &[&["127.0.0.1", "localhost"], &SERVICE_NAMES[..]].concat())?;
     // etcd also presents its certificate as a client, to itself.
     server.extended_key_usages =
         vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];

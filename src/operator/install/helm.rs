@@ -6,25 +6,33 @@ use anyhow::{Context, Result};
 use kube::ResourceExt;
 use semver::Version;
 use serde_json::Value;
+use tempfile::TempDir;
 
 use super::Destination;
 use crate::{
     api::{Inventory, Server},
     config::{Helm, Package},
     deadline, manifest,
-    tools::{Cmd, Located, Program, scripts, text},
+    tools::{Cmd, Located, Program, cache, items, scripts, text},
 };
 
 pub(super) struct Chart<'a> {
     helm: &'a Helm,
     package: &'a Package,
     program: Located,
+    /// A copy of a local chart, with the dependencies that it names by `file://` and lacks.
+    completed: Option<TempDir>,
 }
 
 impl<'a> Chart<'a> {
     pub async fn of(package: &'a Package) -> Result<Option<Self>> {
         let Some(helm) = &package.helm else { return Ok(None) };
-        Ok(Some(Self { helm, package, program: Program::helm().find().await? }))
+        Ok(Some(Self {
+            helm,
+            package,
+            program: Program::helm().find().await?,
+            completed: with_local_dependencies(Path::new(&helm.chart.0))?,
+        }))
     }
 
     /// Renders the chart for a version of Kubernetes that serves `apis`, without contacting a cluster.
@@ -44,7 +52,7 @@ impl<'a> Chart<'a> {
         let Ok((mut all, templated)) =
             tokio::try_join!(self.render(version, &apis, true), self.render(version, &apis, false))
         else {
-            let show = self.command(&["show", "crds", &self.helm.chart.0]).args(self.source_flags());
+            let show = self.command(&["show", "crds"]).arg(self.location()).args(self.source_flags());
             return Ok((crds_in(&show.run().await?)?, None));
         };
         let is_templated =
@@ -175,6 +183,10 @@ impl<'a> Chart<'a> {
         Ok(())
     }
 
+    fn location(&self) -> &Path {
+        self.completed.as_ref().map_or(Path::new(&self.helm.chart.0), TempDir::path)
+    }
+
     fn release(&self) -> &str {
         self.package.helm_release().unwrap_or_default().1
     }
@@ -206,8 +218,8 @@ impl<'a> Chart<'a> {
     }
 
     fn with_chart(&self, verb: &[&str]) -> Cmd {
-        let Helm { chart, values, set, .. } = self.helm;
-        let command = self.command(verb).args([self.release(), &chart.0]).args(self.source_flags());
+        let Helm { values, set, .. } = self.helm;
+        let command = self.command(verb).arg(self.release()).arg(self.location()).args(self.source_flags());
         let command = command.args(values.iter().map(|file| format!("--values={}", file.0)));
         command.args(set.iter().map(|setting| format!("--set={}", setting.0)))
     }
@@ -216,6 +228,30 @@ impl<'a> Chart<'a> {
         let flags = [("repo", &self.helm.repo.0), ("version", &self.helm.version.0)].into_iter();
         flags.filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("--{name}={value}"))
     }
+}
+
+/// `helm dependency build` would do this, but in the user's working tree. Helm follows the links in the copy.
+fn with_local_dependencies(chart: &Path) -> Result<Option<TempDir>> {
+    let Ok(listed) = manifest::read_text(&chart.join("Chart.yaml")) else { return Ok(None) };
+    let listed: Value = serde_saphyr::from_str(&listed).unwrap_or_default();
+    let local = |entry: &Value| {
+        Some((
+            text(&entry["name"]).to_owned(),
+            chart.join(text(&entry["repository"]).strip_prefix("file://")?),
+        ))
+    };
+    let dependencies: Vec<_> = items(&listed["dependencies"]).filter_map(local).collect();
+    if dependencies.is_empty() || chart.join("charts").exists() {
+        return Ok(None);
+    }
+    let copy = tempfile::tempdir_in(cache::folder("scratch")?)?;
+    fs::create_dir(copy.path().join("charts"))?;
+    let own = chart.read_dir()?.flatten().map(|entry| (entry.path(), copy.path().join(entry.file_name())));
+    let added = dependencies
+        .into_iter()
+        .map(|(name, path)| (path, copy.path().join("charts").join(name.replace('/', "-"))));
+    own.chain(added).try_for_each(|(real, link)| symlink(std::path::absolute(real)?, link))?;
+    Ok(Some(copy))
 }
 
 /// Reads what `helm show crds` prints. Some releases of Helm put no `---` between two files.

@@ -22,6 +22,8 @@ impl<'a> Manager<'a> {
     /// The container that runs `image`, or else the one whose name says so, or else the first.
     pub fn among(objects: &'a [Value], image: Option<&Image>) -> Option<Self> {
         let workloads = objects.iter().filter(|object| is_workload(object));
+        let all_names: Vec<_> =
+            workloads.clone().map(|workload| text(&workload["metadata"]["name"])).collect();
         let all = workloads.flat_map(|workload| {
             items(&workload["spec"]["template"]["spec"]["containers"])
                 .map(move |container| Self { workload, container })
@@ -35,6 +37,10 @@ impl<'a> Manager<'a> {
                 !says_so(&container["name"]),
                 !says_so(&workload["metadata"]["name"]),
                 workload["kind"] != "Deployment",
+                // A helper, such as `NAME-cert-controller`, is named after the operator.
+                all_names
+                    .iter()
+                    .any(|name| text(&workload["metadata"]["name"]).starts_with(&format!("{name}-"))),
             )
         })
     }

@@ -25,10 +25,15 @@ use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1, upgrade::OnUpgrade};
 use hyper_util::rt::TokioIo;
 use kube::{Client, client::Body, config::Kubeconfig};
+use rustls::{
+    ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
 use serde_json::json;
 use tempfile::NamedTempFile;
 use tokio::task::JoinSet;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::{either::Either, task::AbortOnDropHandle};
 use tower::{Layer, ServiceBuilder, ServiceExt, layer::layer_fn, service_fn, util::BoxCloneSyncService};
 
 pub(super) use self::faults::INJECTED;
@@ -40,7 +45,7 @@ pub(crate) use self::{
 use self::{locks::Locks, route::Route};
 use crate::{
     api::{Connections, Kind, Right, Server, client_for},
-    tools::random_token,
+    tools::{crypto_provider, random_token},
 };
 
 /// What all proxies to one cluster share.
@@ -61,6 +66,7 @@ pub(super) struct Proxy {
     pub kubeconfig: NamedTempFile,
     /// What each path must begin with.
     prefix: String,
+    tls: Option<TlsAcceptor>,
     service: Next,
     state: Arc<State>,
     task: Option<AbortOnDropHandle<()>>,
@@ -97,6 +103,17 @@ impl Upstream {
         }))
     }
 
+    /// It shows the API server's own certificate.
+    fn tls(&self) -> Result<TlsAcceptor> {
+        let (certificate, key) = (
+            CertificateDer::from_pem_file(self.dir.join("server.crt"))?,
+            PrivateKeyDer::from_pem_file(self.dir.join("server.key"))?,
+        );
+        let config = ServerConfig::builder_with_provider(Arc::new(crypto_provider()))
+            .with_safe_default_protocol_versions()?;
+        Ok(Arc::new(config.with_no_client_auth().with_single_cert(vec![certificate], key)?).into())
+    }
+
     fn kind_at(&self, route: &Route) -> Option<&Kind> {
         self.kinds.iter().find(|kind| route.is_of(kind))
     }
@@ -105,11 +122,13 @@ impl Upstream {
 impl Proxy {
     /// With the `port` of a network namespace, nothing answers until `serve` gets the listener there. Otherwise it
     /// serves on this machine's loopback. Other users could reach that, so its address then has a secret path.
+    /// A client that takes itself to be in a pod needs TLS.
     pub fn new(
         upstream: &Arc<Upstream>,
         view: &View,
         traffic: &Arc<Mutex<Traffic>>,
         port: Option<u16>,
+        has_tls: bool,
     ) -> Result<Self> {
         let (listener, port, prefix) = match port {
             Some(port) => (None, port, String::new()),
@@ -121,10 +140,17 @@ impl Proxy {
         };
         let context =
             json!({"cluster": "proxy", "user": "proxy", "namespace": upstream.client.default_namespace()});
+        let tls = has_tls.then(|| upstream.tls()).transpose()?;
+        let cluster = match &tls {
+            Some(_) => {
+                json!({"server": format!("https://127.0.0.1:{port}{prefix}"), "certificate-authority": upstream.dir.join("ca.crt")})
+            }
+            None => json!({"server": format!("http://127.0.0.1:{port}{prefix}")}),
+        };
         let settings = json!({
             "apiVersion": "v1",
             "kind": "Config",
-            "clusters": [{"name": "proxy", "cluster": {"server": format!("http://127.0.0.1:{port}{prefix}")}}],
+            "clusters": [{"name": "proxy", "cluster": cluster}],
             // With no credential at all, some clients ask for a password.
             "users": [{"name": "proxy", "user": {"token": "unused"}}],
             "contexts": [{"name": "proxy", "context": context}],
@@ -148,7 +174,7 @@ impl Proxy {
             .layer(layer(&state, faults::inject))
             .layer(layer(&state, record::handle))
             .service(Next::new(service_fn(move |call| forward(client.clone(), call))));
-        let mut proxy = Self { kubeconfig, prefix, service, state, task: None };
+        let mut proxy = Self { kubeconfig, prefix, tls, service, state, task: None };
         listener.map_or(Ok(()), |listener| proxy.serve(listener)).map(|()| proxy)
     }
 
@@ -162,7 +188,7 @@ impl Proxy {
         listener.set_nonblocking(true)?;
         let (listener, prefix, service) =
             (tokio::net::TcpListener::from_std(listener)?, self.prefix.clone(), self.service.clone());
-        let state = self.state.clone();
+        let (state, tls) = (self.state.clone(), self.tls.clone());
         let answer = hyper::service::service_fn(move |request: Request<Incoming>| {
             let path = request.uri().path();
             let route = Route::new(path.strip_prefix(&prefix).unwrap_or(path), request.uri().query());
@@ -177,8 +203,19 @@ impl Proxy {
             let mut connections = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
                 let _ = stream.set_nodelay(true);
-                let connection = http1::Builder::new().serve_connection(TokioIo::new(stream), answer.clone());
-                connections.spawn(connection.with_upgrades());
+                let (answer, tls) = (answer.clone(), tls.clone());
+                connections.spawn(async move {
+                    let stream = match tls {
+                        Some(tls) => Either::Left(tls.accept(stream).await?),
+                        None => Either::Right(stream),
+                    };
+                    anyhow::Ok(
+                        http1::Builder::new()
+                            .serve_connection(TokioIo::new(stream), answer)
+                            .with_upgrades()
+                            .await?,
+                    )
+                });
                 while connections.try_join_next().is_some() {}
             }
         })));

@@ -37,13 +37,15 @@ pub(super) struct AsksForElection(AtomicBool);
 
 impl AsksForElection {
     /// `words` are arguments such as `--leader-elect`, or variables as `NAME=VALUE`.
-    pub fn by<'a>(mut words: impl Iterator<Item = &'a str>) -> Self {
-        Self(AtomicBool::new(words.any(|word| {
+    pub fn by<'a>(words: impl Iterator<Item = &'a str>) -> Self {
+        let setting = |word: &str| {
             let (name, value) = word.split_once('=').unwrap_or((word, "true"));
             let name = name.to_lowercase().replace('_', "-");
             let name = name.trim_start_matches('-').trim_start_matches("enable-");
-            matches!(name, "leader-elect" | "leader-election") && value == "true"
-        })))
+            matches!(name, "leader-elect" | "leader-election").then_some(value == "true")
+        };
+        // A later flag overrides an earlier one.
+        Self(AtomicBool::new(words.filter_map(setting).last() == Some(true)))
     }
 
     /// Waits until `leads`. `released` names the Leases that the operator is known to have held.
@@ -84,8 +86,14 @@ pub(super) struct LocalElection {
 }
 
 impl LocalElection {
-    pub fn new(cluster: &Cluster, asks: AsksForElection) -> Self {
+    pub fn new(cluster: &Cluster) -> Self {
+        let asks = AsksForElection(AtomicBool::default());
         Self { server: cluster.server.clone(), state: cluster.state.clone(), asks, foreign: Mutex::default() }
+    }
+
+    /// Notes whether the arguments and the variables of the next process ask for an election.
+    pub fn expect<'a>(&self, words: impl Iterator<Item = &'a str>) {
+        self.asks.0.store(AsksForElection::by(words).0.into_inner(), Ordering::Relaxed);
     }
 
     /// Call this before the first process of a run starts.

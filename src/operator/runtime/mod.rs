@@ -14,7 +14,7 @@ use async_trait::async_trait;
 
 pub(crate) use self::{
     errors::{is_a_network_error, is_transient, reconcile_error},
-    local::{Isolation, Local, Process, VOLUMES, WEBHOOK_PORT},
+    local::{ARGS, Isolation, Local, Process, WEBHOOK_PORT},
     monitor::{Monitor, OperatorExit},
     panic::Panic,
 };

@@ -1,11 +1,14 @@
 //! The operator as a local process, beside a bare cluster. One process serves all namespaces, and is restarted as
 //! a kubelet would restart it. It is paused while cases start processes of their own.
 
+mod attach;
 mod build;
 mod handshake;
 mod identity;
 mod launch;
+mod pod;
 mod process;
+mod sandbox;
 mod volumes;
 mod webhooks;
 
@@ -21,13 +24,10 @@ use async_trait::async_trait;
 pub(in crate::operator) use self::webhooks::warn_of_conversions;
 use self::{launch::Launch, webhooks::Routes};
 pub(crate) use self::{
-    launch::{VOLUMES, WEBHOOK_PORT},
+    launch::{ARGS, WEBHOOK_PORT},
     process::{Isolation, Process},
 };
-use super::{
-    Build, Deployed, Destination, Monitor, READY_WITHIN, Runtime, Stop,
-    leader::{AsksForElection, LocalElection},
-};
+use super::{Build, Deployed, Destination, Monitor, READY_WITHIN, Runtime, Stop, leader::LocalElection};
 use crate::{
     api::{Server, Timeout, within},
     cluster::{Account, Cluster},
@@ -76,14 +76,11 @@ impl Local {
         monitor: Arc<Monitor>,
         is_shared: bool,
     ) -> Arc<Self> {
-        let variables =
-            operator.current.env.iter().chain(&settings.env).map(|(name, value)| format!("{name}={value}"));
-        let words: Vec<_> = settings.command.0.iter().cloned().chain(variables).collect();
         let local = Arc::new(Self {
             settings: [Some(settings.clone()), operator.previous.as_ref().and_then(|it| it.local.clone())],
             server: cluster.server.clone(),
             monitor,
-            election: LocalElection::new(cluster, AsksForElection::by(words.iter().map(String::as_str))),
+            election: LocalElection::new(cluster),
             is_shared,
             launches: Mutex::new((Default::default(), Build::Current)),
             routes: Mutex::default(),
@@ -110,6 +107,10 @@ impl Local {
 
     fn settings(&self, build: Build) -> Result<&LocalProcess> {
         self.settings[build as usize].as_ref().context("the previous build does not run on `bare`")
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.settings(Build::Current).is_ok_and(|settings| settings.is_attached)
     }
 
     /// The user as which the operator's processes act.
@@ -178,6 +179,9 @@ impl Local {
     }
 
     async fn start_shared(&self) -> Result<()> {
+        if self.is_attached() {
+            return attach::explain(&*self.launch(None)?);
+        }
         self.replace(Some(Process::new(self.launch(None)?, self.monitor.clone(), None))).await
     }
 
@@ -202,6 +206,9 @@ impl Local {
     }
 
     fn ensure_running(&self) -> Result<()> {
+        if self.is_attached() {
+            return Ok(());
+        }
         self.process().context("the operator has not been started")?.ensure_running()
     }
 
@@ -231,6 +238,10 @@ impl Runtime for Local {
     ) -> Result<()> {
         let (launch, routes) =
             launch::prepare(build, self.settings(build)?, package, deployed, destination).await?;
+        let variables: Vec<_> =
+            launch.variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        self.election.expect(variables.iter().chain(&launch.words).map(String::as_str));
+        routes.add_dormant(destination.cluster).await?;
         {
             let (launches, deployed) = &mut *self.launches.lock().unwrap();
             (launches[build as usize], *deployed) = (Some(Arc::new(launch)), build);
@@ -287,6 +298,10 @@ impl Runtime for Local {
 
     async fn stop(&self, cluster: &Cluster) -> Result<()> {
         self.replace(None).await?;
+        if let Some(workload) = self.launch(None).ok().as_ref().and_then(|launch| launch.workload.as_ref()) {
+            // The server may be gone.
+            let _ = within(Duration::from_secs(5), workload.delete()).await;
+        }
         let Some(routes) = self.routes.lock().unwrap().take() else { return Ok(()) };
         within(Duration::from_secs(30), routes.close(cluster)).await
     }

@@ -4,17 +4,18 @@ use std::{
     fs::File,
     os::unix::fs::FileExt,
     process::ExitStatus,
-    sync::{Arc, LazyLock, Mutex, MutexGuard},
+    sync::{Arc, Mutex, MutexGuard},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail};
+use tokio::task::JoinSet;
 
-use super::{Launch, Monitor};
+use super::{Launch, Monitor, sandbox};
 use crate::{
     operator::proxy::{Proxy, Traffic, View},
-    output::{Line, Warning},
-    tools::{Cmd, Group, OwnNetwork, blocking, end_of, processor_time},
+    output::Line,
+    tools::{Group, OwnNetwork, blocking, end_of, processor_time},
 };
 
 /// What keeps a process apart from others.
@@ -43,6 +44,8 @@ struct Running {
     unfinished_line: Vec<u8>,
     has_own_network: bool,
     proxy: Option<Proxy>,
+    /// They carry connections into and out of its sandbox.
+    relays: JoinSet<Result<()>>,
     /// It has been stopped, and what it prints from then on says nothing of its work.
     is_stopped: bool,
 }
@@ -62,19 +65,37 @@ impl Process {
         self.stop();
         let launch = self.launch.lock().unwrap().clone();
         self.traffic().begin_process();
-        let (mut command, mut proxy, mut network) = (launch.shared(), None, None);
-        if let Some(Isolation { view, has_own_network }) = &self.isolation {
+        let (sandbox, loss) =
+            (launch.sandbox.as_ref(), "the operator's processes share this machine's network");
+        let is_apart = sandbox.is_some()
+            || self.isolation.as_ref().is_some_and(|it| it.has_own_network && sandbox::is_allowed(loss));
+        let port = is_apart.then(|| sandbox.map_or(sandbox::OTHER_PORT, |it| it.api_ports[0]));
+        let network = port
+            .map(|port| OwnNetwork::new(port, sandbox.map(|it| it.mounts.clone())).map(Arc::new))
+            .transpose()?;
+        let (mut command, mut proxy, mut relays) = (launch.shared(), None, JoinSet::new());
+        if let Some(Isolation { view, .. }) = &self.isolation {
             let upstream = launch.upstream.get().context("the proxy has no server")?;
-            network = (*has_own_network && allows_own_networks()).then(OwnNetwork::new).transpose()?;
-            let port = network.as_ref().map(|_| OwnNetwork::PORT);
-            let proxy = proxy.insert(Proxy::new(upstream, view, &self.traffic, port)?);
+            let proxy = proxy.insert(Proxy::new(upstream, view, &self.traffic, port, sandbox.is_some())?);
             command = launch.behind(proxy.kubeconfig.path(), view)?;
         }
         let (output, has_own_network) = (tempfile::tempfile()?, network.is_some());
         let command = command.with_all_descendants();
-        let (group, handle) = command.spawn_in(network.as_ref(), output.try_clone()?, output.try_clone()?)?;
-        if let Some((proxy, network)) = proxy.as_mut().zip(network) {
-            proxy.serve(network.listener().context("cannot listen in the operator's network")?)?;
+        let (group, handle) =
+            command.spawn_in(network.as_deref(), output.try_clone()?, output.try_clone()?)?;
+        if let Some(network) = network {
+            let listener = network.listener().context("cannot listen in the operator's network")?;
+            match (&mut proxy, sandbox) {
+                (Some(proxy), _) => proxy.serve(listener)?,
+                (None, sandbox) => {
+                    sandbox.context("it has no way to the server")?.reach_the_server(listener, &mut relays)
+                }
+            }
+            if self.isolation.as_ref().is_none_or(|it| matches!(it.view, View::WebhooksOnly)) {
+                launch.published.iter().for_each(|(inside, outside)| {
+                    _ = relays.spawn(sandbox::publish(network.clone(), *inside, *outside))
+                });
+            }
         }
         *self.running.lock().unwrap() = Some(Running {
             group,
@@ -84,6 +105,7 @@ impl Process {
             unfinished_line: Vec::new(),
             has_own_network,
             proxy,
+            relays,
             is_stopped: false,
         });
         launch.note_start();
@@ -108,6 +130,7 @@ impl Process {
             running.proxy.iter_mut().for_each(Proxy::disconnect);
             running.is_stopped = true;
             end(&running.group);
+            running.relays.abort_all();
             let _ = blocking(|| running.handle.wait_timeout(Duration::from_secs(20)));
         }
     }
@@ -169,21 +192,4 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.stop();
     }
-}
-
-fn allows_own_networks() -> bool {
-    static ATTEMPT: LazyLock<Result<()>> = LazyLock::new(|| {
-        let network = OwnNetwork::new()?;
-        Cmd::new("true").spawn_in(Some(&network), tempfile::tempfile()?, tempfile::tempfile()?)?;
-        network.listener().map(drop)
-    });
-    let warn = |error: &&anyhow::Error| {
-        Warning::minor(format!(
-            "the operator's processes share this machine's network, because no network namespace can be made: {}. \
-             On Ubuntu, `sysctl kernel.apparmor_restrict_unprivileged_userns=0` allows it",
-            error.root_cause()
-        ))
-        .raise();
-    };
-    ATTEMPT.as_ref().inspect_err(warn).is_ok()
 }

@@ -3,7 +3,7 @@
 //! Each Service becomes an ExternalName for loopback. Its name stays, so the certificate of the manifests fits.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     net::{Ipv4Addr, TcpListener},
     time::Duration,
 };
@@ -13,7 +13,7 @@ use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
-use super::handshake;
+use super::{handshake, launch::free_port};
 use crate::{
     cluster::Cluster,
     deadline::{self, Expired},
@@ -44,14 +44,23 @@ pub(in crate::operator) struct Routes {
     taken: Option<u16>,
 }
 
+/// Where on this machine the process is reached, if not on its container's ports.
+pub(super) struct Ports<'a> {
+    /// The process listens here.
+    pub given: Option<u16>,
+    /// It has a network of its own, and each port that is called there gets a free one here.
+    pub published: Option<&'a mut BTreeMap<u16, u16>>,
+}
+
 impl Routes {
-    /// With `port`, the process listens there in place of its container's ports.
+    /// With `may_add_its_ca`, a webhook with no caBundle is routed too, in case the operator gives it one.
     pub(super) fn new(
         deployed: &Deployed,
         manager: Option<Manager<'_>>,
         namespace: &str,
-        port: Option<u16>,
+        Ports { given: port, mut published }: Ports<'_>,
         serves: Option<bool>,
+        may_add_its_ca: bool,
     ) -> Result<Self> {
         let mut targets_in_a_pod = BTreeSet::new();
         let mut route = |client: &mut Value| {
@@ -64,8 +73,12 @@ impl Routes {
             let service = deployed.applied.iter().find(is_called)?;
             let own = manager?.port_behind(service, called["port"].as_u64().unwrap_or(443))?;
             targets_in_a_pod.insert((name.clone(), own));
-            client["service"]["port"] = json!(port.unwrap_or(own));
-            client["caBundle"].is_string().then_some(((place, name), port.unwrap_or(own)))
+            let mut reached = port.unwrap_or(own);
+            if let Some(published) = &mut published {
+                reached = *published.entry(reached).or_insert(free_port().ok()?);
+            }
+            client["service"]["port"] = json!(reached);
+            (client["caBundle"].is_string() || may_add_its_ca).then_some(((place, name), reached))
         };
         let mut routes = Self { serves, ..Self::default() };
         for mut object in deployed.held_back.iter().cloned() {
@@ -119,6 +132,47 @@ impl Routes {
         Ok(())
     }
 
+    /// An operator that adds the caBundle itself looks its webhooks up as it starts. Until `open`, they match no object.
+    pub async fn add_dormant(&self, cluster: &Cluster) -> Result<()> {
+        for mut object in
+            self.callers.iter().filter(|it| it["webhooks"].is_array() && lacks_a_ca(it)).cloned()
+        {
+            for webhook in object["webhooks"].as_array_mut().into_iter().flatten() {
+                webhook["objectSelector"] = json!({"matchLabels": {"kind-e2e.local/nothing": "yet"}});
+            }
+            let api = cluster.server.api_of_object(&object, "", Duration::ZERO).await?;
+            cluster.server.apply(&api, &object, READY_WITHIN).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes over each caBundle that the operator has added. A webhook that gets none is left out.
+    async fn take_added_cas(&mut self, cluster: &Cluster) -> Result<()> {
+        let (lacking, complete): (Vec<_>, Vec<_>) = self.callers.drain(..).partition(lacks_a_ca);
+        self.callers = complete;
+        for mut object in lacking {
+            let api = cluster.server.api_of_object(&object, "", Duration::ZERO).await?;
+            let name = text(&object["metadata"]["name"]).to_owned();
+            let added = || async {
+                let mut stored = json!(api.get(&name).await?);
+                client_configs(&mut stored)
+                    .into_iter()
+                    .find_map(|client| client.get("caBundle").cloned())
+                    .context("it has none")
+            };
+            let limit = if object["webhooks"].is_array() { MAY_LISTEN_WITHIN } else { Duration::ZERO };
+            if let Ok(bundle) = deadline::retry(limit, Duration::from_millis(200), |_| true, added).await {
+                client_configs(&mut object)
+                    .into_iter()
+                    .for_each(|client| client["caBundle"] = bundle.clone());
+                self.callers.push(object);
+            } else {
+                self.unrouted.push(object);
+            }
+        }
+        Ok(())
+    }
+
     /// Waits until the process listens, and then turns its webhooks on. If it never does, they stay off.
     pub async fn open(mut self, cluster: &Cluster, runs: impl Fn() -> Result<()>) -> Result<Self> {
         let limit = if self.serves == Some(true) { READY_WITHIN } else { MAY_LISTEN_WITHIN };
@@ -145,6 +199,7 @@ impl Routes {
             self.unrouted.append(&mut self.callers);
             (self.services, self.ports, self.serves) = (BTreeSet::new(), BTreeSet::new(), Some(false));
         }
+        self.take_added_cas(cluster).await?;
         self.verify_certificates()?;
         warn_of_conversions(&self.unrouted);
         for object in
@@ -204,6 +259,12 @@ impl Routes {
         }
         Ok(())
     }
+}
+
+fn lacks_a_ca(object: &Value) -> bool {
+    client_configs(&mut object.clone())
+        .iter()
+        .any(|client| client["service"].is_object() && !client["caBundle"].is_string())
 }
 
 /// Says which CRDs have lost their conversion, among objects that were held back.
