@@ -194,7 +194,11 @@ pub(crate) fn leaves(object: &Value, rules: &Rules) -> BTreeMap<String, String> 
         };
         if rules.is_exact {
             // An object's own labels and annotations restart no pod.
-            let is_only_bookkeeping = path.starts_with(".metadata.") && is_bookkeeping(&path, &text);
+            let is_a_time = is_metadata(&path)
+                && text.len() < 60
+                && CLOCK.is_match(&text.replace('T', " ").replace('Z', ""));
+            let is_only_bookkeeping =
+                path.starts_with(".metadata.") && (is_a_time || is_bookkeeping(&path, &text));
             leaves.extend((!is_only_bookkeeping).then_some((path, text)));
             continue;
         }
@@ -448,6 +452,19 @@ mod tests {
                 && differs("a.io/revision", ["beta", "stable"])
         );
         assert!(differs("revision.a.io/port", ["80", "81"]));
+    }
+
+    #[test]
+    fn a_time_counts_only_where_it_restarts_pods() {
+        let notes = |second: u8| json!({"metadata": {"annotations": {"last-sync": format!("2030-01-02T07:42:0{second}Z")}}});
+        let template = |second| json!({"spec": {"template": notes(second)}});
+        assert_eq!(
+            [
+                shown(notes(1), notes(2), &Rules::exact()).len(),
+                shown(template(1), template(2), &Rules::exact()).len()
+            ],
+            [0, 1]
+        );
     }
 
     #[test]

@@ -24,6 +24,14 @@ static COMPLAINT: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
+/// kopf ends each success with "0 failed", and others say "no errors".
+fn is_a_complaint(text: &str) -> bool {
+    COMPLAINT.is_match(
+        &regex::regex!(r"(?i)\b(0|no|without) ?(fail|error|warning)|(fail|error|warning)\w*[:=] ?0\b")
+            .replace_all(text, ""),
+    )
+}
+
 /// The words with which an operator objects to a name, for the crate `regex` and for `grep -E`.
 pub(crate) const ABOUT_A_NAME: &str = "name($|[^s])|too ?long|character|invalid|length";
 
@@ -61,13 +69,13 @@ pub(super) fn failure(resource: &Value) -> Option<String> {
 /// All that the status says is wrong.
 pub(super) fn complaints(resource: &Value) -> BTreeSet<String> {
     let conditions = each_condition(resource).filter(|(kind, is_true, text)| match is_true {
-        true => COMPLAINT.is_match(text),
+        true => is_a_complaint(text),
         false => HEALTH.is_match(kind) || SUCCESS.is_match(kind),
     });
     let others = leaves(&resource["status"], &Rules::default()).into_iter();
     let others = others.filter(|(path, value)| {
         !path.starts_with(".conditions")
-            && (COMPLAINT.is_match(value) || (COMPLAINT.is_match(path) && !matches!(&**value, "0" | "false")))
+            && (is_a_complaint(value) || (COMPLAINT.is_match(path) && !matches!(&**value, "0" | "false")))
     });
     conditions
         .map(|(.., text)| text)
@@ -80,7 +88,7 @@ pub(super) fn complaint_in(event: &Value) -> Option<String> {
     let [kind, reason, message] =
         ["type", "reason", "message"].map(|key| event[key].as_str().unwrap_or_default());
     Some(format!("{kind} event {reason}: {}", shorten(message, 300)))
-        .filter(|text| COMPLAINT.is_match(text) && !is_transient(text))
+        .filter(|text| is_a_complaint(text) && !is_transient(text))
 }
 
 /// Whether a workload has all its pods, or a pod is ready or has ended. Any other object is.
@@ -124,6 +132,8 @@ mod tests {
             ("Ready", "False", "Rolling", false, true),
             ("Resized", "True", "ChangeIgnored", false, true),
             ("Error", "False", "NoError", false, false),
+            ("Synced", "True", "2 succeeded; 0 failed", false, false),
+            ("Synced", "True", "2 succeeded; 10 failed", false, true),
             ("Reconciling", "False", "Updated", false, false),
         ] {
             let resource =

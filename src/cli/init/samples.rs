@@ -130,8 +130,9 @@ fn children(value: &Value) -> impl Iterator<Item = (&str, &Value)> {
 
 /// How many addresses a spec has, and how many objects it names that its file does not bring.
 fn needs(key: &str, value: &Value, objects: &[Value]) -> usize {
-    let is_a_reference =
-        regex!("(?i)(secret|configmap|ref|credentials?)(name)?$").is_match(key) || value["key"].is_string();
+    let is_a_reference = regex!("(?i)(secret|configmap|ref|credentials?)(name)?$").is_match(key)
+        || value["key"].is_string()
+        || (!key.is_empty() && value.as_object().is_some_and(|fields| fields.len() == 1));
     let name =
         value.as_str().or(value["name"].as_str()).filter(|_| is_a_reference && value["generate"] != true);
     let is_missing = name.is_some_and(|name| objects.iter().all(|object| object["metadata"]["name"] != name));

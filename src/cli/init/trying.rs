@@ -15,6 +15,7 @@ use serde_json::Value;
 
 use super::{
     draft::Draft,
+    local::Local,
     samples::{Candidate, MAX_SAMPLES},
 };
 use crate::{
@@ -40,30 +41,30 @@ enum Progress {
     Nothing,
 }
 
-/// Changes the draft to what it has learnt. It returns an exit code if a signal has ended the run.
+/// Changes the draft to what it has learnt. It returns an exit code if the run was refused or interrupted.
 pub(super) fn run(draft: &mut Draft) -> Result<Option<Exit>> {
-    let Some(local) = draft.local.as_ref().filter(|_| draft.obstacle.is_none()) else { return Ok(None) };
+    let Some(output) = draft.local.as_ref().filter(|_| draft.obstacle.is_none()).map(Local::output) else {
+        return Ok(None);
+    };
     progress::note(format_args!("Trying {} on `bare`.", draft.source()));
     let (scratch, seen) = (tempfile::tempdir_in(cache::folder("scratch")?)?, Seen::default());
-    let mut args = draft.args(&["--provider=bare", "--strict=false", "try::"])?;
+    let suites = std::mem::replace(&mut draft.suites, vec!["try".to_owned()]);
+    let mut args = draft.args(&["--provider=bare", "--strict=false"])?;
+    draft.suites = suites;
     // The program is built outside the project, so that an interrupted `init` leaves nothing there.
     let program = Value::from(scratch.path().join("operator").to_string_lossy()).to_string();
-    let elsewhere = |text: String| {
-        local.output().map_or(text.clone(), |output| text.replace(&format!("{output:?}"), &program))
-    };
+    let elsewhere =
+        |text: String| output.map_or(text.clone(), |output| text.replace(&format!("{output:?}"), &program));
     (args.draft, args.artifacts) = (
         args.draft.map(|text| format!("wait_timeout = '20s'\n{}", elsewhere(text))),
         Some(scratch.path().to_owned()),
     );
     let exit = run::run(args, Caller::Command, vec![suite(draft, &seen)], FRONT_ENDS);
-    if matches!(exit, Exit::Signal(_)) {
+    if matches!(exit, Exit::Signal(_) | Exit::BadInput) {
         return Ok(Some(exit));
     }
     let seen = std::mem::take(&mut *seen.lock().unwrap());
-    let run = Report::read(scratch.path())
-        .ok()
-        .and_then(|report| report.runs.into_iter().next())
-        .unwrap_or_default();
+    let run = Report::read(scratch.path())?.runs.remove(0);
     match run.error.or(run.cases.into_iter().find_map(|case| case.rerun.and(case.reason))) {
         Some(error) if seen.is_empty() => {
             let lines = error.lines().map(|line| shorten(line, 400)).collect_vec();
