@@ -21,12 +21,16 @@ const USUAL_KINDS: &str = "ClusterRole ClusterRoleBinding ConfigMap CronJob Daem
     RoleBinding Secret Service ServiceAccount StatefulSet ValidatingWebhookConfiguration";
 
 pub(crate) fn suites(settings: &Settings) -> Result<Vec<Suite>> {
-    let is_listed = settings.suites.iter().flatten().any(|suite| suite == NAME);
+    let is_listed = settings.suites.iter().flatten().any(|suite| suite == NAME)
+        || settings.selection.filters.iter().any(|filter| filter.starts_with("lifecycle::"));
     let has_operator = settings.operator.is_some();
     // Each wait has a deadline, and a case may make several or queue for a cluster-wide object.
     let timeout = settings.given_timeout.unwrap_or(NO_DEADLINE);
     let suite = Suite::optional(NAME).cases_from(move |table: Option<Lifecycle>, project| {
-        ensure!(table.is_some() || !is_listed, "`suites` lists it, so add this table with its `samples`");
+        ensure!(
+            table.is_some() || !is_listed,
+            "the suite is asked for, so add this table with its `samples`"
+        );
         let Some(table) = table else { return Ok(Vec::new()) };
         ensure!(has_operator, "there is no operator to check; add [operator]");
         table.ignore.iter().try_for_each(|entry| check_spelling(entry))?;

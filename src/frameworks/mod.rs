@@ -88,7 +88,9 @@ fn is_filtered_out(tests: &Tests, settings: &Settings) -> bool {
     // A pytest id has `::` inside, so there a filter must begin with a name that is known to be a suite's.
     let is_a_suite = |name: &str| {
         let mut known = settings.suites.iter().flatten().chain(settings.tests.iter().map(|it| &it.name));
-        tests.framework != FrameworkName::Pytest || known.any(|suite| suite == name)
+        tests.framework != FrameworkName::Pytest
+            || matches!(name, "lifecycle" | "explore" | "upgrade")
+            || known.any(|suite| suite == name)
     };
     let is_for_another = |filter: &String| {
         filter.split_once("::").is_some_and(|(suite, _)| !tests.name.ends_with(suite) && is_a_suite(suite))

@@ -1,8 +1,15 @@
 //! What `init` finds besides the deployment, and what it says of the rest.
 
-use crate::sandbox::{REPOSITORY, Sandbox, assert_has};
+use crate::{
+    kettle,
+    sandbox::{REPOSITORY, Sandbox, assert_has},
+};
 
-crate::trials![samples_and_tests_are_found_by_their_content, a_rust_operator_gets_its_program];
+crate::trials![
+    samples_and_tests_are_found_by_their_content,
+    a_rust_operator_gets_its_program,
+    a_try_keeps_the_samples_that_the_operator_acts_on
+];
 
 fn with_example_manifests() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -33,25 +40,30 @@ fn samples_and_tests_are_found_by_their_content() {
         .write("cmd/operator/main.go", "package main\nfunc main() {}")
         .write("test/e2e/it_test.go", &test(""))
         .write("test/own-e2e/it_test.go", &test("t.Log(\"make deploy\")"))
-        .write("py/e2e/test_it.py", "import a_module_that_is_missing");
+        .write("test/smoke/it_test.go", &test("t.Log(\"kubectl\")"))
+        .write("test/unit/it_test.go", &test(""))
+        .write(
+            "docs/restore.yaml",
+            &sandbox.read("docs/first.yaml").replace("spec:\n", "spec:\n  from: s3://backups\n"),
+        );
     sandbox
         .run_shipped("init")
         .exits(0)
         .says("which deploys api/gen, k8s/install.yaml")
         .says("broken is not used, because it does not render")
         .says("Dockerfile copies out, which is not here")
-        .says("`kind-e2e run go-2::` runs them")
-        .says("The suite pytest is commented out");
+        .says("`kind-e2e run go-2::` runs them");
     assert_has(
         &sandbox.read("e2e.toml"),
         &[
-            "\nsuites = [\"lifecycle\", \"go\"]",
+            "\nsuites = [\"lifecycle\", \"go\", \"go-3\"]",
+            "\"./test/smoke/...\"",
             "\n    \"docs/first.yaml\",\n]",
             "\"./cmd/operator\"",
             "\"-tags=slow\"",
         ],
     );
-    sandbox.run_shipped("check").exits(0).says("ok; cases: 8, warnings: 0");
+    sandbox.run_shipped("check").exits(0).says("ok; cases: 9, warnings: 0");
 }
 
 fn a_rust_operator_gets_its_program() {
@@ -66,4 +78,36 @@ fn a_rust_operator_gets_its_program() {
         .says("cargo build --package op --bin serve")
         .says("There is no Dockerfile");
     sandbox.run_shipped("check").exits(0).says("ok; cases: 7");
+}
+
+fn a_try_keeps_the_samples_that_the_operator_acts_on() {
+    let sandbox = kettle::project(&[("a", "idle"), ("pot", "phase"), ("canteen", "fails never-ready")], "");
+    std::fs::remove_file(sandbox.path.join("e2e.toml")).unwrap();
+    let dockerfile = "FROM python\nWORKDIR /app\nCOPY kettle.py .\nCMD [\"/usr/local/bin/python3\", \"-u\", \"kettle.py\"]";
+    let manifests = sandbox.read("deploy/operator.yaml");
+    let (rights, deployment) = manifests.rsplit_once("---\n").unwrap();
+    sandbox
+        .write("deploy/operator.yaml", deployment)
+        .write("deploy/rights.yaml", rights)
+        .write("Dockerfile", dockerfile);
+    kettle::git(&sandbox, "init --quiet");
+    sandbox
+        .run_shipped("init")
+        .exits(0)
+        .says("on bare  python3 -u kettle.py")
+        .says("a.yaml")
+        .says("ignored  /target/e2e/");
+
+    let tried = sandbox.run_shipped("init --try");
+    tried.exits(0).says("samples  pot.yaml\n").says("canteen.yaml is commented out").says("no water");
+    assert_has(
+        &sandbox.read("e2e.toml"),
+        &[r#"{ file = "pot.yaml", ready = { status = { "phase" = "Running" } } }"#, "\n[suite.explore]"],
+    );
+    assert_eq!(
+        (sandbox.read(".gitignore"), sandbox.path.join("target").exists()),
+        ("/target/e2e/\n".to_owned(), false)
+    );
+    sandbox.run_shipped("check lifecycle:: explore::").exits(0);
+    sandbox.run_shipped("init --try").exits(2).says("move it away");
 }

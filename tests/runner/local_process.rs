@@ -2,9 +2,14 @@
 
 use serde_json::json;
 
-use crate::sandbox::Sandbox;
+use crate::{kettle, sandbox::Sandbox};
 
-crate::trials![webhooks_reach_the_local_process, simulated_pods_live_and_go];
+crate::trials![
+    webhooks_reach_the_local_process,
+    simulated_pods_live_and_go,
+    it_gets_what_its_pod_would_have,
+    an_operator_can_be_started_by_hand
+];
 
 /// Makes a script the case `script::run`. It is retried by nothing, so the cluster must be ready for it.
 fn with_script(sandbox: &Sandbox, settings: &str, script: &str) {
@@ -29,8 +34,13 @@ fn webhooks_reach_the_local_process() {
     for _ in 0..2 {
         sandbox.run_shipped("run --keep script::").exits(0).says("1 passed");
     }
-    with_script(&sandbox, &settings.replace("$(WEBHOOK_PORT)", "19443"), script);
-    sandbox.run_shipped("run --keep script::").exits(0).says("1 passed");
+    // On this machine's network, it listens on its container's port, or on one that it is given.
+    let on_its_port = settings.replace("like_its_pod = true", "");
+    let settings = on_its_port.replace(r#""$(ARGS)"]"#, r#""$(ARGS)", "--webhook-port=$(WEBHOOK_PORT)"]"#);
+    for settings in [&on_its_port, &settings] {
+        with_script(&sandbox, settings, script);
+        sandbox.run_shipped("run --keep script::").exits(0).says("1 passed");
+    }
 
     let silent = "[operator]\nnamespace = 'op'\nmanifests = ['deploy']\nleave_out = ['ServiceMonitor']\nlocal.command = ['sleep', '600']";
     with_script(&sandbox, silent, "kubectl create -f weed\nkubectl delete -f weed");
@@ -53,6 +63,57 @@ fn webhooks_reach_the_local_process() {
     sandbox.write("deploy/all.yaml", &manifests);
     with_script(&sandbox, &(silent.replace("'sleep', '600'", "'false'") + "\nlocal.webhooks = true"), "");
     sandbox.run_shipped("run script::").exits(3).says("does not serve its webhooks");
+}
+
+fn it_gets_what_its_pod_would_have() {
+    let (sandbox, taken) = (
+        kettle::project(&[("pot", "")], "[suite.explore]"),
+        std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
+    );
+    let container = json!({
+        "name": "manager", "image": "kettle", "command": ["/op", format!("--port={}", taken.local_addr().unwrap().port())], "args": ["$(POD).$(TEA)"],
+        "env": [{"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
+        "envFrom": [{"configMapRef": {"name": "settings"}}],
+        "volumeMounts": [{"name": "settings", "mountPath": "/etc/kettle-e2e/conf"}, {"name": "data", "mountPath": "/kettle-e2e"}],
+    });
+    let volumes =
+        json!([{"name": "settings", "configMap": {"name": "settings"}}, {"name": "data", "emptyDir": {}}]);
+    let manifests = sandbox.read("deploy/operator.yaml").replace("[configmaps, ", "[configmaps, pods, ");
+    let manifests = manifests
+        .replace("[{name: manager, image: kettle}]", &format!("[{container}]\n      volumes: {volumes}"));
+    let settings = "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {TEA: mint}}";
+    sandbox.write("deploy/operator.yaml", &manifests).write("deploy/settings.yaml", settings);
+    sandbox.write(
+        "e2e.toml",
+        &sandbox
+            .read("e2e.toml")
+            .replace("'kettle.py']", "'in_a_pod.py', '$(ARGS)', '$(KUBECONFIG)']\nlocal.like_its_pod = true"),
+    );
+    // The trials of `explore` reach the server through a proxy.
+    sandbox
+        .run_shipped("run restart_changes_nothing explore::drift::foreign_label")
+        .exits(0)
+        .says("2 passed; 0 failed; 0 ignored");
+    assert!(!["/kettle-e2e", "/etc/kettle-e2e"].iter().any(|path| std::path::Path::new(path).exists()));
+}
+
+fn an_operator_can_be_started_by_hand() {
+    let sandbox = kettle::project(&[("pot", "")], "");
+    sandbox.write("e2e.toml", &sandbox.read("e2e.toml").replace("'15s'", "'1s'"));
+    let mut run = sandbox.run_until("run --attach is_acted_on restart_changes_nothing", "with no deadline.");
+    let mut command = String::new();
+    std::io::BufRead::read_line(&mut run, &mut command).unwrap();
+    // The case would have run out of time by now.
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    let operator = duct::cmd!("sh", "-c", command.trim().trim_matches(['(', ')'])).unchecked();
+    let operator = operator.stderr_null().start().unwrap();
+    let ran = sandbox.wait_for(run);
+    operator.kill().unwrap();
+    ran.exits(0).case("lifecycle::pot::is_acted_on", "passed", &[]).case(
+        "lifecycle::pot::restart_changes_nothing",
+        "skipped",
+        &["--attach"],
+    );
 }
 
 fn simulated_pods_live_and_go() {

@@ -67,8 +67,13 @@ pub(super) fn run(draft: &mut Draft) -> Result<Option<Exit>> {
     let run = Report::read(scratch.path())?.runs.remove(0);
     match run.error.or(run.cases.into_iter().find_map(|case| case.rerun.and(case.reason))) {
         Some(error) if seen.is_empty() => {
-            let lines = error.lines().map(|line| shorten(line, 400)).collect_vec();
-            let words = lines.iter().take(2).chain(lines.iter().skip(2).tail(4)).join("\n");
+            // The operator's own error may stand before or after a long usage text.
+            let says_why = |line: &&str| {
+                regex!(r"(?i)\b(error|fatal|panic|exception|failed|unable|cannot)\b").is_match(line)
+            };
+            let (first, rest) = error.split_once('\n').unwrap_or((&error, ""));
+            let own = rest.lines().map(str::trim).rfind(says_why).or(rest.lines().last());
+            let words = [first].into_iter().chain(own).map(|line| shorten(line, 600)).join("\n");
             draft.obstacle = Some(format!(
                 "The operator does not run on `bare` yet. Mend [operator] or [operator.local]: {words}"
             ));

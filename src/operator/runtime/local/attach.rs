@@ -15,8 +15,8 @@ pub(super) fn explain(launch: &Launch) -> Result<()> {
     fs::write(&file, launch.variables.iter().map(line).collect::<Result<String>>()?)?;
     let words: Vec<_> = launch.words.iter().map(fill).collect();
     progress::note(format_args!(
-        "Start the operator yourself, in {}. The cases wait for it with no deadline.\n    (set -a; . {}; {})",
-        launch.dir.display(),
+        "Start the operator yourself. The cases wait for it with no deadline.\n    (cd {}; set -a; . {}; exec {})",
+        shlex::try_quote(&launch.dir.to_string_lossy())?,
         shlex::try_quote(&file.to_string_lossy())?,
         shlex::try_join(words.iter().map(String::as_str))?
     ));

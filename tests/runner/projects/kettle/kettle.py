@@ -173,6 +173,8 @@ def reconcile(it):
         socket.socket().connect_ex(("239.128.0.1", 5432))
     if has("fails"):
         print(json.dumps({"level": "error", "msg": "Reconciler error", "namespace": it.namespace, "error": "no water"}))
+    if has("phase"):
+        return it.report(phase="Running")
     ready = ("Ready", "False", "Heating") if has("never-ready") or has("dials") else ("Ready", "True", "Boiled")
     it.report(("Brewing", "True", "Hot") if has("other-condition") else ready, **heartbeat(has))
 
