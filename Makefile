@@ -44,4 +44,4 @@ bench:
 docs:
 	cargo run --locked --quiet --bin kind-e2e -- run --describe >target/cases.md
 	mv target/cases.md docs/cases.md
-	WRITE_SCHEMA_TO=e2e.schema.json cargo test --locked --lib the_shipped_schema
+	WRITE_CHECKS=1 WRITE_SCHEMA_TO=e2e.schema.json cargo test --locked --lib _is_current

@@ -9,7 +9,7 @@ pub(super) const CHECK: Check = Check {
     name: "loop",
     about: "the operator does not keep changing one object",
     decides: &[],
-    also_in: &[CaseKind::Sample, CaseKind::Field, CaseKind::Fault, CaseKind::Scenario("")],
+    also_in: &[CaseKind::Sample, CaseKind::Field, CaseKind::Fault, CaseKind::Scenario(""), CaseKind::Upgrade],
     run: |trials| Box::pin(run(trials)),
 };
 

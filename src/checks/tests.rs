@@ -3,8 +3,10 @@
 
 use std::{fs, path::Path};
 
+use itertools::Itertools;
+
 use super::ALL;
-use crate::trial::{Check, Outcome, Trials};
+use crate::trial::{CaseKind, Check, Outcome, Trials};
 
 fn stored(check: &Check, outcome: &str) -> Trials {
     let path =
@@ -49,4 +51,24 @@ async fn a_complaint_of_the_missing_application_excuses_no_ignored_change() {
         }
         assert_eq!(finds_something(check, trials).await, is_found, "{said}");
     }
+}
+
+#[test]
+fn the_table_of_checks_is_current() {
+    let suite = |kind: &CaseKind| match kind {
+        CaseKind::Lifecycle => "[lifecycle](lifecycle.md)",
+        CaseKind::Upgrade | CaseKind::Crds => "[upgrade](pull-requests.md)",
+        _ => "[explore](explore.md)",
+    };
+    let row = |check: &Check| {
+        let suites = check.decides.iter().chain(check.also_in).map(suite).unique().join(", ");
+        format!("| `{}` | {} | {suites} |\n", check.name, check.about)
+    };
+    let start = "# Checks\n\nA [finding](findings.md) names its check, and `accept` takes that name. `make docs` writes this page from the code.\n\n";
+    let text = format!("{start}| check | passes if | in |\n|---|---|---|\n{}", ALL.iter().map(row).join(""));
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/checks.md");
+    if std::env::var_os("WRITE_CHECKS").is_some() {
+        fs::write(&path, &text).unwrap();
+    }
+    assert!(fs::read_to_string(path).unwrap() == text, "docs/checks.md is out of date; run `make docs`");
 }

@@ -59,8 +59,14 @@ impl Previous {
         let is_inherited = local.is_none();
         let mut previous = Self { package: Package::default(), local: local.or(own.local), commit, table };
         // An absolute path into the project would lead to the current build.
-        let prefix = format!("{}/", project.dir().display());
-        previous.texts().for_each(|text| *text = text.replace(&prefix, "./"));
+        let own_folder = project.dir().to_string_lossy();
+        let relative = |piece: &str| match piece.strip_prefix(&*own_folder) {
+            Some(rest) if rest.is_empty() || rest.starts_with(['/', ':', ' ']) => format!(".{rest}"),
+            _ => piece.to_owned(),
+        };
+        previous.texts().for_each(|text| {
+            *text = text.split_inclusive(['=', ':', ' ', '"', '\'']).map(relative).collect()
+        });
         previous.local.take_if(|local| is_inherited && !runs_from_the_project(local, project.dir()));
         Ok(Some(previous))
     }
@@ -131,11 +137,21 @@ fn runs_from_the_project(local: &LocalProcess, project: &Path) -> bool {
     let words = &local.command.0;
     let is_near =
         |word: &String| !word.starts_with('/') && (word.contains('/') || project.join(word).is_file());
-    let is_found_by_a_tool =
-        |word: &String| matches!(&**word, "run" | "-m" | "-c" | "start" | "exec:java" | "make");
+    let is_found_by_a_tool = |word: &String| matches!(&**word, "run" | "-c" | "start" | "exec:java" | "make");
+    // Python finds a module that is installed for editing in the working tree, wherever it runs.
+    let has_module = |pair: &[String]| {
+        let (top, paths) = (pair[1].split('.').next().unwrap_or_default(), local.env.get("PYTHONPATH"));
+        let mut folders =
+            paths.into_iter().flat_map(|it| it.split(':')).filter(|it| !it.starts_with('/')).chain(["."]);
+        pair[0] == "-m"
+            && folders
+                .any(|it| [top, &format!("{top}.py")].iter().any(|name| project.join(it).join(name).exists()))
+    };
     let program = Path::new(&words[0]).file_name().unwrap_or_default().to_string_lossy();
     let is_a_tool = regex!(r"^(go|cargo|make|env|(ba)?sh|python[\d.]*|kopf|uv|poetry|java|mvn|gradle|node|npm|npx|yarn|dotnet|ruby|bundle)$").is_match(&program);
-    is_near(&words[0]) || (is_a_tool && words.iter().any(|word| is_near(word) || is_found_by_a_tool(word)))
+    let is_led_there = words.windows(2).any(has_module)
+        || words.iter().any(|word| is_near(word) || is_found_by_a_tool(word));
+    is_near(&words[0]) || (is_a_tool && is_led_there)
 }
 
 /// The package of a table with no commit. Without sources of its own, it has those of `current`.
@@ -211,11 +227,29 @@ mod tests {
             ("'/usr/bin/op', 'start', 'conf/a.yaml'", false),
             ("'op'", false),
             ("'go', 'run', '.'", true),
-            ("'/usr/bin/python3', '-m', 'op'", true),
+            ("'/usr/bin/python3', '-m', 'installed'", false),
         ] {
             let previous = previous(&format!("local.command = [{command}]"), Some("main")).unwrap();
             assert_eq!(previous.local.is_some(), runs, "{command}");
         }
+    }
+
+    #[test]
+    fn a_module_or_a_folder_of_the_project_is_taken_from_the_commit() {
+        let project = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(project.path().join("src/op")).unwrap();
+        let local = |text: &str| {
+            let table: OperatorTable =
+                toml::from_str(&text.replace("DIR", &project.path().to_string_lossy())).unwrap();
+            table.load(&Project::at(project.path().into()), Some("main")).unwrap().previous.unwrap().local
+        };
+        let module = "local.command = ['python', '-m', 'op.main']\n";
+        assert!(local(module).is_none());
+        assert_eq!(
+            local(&format!("{module}local.env.PYTHONPATH = 'DIR:DIR/src'")).unwrap().env["PYTHONPATH"],
+            ".:./src"
+        );
+        assert_eq!(local("local.command = ['go', '-C', 'DIR', 'run', '.']").unwrap().command.0[2], ".");
     }
 
     #[test]

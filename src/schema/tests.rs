@@ -147,3 +147,10 @@ fn depth_and_size_have_limits() {
     assert!(error.contains("more than 2000 fields") && error.ends_with("spec.k0"), "{error}");
     assert_eq!(try_subject(&wide, json!({}), "skip = ['spec.k0']").unwrap().fields.len(), 1);
 }
+
+#[test]
+fn a_reference_whose_name_defaults_to_nothing_gets_one() {
+    let schema = "{type: object, properties: {login: {type: object, required: [key], properties: {key: {type: string}, name: {type: string, default: ''}}}}}";
+    let subject = try_subject(schema, json!({}), "").unwrap();
+    assert_eq!(values(&subject, "spec.login")[0], json!({"key": "explore-1", "name": "explore-1"}));
+}

@@ -71,7 +71,12 @@ pub(super) fn others(path: &FieldPath, node: &Value, current: &Value, seed: u64)
 
 fn first(path: &FieldPath, node: &Value, unlike: &Value, seed: u64) -> Value {
     let other = others(path, node, unlike, seed).into_iter().next();
-    node.get("default").filter(|_| unlike.is_null()).cloned().or(other).unwrap_or(unlike.clone())
+    // The name in Kubernetes' own references defaults to the empty string, which names nothing.
+    node.get("default")
+        .filter(|default| unlike.is_null() && *default != "")
+        .cloned()
+        .or(other)
+        .unwrap_or(unlike.clone())
 }
 
 /// A new object with what the schema requires. `is_in_use` also names it and switches it on.

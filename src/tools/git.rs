@@ -63,7 +63,7 @@ impl Checkout {
             ["diff-tree", "-r", "-z", "-M", "--relative", "--diff-filter=R", "--name-status", commit, "HEAD"];
         let moves = ask(project, &moves).await?;
         let old_places: HashMap<_, _> = moves.split('\0').tuples().map(|(_, old, new)| (new, old)).collect();
-        let mut contents = vec![commit.as_bytes().to_vec()];
+        let (mut contents, mut copies) = (vec![commit.as_bytes().to_vec()], Vec::new());
         for (path, may_borrow) in named.iter().filter(|(path, _)| project.join(path).exists()) {
             let is_inside =
                 path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
@@ -91,9 +91,18 @@ impl Checkout {
                 let copy = self.dir.join(file);
                 fs::create_dir_all(copy.parent().unwrap_or(&self.dir))?;
                 fs::copy(&source, &copy).with_context(|| format!("cannot copy {}", source.display()))?;
-                contents.push(fs::read(copy)?);
+                contents.extend([file.into(), fs::read(copy)?]);
+                copies.push(file.to_owned());
             }
         }
+        // A file that an earlier run has brought may be gone from the working tree since.
+        let list = self.dir.join(".kind-e2e-copies");
+        for file in fs::read_to_string(&list).unwrap_or_default().split_terminator('\0') {
+            if !copies.iter().any(|copy| copy == file) {
+                let _ = fs::remove_file(self.dir.join(file));
+            }
+        }
+        fs::write(list, copies.join("\0"))?;
         Ok(cache::fingerprint(contents))
     }
 }

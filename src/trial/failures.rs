@@ -1,24 +1,17 @@
-//! The ways in which the operator can fail during a step, and the evidence that a simulation is the cause.
+//! The ways in which the operator can fail during a step.
 
-use std::{
-    collections::BTreeSet,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::Result;
 use regex::regex;
 
-use super::{End, Observation, Pods, run::Trial, status};
+use super::{End, Pods, run::Trial, status, trace::steady};
 use crate::{
-    deadline,
-    operator::{Build, Isolation, Panic, View, is_a_network_error, is_transient, reconcile_error},
+    operator::{Panic, is_transient, reconcile_error},
     output::{Line, last_lines, shorten},
 };
 
 /// A log line is read up to this long after it was written, so one that is dated later has come after a change.
 const LOG_LAG: Duration = Duration::from_millis(500);
-/// How long a second process of the operator is watched for a dial.
-const DIALS_WITHIN: Duration = Duration::from_secs(5);
 
 impl Trial {
     pub(super) fn has_exited(&self) -> bool {
@@ -41,8 +34,12 @@ impl Trial {
         // The operator's last lines may still be on their way.
         tokio::time::sleep(if exit.is_some() { LOG_LAG / 2 } else { Duration::ZERO }).await;
         let log = &self.log_since(self.began);
-        // A panic from which the previous build recovers may be just what the upgrade mends.
-        let panic = Panic::first_in(log).filter(|_| !self.operator.runs_previous());
+        // A panic from which the previous build recovers may be just what the upgrade mends, and is not its doing.
+        let is_old = |panic: &Panic| {
+            exit.is_none()
+                && self.trace.observations.iter().any(|it| it.old_panic == Some(steady(&panic.to_string())))
+        };
+        let panic = Panic::first_in(log).filter(|panic| !self.operator.runs_previous() && !is_old(panic));
         // Python and Java log a stack for an error of the API, and try again.
         let of_the_api = regex!(
             r"HTTP ?Error|A(pi|PI)\w*(Error|Exception)|KubernetesClientException|ResponseError|NotFound"
@@ -98,8 +95,9 @@ impl Trial {
             // After many failures an operator waits long before it tries again.
             10.. if last.at > written => true,
             3.. if last.at > objects_rest.max(written + LOG_LAG) => true,
-            // An operator that retries slowly may note each failure in the resource.
-            2.. => last.at > objects_rest && self.has_open_error(),
+            // An operator that retries slowly may note each failure in the resource. Once that is gone, a reconcile
+            // that was under way fails once or twice.
+            2.. => last.at > objects_rest && self.has_open_error() && !self.tracker().resource().is_null(),
             _ => false,
         };
         let (logged, reported) = (errors.last().filter(goes_on), status::failure(self.tracker().resource()));
@@ -139,76 +137,6 @@ impl Trial {
         }
         (refused, denials)
     }
-
-    pub(super) async fn missing_application(&mut self, seen: &Observation) -> Result<Option<String>> {
-        let (pods, earlier) = (self.setup.facts.pods, self.trace.observations.last());
-        if let Some(known) =
-            earlier.and_then(|earlier| earlier.missing_application.clone()).filter(|_| pods != Pods::Real)
-        {
-            return Ok(Some(known));
-        }
-        let mut said = self.errors().into_iter().map(|line| line.text).chain(seen.complaints.iter().cloned());
-        let is_deleted = seen.resource["metadata"]["deletionTimestamp"].is_string();
-        let is_blocked = is_deleted
-            || seen.reconcile_error.is_some()
-            || matches!(&seen.end, End::NotReady(key, _) if !key.is_a_workload());
-        Ok(match (pods, said.find(|text| is_a_network_error(text)), &self.process) {
-            (Pods::Real, ..) => None,
-            (Pods::Absent, ..) if seen.snapshot.has_workloads() => {
-                Some("its pods need a kubelet, and `bare` has none; set simulate_pods = true".to_owned())
-            }
-            (_, Some(error), _) => Some(format!("it reports {}", shorten(&error, 300))),
-            (_, _, Some(process)) => {
-                dialled(process.failed_dials() > self.early_dials, process.traffic().execs)
-            }
-            _ if is_blocked => self.watch_a_second_process().await?,
-            _ => None,
-        })
-    }
-
-    /// The shared operator's dials cannot be seen. A second process, with a network of its own, shows whether it makes
-    /// any for the resource. Those that it also makes with no resource, as for telemetry, do not count.
-    async fn watch_a_second_process(&self) -> Result<Option<String>> {
-        self.cx.log("start a second process of the operator, whose writes are not stored, to see whether it dials something");
-        let (mut dials, execs) = self.count_dials(self.isolation(), 0).await?;
-        if dials > 0
-            && let (anyway @ 1.., _) =
-                self.count_dials(Isolation { view: View::WebhooksOnly, ..self.isolation() }, u64::MAX).await?
-        {
-            dials = self.count_dials(self.isolation(), anyway).await?.0.saturating_sub(anyway);
-        }
-        Ok(dialled(dials > 0, execs))
-    }
-
-    /// The failed dials and the execs of a new process. It is ended once it has made more than `enough`.
-    async fn count_dials(&self, isolation: Isolation, enough: u64) -> Result<(u64, u64)> {
-        let Some(local) = &self.operator.local else { return Ok((0, 0)) };
-        let process = local
-            .process_for(
-                if self.operator.runs_previous() { Build::Previous } else { Build::Current },
-                isolation,
-            )
-            .await?;
-        process.traffic().is_dry_run = true;
-        process.start()?;
-        let (mut deadline, plural) =
-            (deadline::after(self.setup.waits.limit).into_std(), &self.setup.kind.resource.plural);
-        while Instant::now() < deadline
-            && process.exit().is_none()
-            && process.failed_dials() + process.traffic().execs <= enough
-        {
-            if process.traffic().listed.contains(plural) {
-                deadline = deadline.min(Instant::now() + deadline::scaled(DIALS_WITHIN));
-            }
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-        Ok((process.failed_dials(), process.traffic().execs))
-    }
-}
-
-fn dialled(has_dialled: bool, execs: u64) -> Option<String> {
-    let exec = (execs > 0).then_some("it has tried to reach into a container");
-    exec.or(has_dialled.then_some("it has dialled an address where nothing runs")).map(str::to_owned)
 }
 
 fn denial_in(line: &str) -> Option<String> {

@@ -7,6 +7,7 @@ mod baseline;
 mod check;
 mod closing;
 mod diff;
+mod evidence;
 mod failures;
 mod observe;
 mod references;

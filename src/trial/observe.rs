@@ -15,12 +15,13 @@ use super::{
     run::Trial,
     snapshot::{NAMESPACE, Origin, Snapshot, masked, owners},
     status,
+    trace::steady,
     tracker::{is_made_by_kubernetes, uid},
 };
 use crate::{
     api::{Kind, Query, REQUESTS_AT_ONCE},
     manifest::ObjectKey,
-    operator::Written,
+    operator::{Panic, Written},
     output::{Line, secrets},
 };
 
@@ -61,6 +62,9 @@ impl Trial {
                 (traffic.watched.clone(), traffic.injection.has_happened);
         }
         seen.end = self.crash().await.unwrap_or(seen.end);
+        let old_panic = Panic::first_in(&log).filter(|_| self.operator.runs_previous());
+        seen.old_panic = old_panic.map(|panic| steady(&panic.to_string()));
+        seen.unfinished_wait = self.unfinished_wait();
         seen.missing_application = self.missing_application(&seen).await?.map(|text| self.mask(&text));
         let stays = seen.resource["metadata"]["deletionTimestamp"].is_string();
         self.opened.may_be_stuck.store(

@@ -6,6 +6,7 @@ use std::{
 };
 
 use derive_more::Display;
+use regex::regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -44,10 +45,14 @@ pub(crate) struct Observation {
     pub denials: BTreeSet<String>,
     /// The error with which its reconciles keep ending.
     pub reconcile_error: Option<String>,
+    /// The cause of a panic from which the previous build has recovered.
+    pub old_panic: Option<String>,
     /// What the resource's status and events say is wrong.
     pub complaints: BTreeSet<String>,
     /// The evidence that the operator needs something that a simulation lacks, such as its application.
     pub missing_application: Option<String>,
+    /// The evidence that the operator is still in a reconcile that waits for its application.
+    pub unfinished_wait: Option<String>,
     /// Why the resource was not ready, at the first moment of the step at which it was not.
     pub lapse: Option<String>,
     /// The fewest ready pods that each workload has had.
@@ -140,8 +145,10 @@ impl Observation {
     /// The same observation, without what was wrong in an earlier one already.
     pub fn without_problems_of(&self, before: &Self) -> Self {
         let mut seen = self.clone();
-        seen.refused_writes.retain(|message| !before.refused_writes.contains(message));
-        seen.reconcile_error.take_if(|_| before.reconcile_error.is_some());
+        let is_among = |text: &str, old: &[String]| old.iter().any(|old| steady(old) == steady(text));
+        seen.refused_writes.retain(|message| !is_among(message, &before.refused_writes));
+        seen.reconcile_error.take_if(|error| is_among(error, before.reconcile_error.as_slice()));
+        seen.looping.take_if(|found| before.looping.as_ref().is_some_and(|old| old.object == found.object));
         seen
     }
 
@@ -155,5 +162,31 @@ impl Observation {
         Vec::from_iter(
             self.pods.iter().filter(|(_, pod)| counts(pod)).filter_map(fate).collect::<BTreeSet<_>>(),
         )
+    }
+}
+
+/// A message without what varies between two builds with one fault: a panic's line and folder, counts and ids.
+pub(super) fn steady(text: &str) -> String {
+    regex!(r"\S*/|[0-9a-f]{8,}|-[bcdfghj-np-tv-xz2-9]{5}\b|\d+").replace_all(text, "").into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_same_problem_counts_as_an_earlier_one() {
+        let seen = |error: &str, refusal: &str| Observation {
+            reconcile_error: Some(error.to_owned()),
+            refused_writes: vec![refusal.to_owned()],
+            ..Observation::default()
+        };
+        let before = seen("it has logged 3 errors, the last: no water", r#"Job "a-x7k2p" is invalid"#);
+        let same = seen("it has logged 12 errors, the last: no water", r#"Job "a-bq9zz" is invalid"#)
+            .without_problems_of(&before);
+        assert!(same.reconcile_error.is_none() && same.refused_writes.is_empty());
+        let other = seen("it has logged 3 errors, the last: no tea", r#"Pod "a-x7k2p" is invalid"#)
+            .without_problems_of(&before);
+        assert!(other.reconcile_error.is_some() && other.refused_writes.len() == 1);
     }
 }

@@ -6,12 +6,11 @@ use std::{
 };
 
 use anyhow::Result;
-use regex::regex;
 use serde_json::Value;
 
 use super::{
-    Accepts, CaseKind, Check, Difference, DoesNotApply, Expectation, Found, Outcome, Setup, Subject, Target,
-    Trials, reproducer, scenario::story,
+    Accepts, CaseKind, Check, Difference, DoesNotApply, Expectation, Found, Outcome, Setup, Step, Subject,
+    Target, Trials, reproducer, scenario::story, trace::steady,
 };
 use crate::{
     case::{Context, Skip},
@@ -259,12 +258,16 @@ impl Found {
 
     /// What was seen, in words that are the same in another build with this fault.
     fn lasting_symptoms(&self, check: &Check) -> BTreeSet<String> {
-        // The line of a panic moves, its file is in another folder, and errors have counts and ids.
-        let steady = |text: &str| regex!(r"\S*/|[0-9a-f]{8,}|\d+").replace_all(text, "").into_owned();
         let parts = match &self.expected {
             Expectation::Gone(keys) => keys.iter().map(ToString::to_string).collect(),
             Expectation::Reconciled if !self.trace.last().denials.is_empty() => {
                 self.trace.last().denials.iter().cloned().chain([steady(&self.cause)]).collect()
+            }
+            // An exit has no cause to go by, and one place may panic in several ways.
+            Expectation::NoCrash => {
+                let step = self.trace.steps.iter().rfind(|step| !matches!(step, Step::Await(_)));
+                let first_line = self.seen.lines().next().unwrap_or_default();
+                vec![format!("{:?} {}", step.map(std::mem::discriminant), steady(first_line))]
             }
             other if other.differences().is_empty() => vec![format!("{other} {}", steady(&self.cause))],
             other => other.differences().iter().map(|it| format!("{} {}", it.object, it.path)).collect(),

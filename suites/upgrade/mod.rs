@@ -79,19 +79,29 @@ fn cases(settings: &Settings, explored: &OnceLock<Arc<fields::Explored>>) -> Res
 
 fn samples(table: &Upgrade, project: &Project) -> Result<Vec<Arc<Sample>>> {
     let (lifecycle, explore) = (project.suite_table::<Lifecycle>("lifecycle")?, fields::table(project)?);
-    let samples = match (lifecycle, explore.filter(|_| table.sample.is_none())) {
-        (Some(lifecycle), _) if table.sample.is_none() => lifecycle.read_samples(project)?,
-        (_, Some(explore)) => vec![own_or_first_sample(project, explore.sample.as_deref(), explore.ready)?],
+    let mut samples = match lifecycle {
+        Some(lifecycle) if table.sample.is_none() => lifecycle.read_samples(project)?,
+        _ if table.sample.is_none() && explore.is_some() => Vec::new(),
         _ => vec![own_or_first_sample(project, table.sample.as_deref(), table.ready.clone())?],
     };
+    // The cases of its fields leave to this one what the sample shows without them.
+    if let Some(explore) = explore {
+        let mut explored = own_or_first_sample(project, explore.sample.as_deref(), explore.ready)?;
+        if samples.iter().all(|sample| sample.file != explored.file) {
+            explored.name.push_str(if samples.iter().any(|it| it.name == explored.name) {
+                "-explored"
+            } else {
+                ""
+            });
+            samples.push(explored);
+        }
+    }
     table.ready.iter().try_for_each(|ready| ready.validate())?;
-    let adapted = |sample: Sample| Sample {
-        ready: table.ready.clone().or(sample.ready.clone()),
-        observe: table.observe.map_or(Duration::from_secs(10), |time| time.0),
-        selector: table.selector.clone().filter(|labels| !labels.is_empty()),
-        ..sample
-    };
-    Ok(samples.into_iter().map(adapted).map(Arc::new).collect())
+    // The other samples may be of other kinds, with other pods.
+    samples[0].ready = table.ready.clone().or(samples[0].ready.take());
+    samples[0].selector = table.selector.clone().filter(|labels| !labels.is_empty());
+    let observe = table.observe.map_or(Duration::from_secs(10), |time| time.0);
+    Ok(samples.into_iter().map(|sample| Arc::new(Sample { observe, ..sample })).collect())
 }
 
 /// The first sample's case has the plain name of its check.

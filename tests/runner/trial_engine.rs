@@ -9,7 +9,8 @@ crate::trials![
     failures_are_red_unless_the_simulation_is_their_cause,
     a_leak_is_found_among_large_objects,
     a_known_finding_is_accepted_and_a_misspelt_entry_is_refused;
-    nightly: no_object_is_overlooked
+    nightly: no_object_is_overlooked,
+    a_deletion_behind_a_wait_for_the_application_is_not_judged,
 ];
 
 fn no_object_is_overlooked() {
@@ -25,6 +26,16 @@ fn no_object_is_overlooked() {
         "failed",
         &seen,
     );
+}
+
+fn a_deletion_behind_a_wait_for_the_application_is_not_judged() {
+    let sandbox = kettle::project(&[("pot", "awaits-a-role")], "");
+    let roles = sandbox.read("deploy/operator.yaml").replace("[configmaps, ", "[configmaps, pods, ");
+    sandbox
+        .write("deploy/operator.yaml", &roles)
+        .run_shipped("run is_acted_on leaves_nothing")
+        .exits(0)
+        .case("lifecycle::pot::deletion_leaves_nothing", "skipped", &["a pod with the label role=leader"]);
 }
 
 fn a_sound_operators_habits_are_no_findings() {

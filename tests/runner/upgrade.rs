@@ -84,6 +84,20 @@ fn a_missing_commit_is_refused_with_the_command_that_fetches_it() {
         // The files that have moved since are found in their old places.
         clone.run_shipped(&format!("check --previous {commit}")).exits(0).does_not_say("of the working tree");
     }
+    // A manifest that the commit lacks is borrowed only while the working tree has it.
+    edit(&clone, "e2e.toml", "'manifests'", "'manifests', 'extra'");
+    clone
+        .write("extra/a.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}")
+        .write("extra/b.yaml", "[");
+    clone.run_shipped("check --previous HEAD").exits(2);
+    clone.write("extra/b.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: b}}");
+    clone.run_shipped("check --previous HEAD").exits(0).says("lacks extra/b.yaml");
+    let copies =
+        || glob::glob(&format!("{}/store/commit-*/extra/b.yaml", clone.cache.display())).unwrap().count();
+    let before = copies();
+    std::fs::remove_file(clone.path.join("extra/b.yaml")).unwrap();
+    clone.run_shipped("check --previous HEAD").exits(0);
+    assert_eq!(copies(), before - 1);
     clone.run_shipped("run --only-new").exits(2).says("add --previous REF");
     assert!(clone.clusters().is_empty());
 }
@@ -104,6 +118,7 @@ fn each_way_to_disturb_a_running_resource_is_found() {
             "upgrade_like_fresh: ".to_owned(),
             "ConfigMap sugar at data.sugar: expected `two`",
         ),
+        ("loop", "loops-on-old-ones", "loop: ".to_owned(), "ConfigMap loop has changed"),
         ("old", "skips-old-ones", "takes_over: ".to_owned(), "only for a resource of its own"),
         ("idle", "idle", "takes_over: ".to_owned(), "the new build does nothing"),
     ];

@@ -50,6 +50,9 @@ pub(in crate::checks) async fn leaves_nothing(trials: &mut Trials, mut trace: Tr
     let Some(cause) = left.first().map(|key| format!("{} left after a deletion", key.kind)) else {
         return Ok(Outcome::Passed);
     };
+    if let Some(evidence) = &trace.last().unfinished_wait {
+        return not_judged(WAITS, format_args!("{evidence}, so it has not come to the deletion"));
+    }
     let seen =
         format!("these are left: {}; if that is meant, list them under `ignore`", left.iter().join(", "));
     Expectation::Gone(left).but(trace, seen, cause).into()

@@ -1,6 +1,7 @@
 //! The scenario of an upgrade: the previous build makes the resource, and the current one takes it over.
 
 use anyhow::{Result, bail};
+use regex::regex;
 use serde_json::Value;
 
 use super::why_it_is_bad;
@@ -66,9 +67,11 @@ pub(in crate::checks) async fn of_the_sample(trials: &mut Trials) -> Option<Upgr
 
 /// Drops the differences that are among `usual`. A field may add an item to a list, so the index may be another.
 pub(in crate::checks) fn without(mut all: Vec<Difference>, usual: &[Difference]) -> Vec<Difference> {
+    let place = |it: &Difference| regex!(r"\[[^\]]*\]").replace_all(&it.path, "").into_owned();
     let is_alike = |one: &Difference, other: &Difference| {
-        one.object == other.object
-            && (one.path == other.path || (&one.expected, &one.seen) == (&other.expected, &other.seen))
+        let has_moved =
+            (&one.expected, &one.seen) == (&other.expected, &other.seen) && place(one) == place(other);
+        one.object == other.object && (one.path == other.path || has_moved)
     };
     all.retain(|one| !usual.iter().any(|other| is_alike(one, other)));
     all

@@ -53,9 +53,19 @@ impl Local {
         // An init such as tini has the program after `--`.
         let start = of_the_image.iter().position(|word| word == "--").map_or(1, |at| at + 2);
         local.command.extend(of_the_image.into_iter().skip(start).chain([ARGS.to_owned()]));
-        gaps.extend(args.iter().filter(|word| comes_from_an_init_container(word, manager)).map(|word| {
-            format!("The file in {word} comes from an init container, and none runs on `bare`. In [operator.local], repeat that flag after {ARGS} with a file of this project, or with no value.")
-        }));
+        for word in args.iter().filter(|word| comes_from_an_init_container(word, manager)) {
+            // Of a flag that is given twice, the last value counts.
+            let emptied = word.split_once('=').map(|(flag, _)| format!("{flag}="));
+            let advice = if emptied.is_some() {
+                "It is left empty in [operator.local]"
+            } else {
+                "Give it another in [operator.local]"
+            };
+            gaps.push(format!(
+                "The file in {word} comes from an init container, and none runs on `bare`. {advice}."
+            ));
+            local.command.extend(emptied);
+        }
         Some(local)
     }
 

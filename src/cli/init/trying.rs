@@ -138,7 +138,7 @@ fn judge(seen: &Observation) -> (Progress, String) {
         (End::Settled, _, None) => (Progress::Done, String::new()),
         (End::NotReady(key, why), ..) if key.is_a_workload() => (Progress::Fails, format!("{key}: {why}")),
         (_, Some(evidence), _) => (Progress::Waits, format!("it waits for what `bare` lacks: {evidence}")),
-        (.., Some(said)) => (Progress::Fails, said.clone()),
+        (.., Some(said)) => (Progress::Fails, format!("the operator reports an error: {said}")),
         _ => (Progress::Fails, "it does not become ready".to_owned()),
     };
     (progress, scrub(&shorten(&why.replace('\n', " "), 300)))

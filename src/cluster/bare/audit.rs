@@ -5,6 +5,7 @@ use std::{
     fs::{self, File},
     io::{BufRead, BufReader},
     path::Path,
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -64,6 +65,7 @@ pub(super) fn write_policy(dir: &Path) -> Result<()> {
     let rules = json!([
         {"level": "Metadata", "userGroups": ["system:serviceaccounts"]},
         {"level": "Metadata", "users": [OPERATOR], "verbs": ["create", "update", "patch", "delete"]},
+        {"level": "Metadata", "users": [OPERATOR], "verbs": ["list"], "resources": [{"resources": ["pods"]}]},
     ]);
     let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules});
     Ok(fs::write(dir.join("audit-policy.json"), policy.to_string())?)
@@ -112,6 +114,38 @@ impl Cluster {
         let events = lines.filter_map(|line| serde_json::from_str(&line).ok());
         blocking(|| refusals_in(events, account, namespace))
     }
+
+    /// The labels, as `key=value`, by which an account has listed pods more than once, and again `within` this time.
+    pub fn polled_labels(&self, account: &Account, namespace: &str, within: Duration) -> Vec<String> {
+        let Ok(log) = File::open(self.state.dir.join("audit.log")) else { return Vec::new() };
+        let (lines, path) =
+            (BufReader::new(log).lines().map_while(Result::ok), format!("/{namespace}/pods?"));
+        let events =
+            lines.filter(|line| line.contains(&path)).filter_map(|line| serde_json::from_str(&line).ok());
+        blocking(|| polled_in(events, account, Timestamp::now() - within))
+    }
+}
+
+fn polled_in(events: impl Iterator<Item = Value>, account: &Account, since: Timestamp) -> Vec<String> {
+    let (mut asked, mut polled) = (BTreeSet::new(), BTreeSet::new());
+    for event in events.filter(|event| account.has_made(event) && event["verb"] == "list") {
+        let query = text(&event["requestURI"]).split_once('?').unwrap_or_default().1;
+        let is_recent =
+            text(&event["requestReceivedTimestamp"]).parse().is_ok_and(|at: Timestamp| at > since);
+        for (_, selector) in
+            form_urlencoded::parse(query.as_bytes()).filter(|(key, _)| key == "labelSelector")
+        {
+            if !asked.insert(selector.to_string()) && is_recent {
+                polled.extend(
+                    selector
+                        .split(',')
+                        .filter(|term| term.contains('=') && !term.contains('!'))
+                        .map(str::to_owned),
+                );
+            }
+        }
+    }
+    polled.into_iter().collect()
 }
 
 fn refusals_in(events: impl Iterator<Item = Value>, account: &Account, namespace: &str) -> Vec<Refusal> {
@@ -130,7 +164,9 @@ fn refusals_in(events: impl Iterator<Item = Value>, account: &Account, namespace
         // Admission answers with 403 too, as for a namespace that is terminating.
         if escalates || event["annotations"]["authorization.k8s.io/decision"] == "forbid" {
             let message = match format!("{resource}/{part}").trim_end_matches('/') {
-                "" => format!("it cannot {verb} {}", text("/requestURI")),
+                // Libraries probe such addresses to learn about the server, and any answer will do. If the operator
+                // needs one, its log says so.
+                "" => continue,
                 resource if escalates => {
                     format!("it cannot {verb} {resource} with rights that it lacks itself")
                 }
@@ -152,4 +188,49 @@ fn refusals_in(events: impl Iterator<Item = Value>, account: &Account, namespace
         }
     }
     refusals.into_values().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn request(verb: &str, uri: &str, second: u8) -> Value {
+        let at = format!("2100-01-01T00:00:0{second}Z");
+        json!({"user": {"username": "op"}, "verb": verb, "requestURI": uri, "requestReceivedTimestamp": at})
+    }
+
+    #[test]
+    fn a_label_is_polled_if_it_is_asked_for_again_and_lately() {
+        let list = |(selector, second)| request("list", &format!("/pods?labelSelector={selector}"), second);
+        let events = [
+            ("early%3D1", 1),
+            ("early%3D1", 2),
+            ("role%3Dmaster%2Ca%21%3Db", 2),
+            ("once%3D1", 6),
+            ("role%3Dmaster%2Ca%21%3Db", 6),
+        ];
+        let since = "2100-01-01T00:00:05Z".parse().unwrap();
+        assert_eq!(
+            polled_in(events.map(list).into_iter(), &Account::new("op".into()), since),
+            ["role=master"]
+        );
+    }
+
+    #[test]
+    fn a_denied_probe_of_the_server_is_no_missing_right() {
+        let denied = |mut event: Value, resource: Value| {
+            event["annotations"] = json!({"authorization.k8s.io/decision": "forbid"});
+            event["objectRef"] = json!({"resource": resource});
+            event
+        };
+        let events = [
+            denied(request("head", "/livez/ping", 1), Value::Null),
+            denied(request("list", "/", 1), "pods".into()),
+        ];
+        let found = refusals_in(events.into_iter(), &Account::new("op".into()), "a");
+        assert_eq!(
+            Vec::from_iter(found.iter().map(|it| &*it.message)),
+            [r#"it cannot list pods in the API group """#]
+        );
+    }
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use crate::{
     config::LocalProcess,
     output::progress,
-    tools::{Cmd, cache},
+    tools::{Cmd, Env, cache},
 };
 
 pub(super) async fn once(local: &LocalProcess, project: &Path) -> Result<()> {
@@ -43,5 +43,34 @@ async fn run(local: &LocalProcess, dir: &Path, label: &str) -> Result<()> {
         .counters
         .iter()
         .fold(Cmd::of_user(&build.0, dir), |it, counters| it.var("GOFLAGS", &counters.go_flags));
-    progress::step(label, command.run()).await.map(drop)
+    progress::step(label, command.env(&apart(Env::default(), local)).run()).await.map(drop)
+}
+
+/// In a target folder that both builds share, the previous program would replace the current one.
+pub(super) fn apart(env: Env, local: &LocalProcess) -> Env {
+    match &local.checkout {
+        None => env,
+        // Cargo's own settings may name a shared folder too. Only `cargo run` finds the program in any other.
+        Some(checkout) if local.command.0[0] == "cargo" => {
+            env.set("CARGO_TARGET_DIR", checkout.join("target"))
+        }
+        Some(_) => env.remove(&["CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR"]),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_commit_shares_no_target_folder_with_the_working_tree() {
+        let folder = |command: &str, checkout: Option<&str>| {
+            let mut local: LocalProcess = toml::from_str(&format!("command = [{command}]")).unwrap();
+            local.checkout = checkout.map(Into::into);
+            apart(Env::default().set("CARGO_TARGET_DIR", "/shared"), &local).get("CARGO_TARGET_DIR")
+        };
+        assert_eq!(folder("'cargo', 'run'", None).unwrap(), "/shared");
+        assert_eq!(folder("'cargo', 'run'", Some("/old")).unwrap(), "/old/target");
+        assert_eq!(folder("'target/debug/op'", Some("/old")), None);
+    }
 }

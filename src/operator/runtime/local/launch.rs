@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Build, Deployed, Destination, Routes, identity, pod,
+    Build, Deployed, Destination, Routes, build, identity, pod,
     sandbox::{self, Sandbox},
     volumes::Volumes,
     webhooks::Ports,
@@ -130,7 +130,7 @@ pub(super) async fn prepare(
     let mut launch = Launch {
         words: local.command.0.clone(),
         variables: BTreeMap::new(),
-        env: cluster.env(),
+        env: build::apart(cluster.env(), local),
         dir: local.checkout.as_deref().unwrap_or(destination.project).to_owned(),
         port: free_port()?,
         account,

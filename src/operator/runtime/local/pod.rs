@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use regex::{Captures, regex};
 use serde_json::{Value, json};
 
@@ -113,7 +113,16 @@ pub(super) async fn variables(
     let mut all = BTreeMap::from([("HOSTNAME".to_owned(), text(&pod["metadata"]["name"]).to_owned())]);
     let entries = async |source: &Value, keys: [&str; 2]| {
         let [secret, map] = keys.map(|key| source[key]["name"].as_str());
-        let entries = entries_of(server, namespace, secret, map).await?.into_iter();
+        let (entries, reference) =
+            (entries_of(server, namespace, secret, map).await?, &source[keys[usize::from(secret.is_none())]]);
+        let has_it = entries
+            .as_ref()
+            .is_some_and(|all| reference["key"].as_str().is_none_or(|key| all.contains_key(key)));
+        ensure!(
+            has_it || reference["optional"] == true,
+            "the operator's pod would not start, because its variables need {source}, which is not in the namespace {namespace}; add it to the manifests"
+        );
+        let entries = entries.into_iter().flatten();
         anyhow::Ok(BTreeMap::from_iter(
             entries.map(|(key, bytes)| (key, String::from_utf8_lossy(&bytes).into_owned())),
         ))

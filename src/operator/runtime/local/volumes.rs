@@ -92,7 +92,9 @@ impl Volumes {
         ];
         let entries =
             entries_of(&self.server, text(&self.pod["metadata"]["namespace"]), secret.as_str(), map.as_str())
-                .await?;
+                .await?
+                // The operator may make it itself.
+                .unwrap_or_default();
         let Some(picked) =
             ["secret", "configMap", "downwardAPI"].iter().find_map(|key| source[key]["items"].as_array())
         else {
@@ -109,24 +111,28 @@ impl Volumes {
     }
 }
 
-/// The entries of a Secret or a ConfigMap. One that does not exist has none, since the operator may make it itself.
+/// The entries of a Secret or a ConfigMap, if it exists.
 pub(super) async fn entries_of(
     server: &Server,
     namespace: &str,
     secret: Option<&str>,
     map: Option<&str>,
-) -> Result<Files> {
+) -> Result<Option<Files>> {
     let (client, mut files) = (server.client.clone(), Files::new());
     if let Some(name) = secret {
-        let secret = Api::<Secret>::namespaced(client, namespace).get_opt(name).await?.unwrap_or_default();
+        let Some(secret) = Api::<Secret>::namespaced(client, namespace).get_opt(name).await? else {
+            return Ok(None);
+        };
         secrets::learn(&json!(secret));
         files.extend(secret.data.into_iter().flatten().map(|(key, bytes)| (key, bytes.0)));
     } else if let Some(name) = map {
-        let map = Api::<ConfigMap>::namespaced(client, namespace).get_opt(name).await?.unwrap_or_default();
+        let Some(map) = Api::<ConfigMap>::namespaced(client, namespace).get_opt(name).await? else {
+            return Ok(None);
+        };
         files.extend(map.data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes())));
         files.extend(map.binary_data.into_iter().flatten().map(|(key, bytes)| (key, bytes.0)));
     }
-    Ok(files)
+    Ok(Some(files))
 }
 
 /// Joins a path from a manifest so that it cannot lead out of `folder`.

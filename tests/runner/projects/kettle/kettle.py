@@ -169,6 +169,11 @@ def reconcile(it):
         memory[uid, "made"] = True
         it.ensure("Deployment", it.name, workload(it))
 
+    if has("loops-on-old-ones") and memory.setdefault((uid, "is-old"), "status" in it.stored):
+        call("PATCH", "ConfigMap", it.namespace, it.name, {"metadata": {"labels": {"turn": digest(time.time())}}})
+    if has("awaits-a-role"):
+        it.ensure("Deployment", it.name + "-unowned", workload(it), owned=False)
+        threading.Thread(target=await_role, args=[it], daemon=True).start()
     if has("dials"):
         socket.socket().connect_ex(("239.128.0.1", 5432))
     if has("fails"):
@@ -242,6 +247,13 @@ def watch_cups(namespace):
     for line in send("GET", "ConfigMap", namespace, "?watch=1&labelSelector=cup"):
         event, cups = json.loads(line), memory[namespace, "cups"]
         (cups.discard if event["type"] == "DELETED" else cups.add)(event["object"]["metadata"]["labels"]["cup"])
+
+
+def await_role(it):
+    """Its application would label a pod. It would clean up only after that."""
+    if memory.setdefault((it.meta["uid"], "waiter"), it) is it:
+        while not (it.get("Pod", "?labelSelector=role%3Dleader") or {}).get("items"):
+            time.sleep(0.5)
 
 
 def heartbeat(has):
