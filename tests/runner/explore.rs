@@ -89,10 +89,12 @@ fn shards_get_even_parts() {
             ran.exits(0).text.lines().filter(|line| line.starts_with("explore::")).map(str::to_owned),
         )
     };
-    let (all, parts) = (list(""), [1, 2, 3, 4].map(|index| list(&format!("--shard {index}/4"))));
+    let (mut all, parts) = (list(""), [1, 2, 3, 4].map(|index| list(&format!("--shard {index}/4"))));
     assert!(parts.iter().all(|part| part.len().abs_diff(all.len() / 4) <= 1), "{parts:?}");
     let mut joined = parts.concat();
     joined.sort();
+    // The list is in the order of a run, which starts with the likeliest cases.
+    all.sort();
     assert_eq!(joined, all);
 }
 

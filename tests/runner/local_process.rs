@@ -96,7 +96,7 @@ fn it_gets_what_its_pod_would_have() {
         .says("2 passed; 0 failed; 0 ignored");
     assert!(!["/kettle-e2e", "/etc/kettle-e2e"].iter().any(|path| std::path::Path::new(path).exists()));
     sandbox.write("deploy/settings.yaml", &settings.replace("name: settings", "name: setings"));
-    sandbox.run_shipped("run is_acted_on").exits(101).says("the operator's pod would not start");
+    sandbox.run_shipped("run is_acted_on").exits(3).says("the operator's pod would not start");
 }
 
 fn an_operator_can_be_started_by_hand() {

@@ -59,7 +59,11 @@ mod upgrade;
 mod viewers;
 mod yaml_like_kubectl;
 
-use std::{process::ExitCode, sync::Mutex, time::Instant};
+use std::{
+    process::ExitCode,
+    sync::{Mutex, OnceLock, RwLock},
+    time::Instant,
+};
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -81,8 +85,18 @@ use trials;
 /// The seconds that each test has taken.
 static TIMES: Mutex<Vec<(u64, String)>> = Mutex::new(Vec::new());
 
+/// Set if the nightly tests run. Each then has the machine to itself, since it may need kind or both cores.
+static MACHINE: OnceLock<RwLock<()>> = OnceLock::new();
+
+/// Whether a test mostly waits, on `bare`, so that it can share the machine with others like it.
+fn is_light(name: &str) -> bool {
+    ["planted_faults::", "upgrade::", "trial_engine::"].iter().any(|file| name.starts_with(file))
+}
+
 fn timed(name: String, test: impl FnOnce() + Send + 'static) -> Trial {
     Trial::test(name.clone(), move || {
+        let is_light = is_light(&name);
+        let _turn = MACHINE.get().map(|it| (is_light.then(|| it.read()), (!is_light).then(|| it.write())));
         let started = Instant::now();
         test();
         TIMES.lock().unwrap().push((started.elapsed().as_secs(), name));
@@ -95,9 +109,11 @@ fn main() -> ExitCode {
         return kind_e2e::command(fixtures::all());
     }
     let mut arguments = Arguments::from_args();
-    // A small machine carries four bare control planes at a time, or one kind cluster.
-    let has_kind = arguments.ignored || arguments.include_ignored;
-    arguments.test_threads.get_or_insert(if has_kind { 1 } else { 4 });
+    if arguments.ignored || arguments.include_ignored {
+        MACHINE.get_or_init(RwLock::default);
+    }
+    // A small machine carries four bare control planes at a time.
+    arguments.test_threads.get_or_insert(4);
     let nightly = [
         viewers::trials(),
         crowd::trials(),
@@ -156,7 +172,10 @@ fn main() -> ExitCode {
         flakes::trials(),
         shipped::trials(),
     ];
-    let trials: Vec<Trial> = quick.into_iter().flatten().chain(nightly).collect();
+    let mut trials: Vec<Trial> = quick.into_iter().flatten().chain(nightly).collect();
+    if MACHINE.get().is_some() {
+        trials.sort_by_key(|trial| !is_light(trial.name()));
+    }
     let conclusion = libtest_mimic::run(&arguments, trials);
     let mut times = TIMES.lock().unwrap();
     times.sort_by(|a, b| b.cmp(a));

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use itertools::Itertools;
+use regex::regex;
 
 use super::files::{Files, is_aside, shown, text_of};
 
@@ -17,8 +18,7 @@ impl Dockerfile {
         let mut all = files.named(&["Dockerfile", "Containerfile"]).filter(|path| !is_aside(path));
         let is_likely = |path: &&Path| {
             let folder = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
-            matches!(&*folder, "" | "build" | "docker" | "image")
-                || ["operator", "manager", "controller"].iter().any(|word| folder.ends_with(word))
+            regex!("^(|build|docker|image)$|(operator|manager|controller)$").is_match(&folder)
         };
         let Some(path) = all.find(is_likely) else {
             gaps.push(format!("There is no Dockerfile, so kind would pull {image}, and not test your code. Say in `images` how it is built."));
