@@ -2,10 +2,13 @@
 
 use anyhow::{Result, bail};
 
-use super::common::{at_rest, created, settled};
+use super::common::{WAITS, at_rest, created, settled};
 use crate::{
     manifest::ObjectKey,
-    trial::{CaseKind, Check, DoesNotApply, End, Expectation, Outcome, Rules, Step, Trials, not_judged},
+    trial::{
+        CaseKind, Check, DoesNotApply, End, Expectation, Outcome, Pods, Rules, Step, Trace, Trials,
+        not_judged,
+    },
 };
 
 pub(super) const CHECK: Check = Check {
@@ -18,7 +21,7 @@ pub(super) const CHECK: Check = Check {
 
 async fn run(trials: &mut Trials) -> Result<Outcome> {
     let settled = match (trials.facts.baseline.is_some(), trials.facts.has_proxy) {
-        (false, _) => settled(trials).await?,
+        (false, _) => acted_on(trials).await?,
         (true, true) => created(trials).await?,
         // Other cases use the same operator meanwhile.
         (true, false) => bail!(DoesNotApply),
@@ -42,6 +45,9 @@ async fn run(trials: &mut Trials) -> Result<Outcome> {
         _ if !pods.is_empty() => {
             Expectation::Undisturbed.but(trace, pods.join(", "), "a restart replaces pods").into()
         }
+        (_, End::Ignored) if after.unfinished_wait.is_some() => {
+            not_judged(WAITS, after.unfinished_wait.unwrap_or_default())
+        }
         (_, End::Ignored) => Expectation::Undisturbed
             .but(
                 trace,
@@ -55,4 +61,17 @@ async fn run(trials: &mut Trials) -> Result<Outcome> {
         ),
         _ => Ok(Outcome::Passed),
     }
+}
+
+/// This case runs last. By then the operator may be stuck in waits for the applications of the other cases, which a
+/// new process is not. `is_acted_on` judges whether it ignores the sample.
+async fn acted_on(trials: &mut Trials) -> Result<Trace> {
+    let trace = trials.run(&[Step::Apply(trials.facts.spec.clone())]).await?;
+    if trace.last().end == End::Ignored && trials.facts.pods == Pods::Simulated {
+        let trace = trials.then(&trace, Step::Restart).await?;
+        if trace.last().is_at_rest() && trace.last().snapshot.created().next().is_some() {
+            return Ok(trace);
+        }
+    }
+    settled(trials).await
 }

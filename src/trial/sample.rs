@@ -42,7 +42,9 @@ pub(crate) struct Sample {
 impl Sample {
     pub fn with_spec(&self, spec: &Value) -> Value {
         let mut resource = self.resource.clone();
-        if !spec.is_null() {
+        // Some kinds have their fields at the top, and the server refuses a spec for them.
+        let is_empty = spec.as_object().is_none_or(serde_json::Map::is_empty);
+        if !spec.is_null() && (!is_empty || resource.get("spec").is_some()) {
             resource["spec"] = spec.clone();
         }
         resource
@@ -154,4 +156,19 @@ pub(crate) fn read(project: &Project, path: &Path) -> Result<(Vec<Value>, Value)
         path.display()
     );
     Ok((companions, resource))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_resource_without_a_spec_gets_no_empty_one() {
+        let with = |resource, spec| Sample { resource, ..Sample::default() }.with_spec(&spec);
+        assert_eq!(with(json!({"data": 1}), json!({})), json!({"data": 1}));
+        assert_eq!(with(json!({}), json!({"a": 1})), json!({"spec": {"a": 1}}));
+        assert_eq!(with(json!({"spec": {"a": 1}}), json!({})), json!({"spec": {}}));
+    }
 }

@@ -110,7 +110,7 @@ impl Lifecycle {
         });
         found.candidates = all.into_iter().take(MAX_CANDIDATES[1]).collect();
         if found.samples.is_empty() {
-            gaps.push("No file here has a resource that can stand alone. Write one, and name it in [suite.lifecycle].".to_owned());
+            gaps.insert(0, "No file here has a resource that can stand alone. Write one, and name it in [suite.lifecycle].".to_owned());
         } else if !found.others.is_empty() {
             gaps.push("Some samples are commented out, because they may need another resource, or to keep a first run short.".to_owned());
         }
