@@ -37,6 +37,8 @@ async fn run(trials: &mut Trials) -> Result<Outcome> {
     differences.extend(rules.compare(&ObjectKey::of(&before.resource), &before.resource, &after.resource));
     differences
         .retain(|it| before.looping.iter().chain(&after.looping).all(|looping| looping.object != it.object));
+    // A new process may go on with a creation in which the old one was waiting for the application.
+    differences.retain(|it| before.unfinished_wait.is_none() || before.snapshot.get(&it.object).is_some());
     let pods = after.replaced_pods(before, |pod| !pod.may_end);
     match (differences.first().map(|it| it.object.kind.clone()), &after.end) {
         (Some(kind), _) => Expectation::Unchanged(differences)

@@ -38,6 +38,23 @@ async fn each_check_passes_a_sound_operator() {
 }
 
 #[tokio::test]
+async fn after_an_unfinished_creation_a_restart_may_add_an_object_but_change_none() {
+    let check = ALL.iter().find(|check| check.name == "restart_changes_nothing").unwrap();
+    for (waits, had_objects, is_found) in [(true, true, true), (true, false, false), (false, false, true)] {
+        let mut trials = stored(check, "found");
+        for trace in &mut trials.traces {
+            let before = &mut trace.observations[0];
+            before.unfinished_wait = waits.then(|| "it keeps asking for a pod".to_owned());
+            if !had_objects {
+                before.snapshot = Default::default();
+            }
+            trace.observations.iter_mut().for_each(|seen| seen.pods.clear());
+        }
+        assert_eq!(finds_something(check, trials).await, is_found, "{waits} {had_objects}");
+    }
+}
+
+#[tokio::test]
 async fn a_complaint_of_the_missing_application_excuses_no_ignored_change() {
     let check = ALL.iter().find(|check| check.name == "not_undone").unwrap();
     for (said, is_found) in [

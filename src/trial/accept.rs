@@ -91,6 +91,11 @@ impl Accepts {
                     key == "field" && cases.iter().any(|case| case.has_any_field() && entry.may_match(case));
                 if let Some(given) = given.filter(|given| !known.contains(&given.as_str()) && !picks_its_own)
                 {
+                    let is_a_sample = key == "field" && cases.iter().any(|case| case.sample.contains(given));
+                    ensure!(
+                        !is_a_sample,
+                        "`accept` has the sample {given:?} as its `field`; write `sample` instead"
+                    );
                     let count = if key == "check" { known.len() } else { 3 };
                     bail!(
                         "`accept` names the {key} {given:?}, which this suite does not have; the nearest are {}",

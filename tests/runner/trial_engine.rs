@@ -128,6 +128,7 @@ fn a_known_finding_is_accepted_and_a_misspelt_entry_is_refused() {
             "[suite.explore]\naccept = [{ check = 'loop', field = 'spec.tee', why = '' }]",
             "the nearest are spec.tea",
         ),
+        ("accept = [{ check = 'goes_quiet', field = 'pot', why = '' }]", "write `sample` instead"),
         ("ignore = ['Secrets']", "such as \"Secret\""),
         ("ignore = ['configmap/pot']", "such as \"ConfigMap\""),
     ] {
