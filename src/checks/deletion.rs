@@ -6,10 +6,10 @@ use itertools::Itertools;
 use super::common::{created, is_gone, leaves_nothing};
 use crate::{
     config::FaultKind,
-    operator::Fault,
+    operator::{Fault, WriteId},
     trial::{
-        CaseKind, Check, Condition, Deletion, End, Entry, Expectation, Found, Outcome, Step, Trace, Trials,
-        not_judged,
+        CaseKind, Check, Condition, Deletion, End, Entry, Expectation, Found, Observation, Outcome, Step,
+        Trace, Trials, not_judged,
     },
 };
 
@@ -58,23 +58,26 @@ async fn run(trials: &mut Trials) -> Result<Outcome> {
     };
     for steps in scenarios {
         let trace = trials.run(&steps).await?;
-        if let Outcome::Found(found) = judge(trials, trace).await? {
+        if let Outcome::Found(found) = judge(trials, trace, &first).await? {
             return Found { cause: format!("{}, if it is deleted {when}", found.cause), ..*found }.into();
         }
     }
     Ok(Outcome::Passed)
 }
 
-async fn judge(trials: &mut Trials, trace: Trace) -> Result<Outcome> {
+async fn judge(trials: &mut Trials, trace: Trace, whole: &Observation) -> Result<Outcome> {
     if let End::Crash { text, .. } = &trace.last().end {
         return not_judged("the operator crashes", text);
     }
     // A reconcile that was under way may make an object once. Only one that has begun later makes it again and again.
+    // A write is known by its object's name, which a whole creation may use in several namespaces.
+    let copies =
+        |write: &WriteId| whole.snapshot.created().filter(|entry| write.is_of(&entry.key)).count().max(1);
     let repeated = trace
         .last()
         .writes
         .iter()
-        .filter(|write| write.verb() == "create" && write.occurrence > 1)
+        .filter(|write| write.verb() == "create" && write.occurrence > copies(write))
         .collect_vec();
     let is_made_again =
         |entry: &&Entry| !entry.runs_to_completion() && repeated.iter().any(|write| write.is_of(&entry.key));

@@ -11,7 +11,11 @@ use std::{
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{scenario::OTHER_NAMESPACE, snapshot::owners, tracker::Tracker};
+use super::{
+    scenario::{NEIGHBOUR, OTHER_NAMESPACE},
+    snapshot::owners,
+    tracker::Tracker,
+};
 use crate::{
     api::{Created, Timeout},
     case::Context,
@@ -55,10 +59,12 @@ impl Opened {
         let traffic = process.traffic();
         // Of what the operator has only written, such as a node, nothing outside the trial's namespace is its own.
         let near = tracker.made().filter(|object| {
-            ObjectKey::of(object)
+            let key = ObjectKey::of(object);
+            let is_here = key
                 .namespace
                 .strip_prefix(namespace)
-                .is_some_and(|rest| ["", OTHER_NAMESPACE].contains(&rest))
+                .is_some_and(|rest| ["", OTHER_NAMESPACE].contains(&rest));
+            is_here || (key.namespace.is_empty() && key.name == NEIGHBOUR)
         });
         let far = traffic
             .written

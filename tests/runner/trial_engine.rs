@@ -10,6 +10,8 @@ crate::trials![
     a_leak_is_found_among_large_objects,
     a_known_finding_is_accepted_and_a_misspelt_entry_is_refused;
     nightly: no_object_is_overlooked,
+    an_operator_may_wait_for_the_event_that_comes_with_a_conflict,
+    a_cluster_wide_resource_may_have_a_finalizer_and_copies,
     a_deletion_behind_a_wait_for_the_application_is_not_judged,
 ];
 
@@ -36,6 +38,20 @@ fn a_deletion_behind_a_wait_for_the_application_is_not_judged() {
         .run_shipped("run is_acted_on leaves_nothing")
         .exits(0)
         .case("lifecycle::pot::deletion_leaves_nothing", "skipped", &["a pod with the label role=leader"]);
+}
+
+fn an_operator_may_wait_for_the_event_that_comes_with_a_conflict() {
+    let ran =
+        kettle::explored("pot", "waits-for-events").run_shipped("run --exact explore::conflict::create");
+    ran.exits(0).case("explore::conflict::create", "passed", &["disturb the operator at `update Kettle pot"]);
+}
+
+fn a_cluster_wide_resource_may_have_a_finalizer_and_copies() {
+    let sandbox = kettle::explored("canteen", "finalizer descales copies");
+    sandbox
+        .run_shipped("run explore::neighbours::same_namespace explore::deletion::during")
+        .exits(0)
+        .says("2 passed");
 }
 
 fn a_sound_operators_habits_are_no_findings() {

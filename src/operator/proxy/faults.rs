@@ -11,9 +11,10 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyStream, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::Bytes;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tower::ServiceExt;
 
-use super::{Call, Next, Reply, State, Traffic, WriteId, failure, read};
+use super::{Call, Next, Reply, State, Traffic, WriteId, failure, read, route::Route};
 use crate::config::FaultKind;
 
 /// Each error that the proxy makes up says this.
@@ -105,7 +106,11 @@ pub(super) async fn inject(state: Arc<State>, call: Call, next: Next) -> Result<
         is_chosen
     };
     let (code, words) = match fault.kind {
-        FaultKind::Conflict if is_chosen => (StatusCode::CONFLICT, "the object has been modified"),
+        FaultKind::Conflict if is_chosen => {
+            // A server before 1.18 has no managed fields, and refuses this.
+            let _ = touch(&state, &route).await;
+            (StatusCode::CONFLICT, "the object has been modified")
+        }
         FaultKind::ServerError if is_chosen => {
             (StatusCode::INTERNAL_SERVER_ERROR, "an internal error occurred")
         }
@@ -116,6 +121,20 @@ pub(super) async fn inject(state: Arc<State>, call: Call, next: Next) -> Result<
         _ => return next.oneshot(call).await,
     };
     Ok(failure(code, &format!("{words} ({INJECTED})")))
+}
+
+/// A real conflict comes with a watch event for the other party's write, on which an operator may rely to try again.
+/// An entry in the managed fields causes one, and changes nothing that a check compares.
+async fn touch(state: &State, route: &Route) -> Result<()> {
+    let entry = json!({
+        "manager": "kind-e2e-conflict", "operation": "Update", "apiVersion": route.api_version(), "fieldsType": "FieldsV1",
+        "fieldsV1": {"f:metadata": {"f:annotations": {"f:kind-e2e-conflict": {}}}},
+    });
+    let patch = json!([{"op": "add", "path": "/metadata/managedFields/-", "value": entry}]);
+    let request =
+        Request::patch(route.object_path()).header(header::CONTENT_TYPE, "application/json-patch+json");
+    state.upstream.admin.request_text(request.body(patch.to_string().into_bytes())?).await?;
+    Ok(())
 }
 
 /// The reply as it is sent. The events of a watch wait while those of its resource are held back.

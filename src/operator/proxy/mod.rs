@@ -52,6 +52,8 @@ use crate::{
 pub(super) struct Upstream {
     /// The client that forwards requests. It uses the operator's own account, so RBAC applies.
     client: Client,
+    /// The runner's own client, for a write that stands for someone else's.
+    admin: Client,
     kinds: Vec<Kind>,
     /// The cluster's state folder.
     dir: PathBuf,
@@ -98,6 +100,7 @@ impl Upstream {
         Ok(Arc::new(Self {
             used,
             client: client_for(&Kubeconfig::read_from(kubeconfig)?, Connections::Shared).await?,
+            admin: server.client.clone(),
             kinds: server.stored_kinds().await?,
             dir: kubeconfig.parent().context("the kubeconfig has no folder")?.to_owned(),
         }))

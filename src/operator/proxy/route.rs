@@ -111,6 +111,11 @@ impl Route {
         !(stores_nothing || (self.resource() == "events" && self.is_built_in()))
     }
 
+    /// The path of the object itself, for a request to one of its subresources too.
+    pub fn object_path(&self) -> String {
+        Self { rest: self.rest.iter().take(2).cloned().collect(), ..self.clone() }.path()
+    }
+
     pub fn path(&self) -> String {
         let namespace = self.namespace.iter().flat_map(|name| ["namespaces", name]);
         chain!([self.base.as_str()], namespace, self.rest.iter().map(String::as_str)).join("/")

@@ -128,6 +128,11 @@ def reconcile(it):
     is_first = memory.setdefault(uid, it.meta["generation"]) == it.meta["generation"]
     if it.stored["kind"] == "Samovar":
         return brew(it, has)
+    if has("waits-for-events") and memory.get((uid, "version")) == it.meta["resourceVersion"]:
+        return
+    memory[uid, "version"] = it.meta["resourceVersion"]
+    if has("descales") and "deletionTimestamp" in it.meta:
+        it.patch({"metadata": {"finalizers": []}})
     if has("idle") or "deletionTimestamp" in it.meta or (has("handles-once") and not is_first):
         return
     if has("skips-old-ones") and memory.setdefault((uid, "is-old"), "status" in it.stored):
@@ -136,6 +141,10 @@ def reconcile(it):
         raise KeyError(tea)
     if has("finalizer") and not it.meta.get("finalizers"):
         it.patch({"metadata": {"finalizers": ["kitchen.example.com/descale"]}})
+    if has("copies"):
+        for namespace in ["default", "kube-public", "kube-system"]:
+            owner = {"apiVersion": GROUP, "kind": it.stored["kind"], "name": it.name, "uid": uid}
+            call("POST", "ConfigMap", namespace, body={"metadata": {"name": it.name + "-copy", "ownerReferences": [owner]}})
     if has("reads-secrets"):
         call("GET", "Secret", it.namespace)
     if has("sweeps"):
