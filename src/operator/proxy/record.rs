@@ -82,7 +82,8 @@ pub(super) async fn handle(state: Arc<State>, mut call: Call, next: Next) -> Res
         let watched = state.upstream.kind_at(&route).filter(|_| is_a_stream);
         state.traffic.lock().unwrap().watched.extend(watched.map(|kind| kind.resource.kind.clone()));
         let reply = next.oneshot(call).await?;
-        if reply.status() == StatusCode::FORBIDDEN {
+        // Libraries probe addresses such as /livez/ping, and any answer will do.
+        if reply.status() == StatusCode::FORBIDDEN && !route.resource().is_empty() {
             state.traffic.lock().unwrap().denial = Some(format!("it is denied {method} {}", route.path()));
         }
         return Ok(reply);

@@ -104,7 +104,8 @@ impl Route {
 
     /// Whether a write to this address stores something other than an Event.
     pub fn changes_objects(&self) -> bool {
-        let stores_nothing = self.group().starts_with("authentication.")
+        let stores_nothing = self.resource().is_empty()
+            || self.group().starts_with("authentication.")
             || self.group().starts_with("authorization.")
             || self.subresource() == Some("token")
             || self.pairs().any(|(key, _)| key == "dryRun");
@@ -136,6 +137,7 @@ mod tests {
     fn an_address_is_taken_apart_and_put_together_again() {
         let rows = [
             ("/version", None, ""),
+            ("/livez/ping", None, ""),
             ("/apis", None, ""),
             ("/apis/apps/v1", None, ""),
             ("/api/v1/pods", None, "pods"),
@@ -146,6 +148,7 @@ mod tests {
         for (path, namespace, resource) in rows {
             let route = Route::new(path, Some("watch=True"));
             assert_eq!((route.namespace.as_deref(), route.resource()), (namespace, resource));
+            assert_eq!(route.changes_objects(), !resource.is_empty());
             assert!(route.is_watch() && route.to_string() == format!("{path}?watch=True"), "{route}");
         }
     }
