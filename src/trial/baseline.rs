@@ -74,6 +74,9 @@ pub(crate) async fn learn(cx: &Context, sample: &Sample, schema: &Schema) -> Res
         }
         _ => (together.0?, together.1?),
     };
+    if setup.runs_alone {
+        cx.scope.environment.case_turn.get_or_init(Default::default);
+    }
     let (first, created) = (&one.observations[0], other.observations[0].clone());
     match &created.end {
         End::Refused(message) => bail!("the server refuses the sample: {message}"),

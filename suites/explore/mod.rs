@@ -7,6 +7,7 @@ mod values;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context as _, Result, ensure};
+use itertools::Itertools;
 use tokio::sync::OnceCell;
 
 use self::aims::Aim;
@@ -149,8 +150,12 @@ async fn run(cx: Context, plan: Arc<Plan>, aim: Aim) -> Result<()> {
     let mut field = subject.field.clone().unwrap_or_default();
     match (aim, &created.end, looping) {
         (Aim::Sample, ..) => judge.check().await?,
-        (_, End::Crash { .. } | End::Ignored, _) => {
-            return not_judged("the operator fails on the sample itself", "see explore::field::spec");
+        (_, End::Crash { text, .. }, _) => {
+            return not_judged("the operator fails on the sample itself", text);
+        }
+        (_, End::Ignored, _) => {
+            let errors = created.refused_writes.iter().chain(&created.reconcile_error);
+            return not_judged("the operator fails on the sample itself", errors.format("; "));
         }
         (_, _, Some(found)) => {
             return not_judged("the operator keeps changing a workload of the sample itself", found);

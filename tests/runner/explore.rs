@@ -6,6 +6,22 @@ use crate::{ran::Ran, sandbox::Sandbox};
 
 crate::trials![a_crash_is_found_and_reproduced, it_says_what_it_cannot_do, shards_get_even_parts; nightly: a_sound_operator_has_no_findings, a_budget_runs_the_likeliest_cases];
 
+/// What the faults `finalizer-stays` and `first-service-stands-for-all` need, and the sound example does not.
+const RIGHTS_OF_FAULTS: &str = "
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: faults}
+rules:
+  - {apiGroups: [etcd.example.com], resources: [etcdclusters], verbs: [patch]}
+  - {apiGroups: [''], resources: [services], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: faults}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: faults}
+subjects: [{kind: ServiceAccount, name: etcd-operator, namespace: etcd-operator}]
+";
+
 /// Settings with which a plain `run` explores the example. `more` is added to the suite's table.
 pub fn settings(fault: Option<&str>, more: &str) -> String {
     let example = Sandbox::with_example(fault, "30s").read("e2e.toml");
@@ -25,8 +41,9 @@ pub fn findings(ran: &Ran) -> Vec<&Value> {
 /// Checks that `case` finds the fault, and that the reproducer fails with it and passes without.
 pub fn finds_and_reproduces(fault: &str, case: &str, [check, field]: [&str; 2], said: &str) -> Sandbox {
     let (sandbox, case) = (Sandbox::with_example(None, "30s"), format!("explore::{case}"));
-    let ran =
-        sandbox.write("e2e.toml", &settings(Some(fault), "")).run_shipped(&format!("run --exact {case}"));
+    let faulty = settings(Some(fault), "").replace("manifests = [", "manifests = ['rights.yaml', ");
+    sandbox.write("rights.yaml", RIGHTS_OF_FAULTS).write("e2e.toml", &faulty);
+    let ran = sandbox.run_shipped(&format!("run --exact {case}"));
     ran.exits(101).says("FINDING: ").case(&case, "failed", &[said]);
     let finding = findings(&ran).into_iter().find(|finding| finding["check"] == check).expect(&ran.text);
     assert!(finding["field"] == field && finding["advice"] == false, "{finding}");

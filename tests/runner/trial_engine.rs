@@ -12,6 +12,7 @@ crate::trials![
     nightly: no_object_is_overlooked,
     an_operator_may_wait_for_the_event_that_comes_with_a_conflict,
     a_cluster_wide_resource_may_have_a_finalizer_and_copies,
+    cases_that_take_turns_keep_to_the_budget,
     a_deletion_behind_a_wait_for_the_application_is_not_judged,
 ];
 
@@ -52,6 +53,13 @@ fn a_cluster_wide_resource_may_have_a_finalizer_and_copies() {
         .run_shipped("run explore::neighbours::same_namespace explore::deletion::during")
         .exits(0)
         .says("2 passed");
+}
+
+fn cases_that_take_turns_keep_to_the_budget() {
+    let ran = kettle::explored("canteen", "").run_shipped("run explore:: --budget 1s --test-threads 8");
+    ran.exits(0).case("explore::field::spec", "passed", &[]);
+    // It is among the first eight, which all get a thread at once.
+    ran.case("explore::drift::fields", "skipped", &["--budget"]);
 }
 
 fn a_sound_operators_habits_are_no_findings() {
