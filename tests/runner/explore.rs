@@ -89,12 +89,12 @@ fn a_crash_is_found_and_reproduced() {
 fn a_budget_runs_the_likeliest_cases() {
     let sandbox = Sandbox::with_example(None, "30s");
     let ran = sandbox.write("e2e.toml", &settings(None, "")).run_shipped("run --budget 1s --test-threads 1");
-    ran.exits(0).says("1 passed").says("not judged: not run, because --budget 1s is spent");
-    ran.case("explore::field::spec", "passed", &[]).case(
-        "explore::conflict::change",
-        "skipped",
-        &["--budget"],
-    );
+    ran.exits(0).says("not judged: not run, because --budget 1s is spent");
+    ran.case("explore::field::spec", "passed", &[]);
+    // The sample's trial is part of the set-up, so its case ends at once and one scenario may start in time.
+    for case in ["field::spec.image", "crash::create", "conflict::change", "names::long"] {
+        ran.case(&format!("explore::{case}"), "skipped", &["--budget"]);
+    }
 }
 
 fn shards_get_even_parts() {
