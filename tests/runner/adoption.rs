@@ -53,17 +53,22 @@ fn run_the_go_operator(sandbox: &Sandbox) {
     sandbox.run_shipped("run --keep kuttl::").exits(0).does_not_say("Building").does_not_say("Loading");
     assert_eq!(pods(), first);
 
-    // The same workload, but made by a command, and from a source that has changed.
-    let controller = "internal/controller/note_controller.go";
-    sandbox.write(
-        controller,
-        &sandbox.read(controller).replace("len(strings.Fields(", "1 + len(strings.Fields("),
-    );
-    sandbox.run("exec -- sh -c 'kubectl -n go-operator get deployment go-operator -o yaml | grep -v -e resourceVersion -e uid >made.yaml'").exits(0);
+    // The same objects, but made by a command. The release is removed, since e2e.toml no longer has it.
+    let kinds = "serviceaccount,clusterrole,clusterrolebinding,secret,service,deployment,validatingwebhookconfiguration";
+    let copy =
+        format!("kubectl -n go-operator get {kinds} go-operator -o yaml | grep -v -e resourceVersion -e uid");
+    sandbox.run(&format!("exec -- sh -c '{copy} >made.yaml'")).exits(0);
     let by_command =
         settings.replace("helm =", "manifests = ['dist/chart/crds']\ncommand = ['sh', '-c', 'kubectl -n $NAMESPACE apply -f made.yaml']\n# ");
+    sandbox.write("e2e.toml", &by_command).run_shipped("run --keep kuttl::").exits(0).says("2 passed");
+
+    // The command changes nothing this time, and the pod must still get the new build.
+    let controller = "internal/controller/note_controller.go";
     sandbox
-        .write("e2e.toml", &by_command)
+        .write(
+            controller,
+            &sandbox.read(controller).replace("len(strings.Fields(", "1 + len(strings.Fields("),
+        )
         .write("kuttl-test.yaml", &sandbox.read("kuttl-test.yaml").replace("60", "5"));
     sandbox.run_shipped("run kuttl::").exits(101).case(
         "kuttl::publishes",
