@@ -33,6 +33,7 @@ pub(crate) struct ClusterFacts {
     served: BTreeSet<(String, String)>,
     /// The number of ready workers. It is `None` if the cluster has no kubelet, or no case needs a worker.
     workers: Option<usize>,
+    operator_versions: Option<VersionRange>,
     no_operator: Option<&'static str>,
     no_previous: Option<&'static str>,
     runs_pods: bool,
@@ -70,6 +71,7 @@ impl ClusterFacts {
             version: server.version.clone(),
             served,
             workers: if counts_workers { Some(server.workers().await?.len()) } else { None },
+            operator_versions: settings.operator.as_ref().and_then(|operator| operator.versions.clone()),
             no_operator: match &settings.operator {
                 None => Some("needs an operator, and e2e.toml has no [operator]"),
                 Some(operator) if !can.runs_pods && operator.local.is_none() => {
@@ -120,8 +122,7 @@ impl Gates {
             return GateDecision::Audit(bugs.join("; "));
         }
         let unaudited = facts.audit && !bugs.is_empty();
-        let by_version =
-            !bugs.is_empty() || self.versions.iter().any(|range| !range.contains(facts.version.number()));
+        let by_version = !bugs.is_empty() || !self.unmet_versions(facts).is_empty();
         unmet.extend(bugs);
         unmet.push(format!("the server is {}", facts.version));
         unmet.extend(unaudited.then(|| "not audited".to_owned()));
@@ -150,10 +151,17 @@ impl Gates {
         gates
     }
 
+    fn unmet_versions(&self, facts: &ClusterFacts) -> Vec<String> {
+        let own = self.versions.iter().map(|range| ("", range));
+        let of_operator =
+            facts.operator_versions.iter().filter(|_| self.operator).map(|range| ("the operator ", range));
+        let outside = own.chain(of_operator).filter(|(_, range)| !range.contains(facts.version.number()));
+        outside.map(|(who, range)| format!("{who}needs Kubernetes {range}")).collect()
+    }
+
     fn unmet_needs(&self, facts: &ClusterFacts) -> Vec<String> {
         let mut unmet = self.skips.clone();
-        let outside = self.versions.iter().filter(|range| !range.contains(facts.version.number()));
-        unmet.extend(outside.map(|range| format!("needs Kubernetes {range}")));
+        unmet.extend(self.unmet_versions(facts));
         let unserved = self.apis.iter().filter(|api| !facts.served.contains(api));
         unmet.extend(unserved.map(|(api_version, kind)| format!("needs the API {kind} in {api_version}")));
         match facts.workers {
@@ -195,6 +203,7 @@ mod tests {
             version,
             served: BTreeSet::new(),
             workers: Some(1),
+            operator_versions: None,
             no_operator: None,
             no_previous: None,
             runs_pods: true,

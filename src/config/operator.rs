@@ -12,6 +12,7 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use super::{Image, Overridable, Previous, Project, check_images_are_used};
+use crate::version::VersionRange;
 
 /// `[operator]` as written. A dependency and `[operator.previous]` take the same keys.
 #[derive(Clone, Default, Deserialize)]
@@ -32,6 +33,8 @@ pub(super) struct OperatorTable {
     pub images: Vec<Image>,
     /// Variables for its containers, or for its local process.
     pub env: Option<BTreeMap<String, String>>,
+    /// The versions of Kubernetes that it supports, such as ">=1.28". On others, the cases that need it skip.
+    pub needs_version: Option<String>,
     /// How it runs beside a cluster of the provider `bare`.
     pub local: Option<LocalProcess>,
     /// What is deployed before it, in order.
@@ -121,13 +124,14 @@ pub(crate) struct OperatorSettings {
     pub current: Package,
     pub previous: Option<Previous>,
     pub local: Option<LocalProcess>,
+    pub versions: Option<VersionRange>,
 }
 
 impl OperatorSettings {
     /// The same settings, with the previous build as the one under test.
     pub fn of_previous(&self) -> Option<Self> {
         let Previous { package, local, .. } = self.previous.clone()?;
-        Some(Self { dependencies: self.dependencies.clone(), current: package, previous: None, local })
+        Some(Self { current: package, previous: None, local, ..self.clone() })
     }
 
     /// Has the current build count what it runs.
@@ -181,6 +185,8 @@ impl OperatorTable {
     /// `commit` is the value of `--previous`.
     pub fn load(mut self, project: &Project, commit: Option<&str>) -> Result<OperatorSettings> {
         let (local, previous) = (self.local.take(), self.previous.take());
+        let versions = self.needs_version.take().map(|range| range.parse()).transpose();
+        let versions = versions.context("operator.needs_version")?;
         let mut dependencies = Vec::new();
         for (table, number) in std::mem::take(&mut self.dependencies).into_iter().zip(1..) {
             let package = table.package(&Package::key_of_dependency(number), false, project);
@@ -190,7 +196,7 @@ impl OperatorTable {
         let own = Self { local: local.clone(), ..self };
         let previous = Previous::load(previous.map(|table| *table), commit, own, &current, project);
         let previous = previous.context("[operator.previous]")?;
-        Ok(OperatorSettings { dependencies, current, previous, local })
+        Ok(OperatorSettings { dependencies, current, previous, local, versions })
     }
 
     pub fn has_source(&self) -> bool {
@@ -205,6 +211,7 @@ impl OperatorTable {
             self.local.is_none() && self.dependencies.is_empty() && self.previous.is_none(),
             "`local`, `dependencies` and `previous` belong to [operator] alone"
         );
+        ensure!(self.needs_version.is_none(), "`needs_version` belongs to [operator] alone");
         ensure!(self.git.is_none(), "`git` belongs to [operator.previous]");
         ensure!(
             self.has_source() || may_be_empty,

@@ -150,6 +150,8 @@ pub(crate) struct MustCheck {
     pub operator: bool,
     /// Version gates are no excuse for skipping everything.
     pub on_every_version: bool,
+    /// Version gates are no excuse for skipping every case of the operator.
+    pub operator_on_every_version: bool,
 }
 
 impl RunResult {
@@ -187,16 +189,16 @@ impl RunResult {
     /// Fails a run that has checked nothing, or nothing of its operator. `cases` must be those of all shards.
     pub fn fail_if_unchecked(&mut self) {
         let Some(must_check) = self.must_check.filter(|_| !self.is_red()) else { return };
-        let is_unchecked = |cases: Vec<&CaseResult>| {
+        let is_unchecked = |cases: Vec<&CaseResult>, on_every_version: bool| {
             let is_gated = !cases.is_empty() && cases.iter().all(|case| case.skipped_by_version);
-            cases.iter().all(|case| case.outcome == Outcome::Skipped)
-                && (must_check.on_every_version || !is_gated)
+            cases.iter().all(|case| case.outcome == Outcome::Skipped) && (on_every_version || !is_gated)
         };
         let failure = if self.skipped_everything() {
-            is_unchecked(self.cases.iter().collect()).then(|| self.nothing_ran())
+            is_unchecked(self.cases.iter().collect(), must_check.on_every_version).then(|| self.nothing_ran())
         } else {
             let of_operator = self.cases.iter().filter(|case| case.needs_operator).collect();
-            (must_check.operator && is_unchecked(of_operator)).then(|| OPERATOR_UNTESTED.to_owned())
+            (must_check.operator && is_unchecked(of_operator, must_check.operator_on_every_version))
+                .then(|| OPERATOR_UNTESTED.to_owned())
         };
         self.warnings.extend(failure.clone().filter(|text| !self.warnings.contains(text)));
         self.strict_failures.extend(failure);
@@ -254,5 +256,7 @@ mod tests {
         let (runs, must_check) =
             (["p", "p s+", "p v+ s+", "p v+", "s p+"], MustCheck { operator: true, ..MustCheck::default() });
         assert_eq!(runs.map(|cases| is_red(cases, must_check)), [true, true, true, false, false]);
+        assert!(!is_red("p v+", MustCheck { on_every_version: true, ..must_check }));
+        assert!(is_red("p v+", MustCheck { operator_on_every_version: true, ..must_check }));
     }
 }

@@ -137,6 +137,7 @@ fn must_check(settings: &Settings, leaves_operator_out: bool) -> MustCheck {
             && !selection.exact
             && !is_left_out_on_purpose,
         on_every_version: settings.asks_for_strict || settings.args.fail_if_all_skipped,
+        operator_on_every_version: settings.asks_for_strict,
     }
 }
 

@@ -4,6 +4,7 @@ use crate::sandbox::Sandbox;
 
 crate::trials![
     only_version_gates_may_skip_everything,
+    an_operator_is_not_deployed_on_a_version_that_it_does_not_support,
     check_refuses_settings_that_test_no_operator,
     kubernetes_own_controllers_do_not_stand_in_for_the_operator,
 ];
@@ -38,6 +39,24 @@ fn only_version_gates_may_skip_everything() {
         run(&format!("{filters} --shard 2/2 --artifacts b")).exits(0);
         sandbox.run_shipped("report a b").exits(code);
     }
+}
+
+fn an_operator_is_not_deployed_on_a_version_that_it_does_not_support() {
+    let sandbox = Sandbox::new();
+    let operator = sandbox.write_operator("exit 1").read("e2e.toml");
+    let run = |range: &str, options: &str| {
+        let operator = operator.replace("[operator]\n", &format!("[operator]\nneeds_version = '{range}'\n"));
+        let entries = [entry("ours", ""), entry("of-kubernetes", "needs_operator = false")].concat();
+        sandbox.write("e2e.toml", &format!("provider = 'bare'\n{operator}\n{entries}"));
+        sandbox.run_shipped(&format!("run --keep ours:: of-kubernetes:: {options}"))
+    };
+    run("<1.20", "--fail-if-all-skipped")
+        .exits(0)
+        .says("the operator needs Kubernetes <1.20")
+        .says("1 passed");
+    run("<1.20", "--strict").exits(101).says("error: no case that runs needs the operator");
+    run("1.x", "").exits(2).says("operator.needs_version");
+    run(">=1.20", "").exits(3).says("exited");
 }
 
 fn check_refuses_settings_that_test_no_operator() {
