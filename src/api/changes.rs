@@ -106,7 +106,7 @@ impl<K: Watchable> Cursor<K> {
     }
 
     async fn list(&mut self) -> Change<K> {
-        match self.api.list(&self.selector).await {
+        match super::list::list(&self.api, &self.selector).await {
             Ok(list) => {
                 let version = list.metadata.resource_version.unwrap_or_default();
                 Change::Listed(list.items, self.version.insert(version).clone())

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Kind, Server};
+use super::{Kind, Server, list::list};
 
 /// Selects objects of one kind, for a list or a watch.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,7 +41,7 @@ impl Query {
     }
 
     pub async fn list(&self, server: &Server) -> kube::Result<Vec<Value>> {
-        let listed = self.api(server).list(&self.selector()).await?;
+        let listed = list(&self.api(server), &self.selector()).await?;
         Ok(listed.into_iter().map(|object| self.typed(object)).collect())
     }
 

@@ -13,6 +13,7 @@ mod faulty_server_tests;
 mod group;
 mod informer;
 mod inventory;
+mod list;
 mod logs;
 mod namespace;
 mod namespace_deleter;

@@ -91,7 +91,7 @@ impl<K: Watchable> Watch<K> {
     /// again from the last one seen, in a watch that it ends after a second.
     pub async fn catch_up(&mut self, mut inspect: impl FnMut(&K, &[K]) -> Result<()>) -> Result<()> {
         let number = |version: Option<String>| version.and_then(|version| version.parse::<u64>().ok());
-        let present = self.api.list(&self.selector).await?;
+        let present = super::list::list(&self.api, &self.selector).await?;
         let newest = present.iter().filter_map(|object| number(object.resource_version())).max();
         let end = number(present.metadata.resource_version);
         let since = self.version.clone().context(GAP)?;

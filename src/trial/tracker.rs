@@ -133,9 +133,11 @@ impl Tracker {
 
     /// The objects besides the resource that no controller of Kubernetes has made.
     pub fn made(&self) -> impl Iterator<Item = &Value> {
-        self.objects
-            .values()
-            .filter(|object| uid(object) != self.resource.1 && !is_made_by_kubernetes(object))
+        // Until the resource has its key, the objects are those that were there before the trial.
+        let has_begun = !self.resource.0.name.is_empty();
+        self.objects.values().filter(move |object| {
+            has_begun && uid(object) != self.resource.1 && !is_made_by_kubernetes(object)
+        })
     }
 
     /// Whether an operator has changed the resource since it was `created`, or has made an object.
@@ -192,4 +194,21 @@ pub(super) fn is_made_by_kubernetes(object: &Value) -> bool {
 
 pub(super) fn uid(object: &Value) -> &str {
     object["metadata"]["uid"].as_str().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_trial_that_ends_during_its_first_list_has_made_nothing() {
+        let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "admin", "uid": "1"}});
+        let mut tracker = Tracker::default();
+        tracker.see(&role, false);
+        assert_eq!(tracker.made().count(), 0);
+        tracker.resource.0.name = "sample".to_owned();
+        assert_eq!(tracker.made().count(), 1);
+    }
 }
