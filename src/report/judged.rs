@@ -11,7 +11,7 @@ const MOST_REASONS: usize = 20;
 pub(super) fn lines(run: &RunResult) -> Vec<String> {
     let mut by_reason = BTreeMap::<_, Vec<_>>::new();
     for case in &run.cases {
-        let unjudged: Vec<_> = if case.outcome == Outcome::Skipped {
+        let unjudged: Vec<_> = if !is_judged(case) {
             case.reason.iter().map(|why| ("not judged".to_owned(), why)).collect()
         } else {
             case.not_judged.iter().map(|(check, why)| (format!("judged without {check}"), why)).collect()
@@ -24,10 +24,7 @@ pub(super) fn lines(run: &RunResult) -> Vec<String> {
     }
     let mut reasons = Vec::from_iter(by_reason);
     reasons.sort_by_key(|(_, cases)| std::cmp::Reverse(cases.len()));
-    let is_judged = |case: &&CaseResult| {
-        case.outcome != Outcome::Skipped && (case.rerun.is_some() || !case.outcome.fails_the_run())
-    };
-    let judged = run.cases.iter().filter(is_judged).count();
+    let judged = run.cases.iter().filter(|case| is_judged(case)).count();
     let mut lines = vec![format!("{judged} of {} judged on {}", run.cases.len(), run.title())];
     for ((what, reason), cases) in reasons.iter().take(MOST_REASONS) {
         let example = match cases[0] {
@@ -40,6 +37,16 @@ pub(super) fn lines(run: &RunResult) -> Vec<String> {
         lines.push(format!("and {} more reasons", reasons.len() - MOST_REASONS));
     }
     lines
+}
+
+/// A case also fails if it could not start or was interrupted, and that is no verdict.
+fn is_judged(case: &CaseResult) -> bool {
+    let is_cut_short = |why: &str| why.starts_with("not run") || why.contains("interrupted by signal");
+    match case.outcome {
+        Outcome::Skipped => false,
+        Outcome::Failed => case.rerun.is_some() && !case.reason.as_deref().is_some_and(is_cut_short),
+        _ => true,
+    }
 }
 
 #[cfg(test)]
@@ -55,11 +62,16 @@ mod tests {
             skipped("b", "needs a kubelet; the server is v1.34.3"),
             skipped("c", "no value: spec.c"),
             skipped("d", "no value: spec.d"),
+            CaseResult {
+                rerun: Some("again".to_owned()),
+                ..CaseResult::new("e", Outcome::Failed, Some("interrupted by signal 2".to_owned()))
+            },
         ];
         let expected = [
-            "1 of 4 judged on bare",
+            "1 of 5 judged on bare",
             "2 not judged: no value. In c: spec.c",
             "1 judged without loop: it waits. In a: it has dialled",
+            "1 not judged: interrupted by signal 2",
             "1 not judged: needs a kubelet",
         ];
         assert_eq!(lines(&RunResult { provider: "bare".into(), cases, ..RunResult::default() }), expected);
