@@ -90,7 +90,8 @@ static MACHINE: OnceLock<RwLock<()>> = OnceLock::new();
 
 /// Whether a test mostly waits, on `bare`, so that it can share the machine with others like it.
 fn is_light(name: &str) -> bool {
-    ["planted_faults::", "upgrade::", "trial_engine::"].iter().any(|file| name.starts_with(file))
+    let files = "planted_faults upgrade trial_engine explore explore_faults lifecycle_suite chainsaw";
+    files.split(' ').any(|file| name.split("::").next() == Some(file))
 }
 
 fn timed(name: String, test: impl FnOnce() + Send + 'static) -> Trial {
