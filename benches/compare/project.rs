@@ -49,7 +49,10 @@ impl Project {
     }
 
     pub fn kind_e2e(&self, args: &[&str]) -> Command {
-        self.command(env!("CARGO_BIN_EXE_kind-e2e"), args)
+        let mut command = self.command(env!("CARGO_BIN_EXE_kind-e2e"), args);
+        // Each case's folder also has chainsaw's file, which `strict` would refuse as a test that never runs.
+        command.envs(args.contains(&"kuttl::").then_some(("E2E_STRICT", "false")));
+        command
     }
 
     /// Runs the folder `cases` on a kind cluster of one node.

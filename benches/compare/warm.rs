@@ -51,6 +51,8 @@ fn example_operator() -> Result<toml::Table> {
     let mut settings: toml::Table =
         absolute.replace("\"Cargo.", &format!("\"{REPOSITORY}/Cargo.")).parse()?;
     settings.remove("suite");
+    // The previous build is a commit, and the project is no clone of the repository.
+    settings["operator"].as_table_mut().map(|operator| operator.remove("previous"));
     Ok(settings)
 }
 
