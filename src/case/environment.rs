@@ -3,7 +3,7 @@
 use std::{
     any::{Any, TypeId, type_name},
     collections::{HashMap, HashSet},
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, Mutex, atomic::AtomicBool},
     time::{Duration, Instant},
 };
 
@@ -36,9 +36,8 @@ pub(crate) struct Environment {
     pub started: Instant,
     /// Each trial holds this for reading, and one that must run alone holds it for writing.
     pub trials: Arc<RwLock<()>>,
-    /// Set once it is known that all trials of the generated cases run alone. Under `--budget`, each such case then
-    /// holds it, since cases that take turns trial by trial would all be half done when the time is up.
-    pub case_turn: OnceLock<tokio::sync::Mutex<()>>,
+    /// Whether every trial of the generated cases must run alone. A suite's set-up learns it.
+    pub trials_run_alone: AtomicBool,
     pub fixtures: Fixtures,
     /// The namespaces that have been made for cases, by which the operator's log lines are told apart.
     pub(super) namespaces: Mutex<HashSet<String>>,
@@ -64,7 +63,7 @@ impl Environment {
             strict: settings.strict,
             started: Instant::now(),
             trials: Arc::default(),
-            case_turn: OnceLock::new(),
+            trials_run_alone: AtomicBool::default(),
             fixtures: Fixtures::default(),
             namespaces: Mutex::default(),
             operator_namespaces: operator.iter().map(|operator| operator.current.namespace.clone()).collect(),

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, atomic::Ordering},
     time::Instant,
 };
 
@@ -74,7 +74,12 @@ pub(super) async fn run(
             async move { retries.run(&environment, cluster, members, permit, &*finish).await },
         )
     };
-    let scheduled = schedule::run(cases, chosen, environments.len(), settings.test_threads(), start).await;
+    // Cases that took turns trial by trial would all be half done when the budget is spent.
+    let one_by_one = settings.args.budget.is_some()
+        && environments.iter().any(|environment| environment.trials_run_alone.load(Ordering::Relaxed));
+    let takes_turns = |case: &Case| one_by_one && case.policy.rank.is_some();
+    let scheduled =
+        schedule::run(cases, chosen, environments.len(), settings.test_threads(), takes_turns, start).await;
     *results = std::mem::take(&mut ended.lock().unwrap());
     drop(finish);
     let _ = printing.await;

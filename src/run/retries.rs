@@ -9,7 +9,6 @@ use std::{
     time::Instant,
 };
 
-use futures::future::OptionFuture;
 use itertools::izip;
 use tokio::sync::Semaphore;
 
@@ -82,9 +81,6 @@ impl Retries {
         finish: &(impl Fn(usize, CaseResult) + Sync),
     ) {
         let Self { settings, interrupt, bundles, .. } = self;
-        let is_budgeted = settings.args.budget.is_some() && members[0].case.policy.rank.is_some();
-        let turn = environment.case_turn.get().filter(|_| is_budgeted);
-        let _turn = OptionFuture::from(turn.map(|turn| turn.lock())).await;
         members.retain(|Member { index, case, .. }| {
             self.why_not(case)
                 .map(|reason| finish(*index, case.result(Outcome::Skipped, Some(reason))))

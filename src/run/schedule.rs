@@ -20,7 +20,7 @@ impl Drop for Permit {
 }
 
 /// Calls `start(case, cluster, permit)` for each of the `chosen` cases once some cluster has a thread and the
-/// case's locks free, and waits for all.
+/// case's locks free, and waits for all. A cluster runs one of the cases that take turns at a time.
 ///
 /// If one of their tasks panics, the others still run, and the panic is the error.
 pub(super) async fn run<F>(
@@ -28,6 +28,7 @@ pub(super) async fn run<F>(
     chosen: Vec<usize>,
     clusters: usize,
     threads: usize,
+    takes_turns: impl Fn(&Case) -> bool,
     mut start: impl FnMut(usize, usize, Permit) -> F,
 ) -> Result<()>
 where
@@ -39,7 +40,8 @@ where
     while !waiting.is_empty() {
         let next_on = |cluster: usize| {
             let fits = |(_, index): &(usize, &usize)| {
-                has_room(running[cluster].iter().map(|other| &*cases[*other]), &cases[**index], threads)
+                let (case, others) = (&*cases[**index], running[cluster].iter().map(|other| &*cases[*other]));
+                !(takes_turns(case) && others.clone().any(&takes_turns)) && has_room(others, case, threads)
             };
             let mut fitting = waiting.iter().enumerate().filter(fits);
             // A case that breaks a node mostly waits. On a copy, it leaves the processor to the first cluster's cases.
@@ -102,7 +104,8 @@ mod tests {
     async fn company(cases: Vec<Case>, threads: usize) -> Vec<String> {
         let cases: Vec<_> = cases.into_iter().map(Arc::new).collect();
         let (running, mut seen) = (Arc::new(Mutex::new(String::new())), Vec::new());
-        run(&cases, (0..cases.len()).collect(), 1, threads, |index, _, permit| {
+        let takes_turns = |case: &Case| case.policy.rank.is_some();
+        run(&cases, (0..cases.len()).collect(), 1, threads, takes_turns, |index, _, permit| {
             let (running, name) = (running.clone(), cases[index].name.clone());
             running.lock().unwrap().push_str(&name);
             seen.push(running.lock().unwrap().clone());
@@ -127,7 +130,7 @@ mod tests {
                 ended.lock().unwrap().push(index);
             }
         };
-        let error = run(&cases, vec![0, 1], 1, 1, start).await.unwrap_err();
+        let error = run(&cases, vec![0, 1], 1, 1, |_| false, start).await.unwrap_err();
         assert!(format!("{error:#}").contains("on purpose"), "{error:#}");
         assert_eq!(*ended.lock().unwrap(), [1]);
     }
@@ -143,6 +146,13 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn cases_that_take_turns_keep_their_order_and_block_no_other() {
+        let mut cases = vec![case("a"), case("b"), case("c"), case("d")];
+        cases[..3].iter_mut().for_each(|case| case.policy.rank = Some(0));
+        assert_eq!(company(cases, 8).await, ["a", "ad", "b", "c"]);
+    }
+
+    #[tokio::test]
     async fn a_lone_case_has_no_company() {
         assert_eq!(company(vec![case("a"), case("b").alone(), case("c")], 8).await, ["a", "ac", "b"]);
     }
@@ -155,7 +165,7 @@ mod tests {
             places.push((index, cluster));
             async move { drop(permit) }
         };
-        run(&cases, vec![0, 1, 2, 3], 3, 8, start).await.unwrap();
+        run(&cases, vec![0, 1, 2, 3], 3, 8, |_| false, start).await.unwrap();
         assert_eq!(places, [(0, 0), (2, 0), (1, 1), (3, 2)]);
         let needed = |count, threads, most| {
             clusters_needed(cases.iter().take(count).map(|case| &**case), threads, most)

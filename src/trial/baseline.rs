@@ -1,6 +1,9 @@
 //! Runs the sample undisturbed, to learn what is normal for this operator and how long it pauses.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use anyhow::{Result, bail};
 use kube::api::PostParams;
@@ -74,9 +77,7 @@ pub(crate) async fn learn(cx: &Context, sample: &Sample, schema: &Schema) -> Res
         }
         _ => (together.0?, together.1?),
     };
-    if setup.runs_alone {
-        cx.scope.environment.case_turn.get_or_init(Default::default);
-    }
+    cx.scope.environment.trials_run_alone.fetch_or(setup.runs_alone, Ordering::Relaxed);
     let (first, created) = (&one.observations[0], other.observations[0].clone());
     match &created.end {
         End::Refused(message) => bail!("the server refuses the sample: {message}"),

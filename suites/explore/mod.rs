@@ -160,10 +160,10 @@ async fn run(cx: Context, plan: Arc<Plan>, aim: Aim) -> Result<()> {
         (_, _, Some(found)) => {
             return not_judged("the operator keeps changing a workload of the sample itself", found);
         }
-        (Aim::Scenario(name @ ("deletion::namespace" | "neighbours::same_name"), _), ..)
+        (Aim::Scenario("deletion::namespace" | "neighbours::same_name", _), ..)
             if created.resource["metadata"]["namespace"].is_null() =>
         {
-            return not_judged("the resource has no namespace", name);
+            return not_judged("the resource has no namespace", "its kind is cluster-wide");
         }
         (Aim::Scenario(name, _), ..) => {
             judge.trials.aim_at(Target::Scenario(name.to_owned())).await?;
