@@ -19,6 +19,25 @@ pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     });
     let runtime = builder.worker_threads(threads).thread_stack_size(STACK_BYTES).enable_all().build()?;
     let ended = runtime.block_on(work);
-    runtime.shutdown_background();
+    // Dropping the runtime waits for every blocked thread, so another thread does that. None is detached, as
+    // `shutdown_background` would do, because glibc can crash when it detaches a thread that is just ending.
+    std::mem::forget(std::thread::spawn(move || drop(runtime)));
     ended
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_blocked_thread_does_not_hold_up_the_end() {
+        let (release, released) = std::sync::mpsc::channel();
+        let (started, has_started) = tokio::sync::oneshot::channel();
+        let work = async {
+            tokio::task::spawn_blocking(move || started.send(()).map(|()| released.recv()));
+            Ok(has_started.await?)
+        };
+        block_on(work).unwrap();
+        assert!(release.send(()).is_ok(), "the thread had ended");
+    }
 }

@@ -52,7 +52,9 @@ pub(super) fn run(job: Job<'_>) -> Result<Report> {
             |_| std::thread::Builder::new().stack_size(runtime::STACK_BYTES).spawn_scoped(scope, worker);
         let workers: Vec<_> = (0..clusters.min(targets.len())).map(spawn).collect();
         let panicked = |_| anyhow!("the runner panicked; please report it");
-        workers.into_iter().try_for_each(|worker| worker?.join().map_err(panicked)?)
+        // All are joined even after an error, because glibc can crash when it detaches a thread that is just ending.
+        let ended: Vec<_> = workers.into_iter().map(|worker| worker?.join().map_err(panicked)?).collect();
+        ended.into_iter().collect::<Result<()>>()
     })?;
     Ok(report.into_inner().unwrap())
 }
