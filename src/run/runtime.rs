@@ -40,4 +40,21 @@ mod tests {
         block_on(work).unwrap();
         assert!(release.send(()).is_ok(), "the thread had ended");
     }
+
+    /// The crash is too rare to provoke, so this counts the call that it comes from.
+    #[test]
+    #[cfg(target_env = "gnu")]
+    fn no_thread_is_detached() {
+        thread_local!(static DETACHED: std::cell::Cell<u32> = const { std::cell::Cell::new(0) });
+        // SAFETY: it replaces glibc's function in the unit tests, where a thread that is not detached only keeps its stack.
+        #[unsafe(no_mangle)]
+        extern "C" fn pthread_detach(_: nix::libc::pthread_t) -> nix::libc::c_int {
+            DETACHED.set(DETACHED.get() + 1);
+            0
+        }
+        drop(std::thread::spawn(|| ()));
+        assert_eq!(DETACHED.take(), 1);
+        block_on(async { Ok(()) }).unwrap();
+        assert_eq!(DETACHED.get(), 0);
+    }
 }
